@@ -1,0 +1,1 @@
+"""What the primitives share: choosing a kernel, building it, and presenting it to torch."""

@@ -1,0 +1,76 @@
+"""The build cache: one file for each unit, named by its content.
+
+A library appears by rename and ends with its own checksum, so loading one needs no lock and no compiler, and a
+damaged one is built again instead of crashing the dynamic loader.
+"""
+
+import functools
+import hashlib
+import importlib.util
+import os
+import shutil
+import tempfile
+from importlib.machinery import ExtensionFileLoader
+from pathlib import Path
+from types import ModuleType
+
+from gpuprims.runtime.toolkit import require_toolkit
+from gpuprims.runtime.unit import Unit
+
+_MODULE_NAME = "gpuprims_unit"  # as in binding.cuh
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+
+def directory() -> Path:
+    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(os.environ.get("GPUPRIMS_CACHE_DIR") or f"{user_cache}/gpuprims").expanduser().absolute()
+
+
+def _checksum(library: Path, binary: bytes) -> bytes:
+    return hashlib.sha256(library.name.encode() + binary).digest()
+
+
+def _is_intact(library: Path) -> bool:
+    try:
+        content = library.read_bytes()
+    except FileNotFoundError:
+        return False
+    return content[-_CHECKSUM_BYTES:] == _checksum(library, content[:-_CHECKSUM_BYTES])
+
+
+def _build_and_publish(unit: Unit, library: Path) -> None:
+    toolkit = require_toolkit()
+    # These take longer to import than a cached library takes to load.
+    from filelock import FileLock
+
+    from gpuprims.runtime.build import build
+
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(library.with_suffix(".lock")):
+        if _is_intact(library):
+            return
+        # The compiler of a killed builder may still be writing to its folder, so a folder is never used twice.
+        for abandoned in library.parent.glob(f"{library.stem}_build_*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        with tempfile.TemporaryDirectory(
+            prefix=f"{library.stem}_build_", dir=library.parent, ignore_cleanup_errors=True
+        ) as folder:
+            binary = build(unit, toolkit, Path(folder)).read_bytes()
+            sealed = Path(folder, "sealed")
+            sealed.write_bytes(binary + _checksum(library, binary))
+            sealed.replace(library)
+
+
+def ensure_built(unit: Unit) -> Path:
+    library = directory() / f"{unit.name}.so"
+    if not _is_intact(library):
+        _build_and_publish(unit, library)
+    return library
+
+
+@functools.cache
+def load(unit: Unit) -> ModuleType:
+    loader = ExtensionFileLoader(_MODULE_NAME, str(ensure_built(unit)))
+    spec = importlib.util.spec_from_loader(_MODULE_NAME, loader)
+    assert spec is not None
+    return importlib.util.module_from_spec(spec)

@@ -1,0 +1,74 @@
+"""Argument checks that several primitives share. Exception types are torch's."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+INDEX_DTYPES = (torch.int32, torch.int64)
+INT64_LIMIT = 2**63
+
+
+def check_tensor(value: object, name: str, device: torch.device | None = None) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a Tensor, not {type(value).__name__}")
+    if value.layout != torch.strided or value.is_nested:
+        raise NotImplementedError(f"{name} must be a strided tensor, not a sparse or nested one")
+    if device is not None and value.device != device:
+        raise RuntimeError(
+            f"Expected all tensors to be on the same device, but {name} is on {value.device}, not {device}"
+        )
+
+
+def check_flags(**flags: object) -> None:
+    for name, value in flags.items():
+        if value not in (False, True):
+            raise TypeError(f"{name} must be a bool, not {type(value).__name__}")
+
+
+def as_integer(value: Any, name: str) -> int:
+    if isinstance(value, int | torch.SymInt):
+        return value  # type: ignore[return-value]
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an int, not {type(value).__name__}") from None
+
+
+def as_number(value: Any, name: str, expected: str = "a number") -> Any:
+    if isinstance(value, (int, float, complex, torch.SymInt, torch.SymFloat, torch.SymBool)):
+        if type(value) is int and not -INT64_LIMIT <= value < 2 * INT64_LIMIT:
+            raise OverflowError(f"{name} does not fit 64 bits")
+        return value
+    if isinstance(value, numpy.generic) or (isinstance(value, Tensor) and not value.dim() and not value.requires_grad):
+        return value.item()
+    raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
+
+
+def check_fits(number: float, dtype: torch.dtype, name: str) -> None:
+    if dtype.is_floating_point or dtype.is_complex:
+        fits = not torch.finfo(dtype).max < abs(number) < math.inf
+    elif dtype == torch.bool:
+        fits = True
+    else:  # torch lets negative numbers wrap into an unsigned type
+        limits = torch.iinfo(dtype)
+        fits = (limits.min or -limits.max) <= number <= limits.max
+    if not fits:
+        raise RuntimeError(f"{name} cannot be converted to type {dtype} without overflow")
+
+
+def wrap_dim(dim: int, rank: int, name: str = "dim") -> int:
+    """Count `dim` from the front. A 0-d tensor has one dimension here, as in torch."""
+    dim, rank = as_integer(dim, name), max(rank, 1)
+    if not -rank <= dim < rank:
+        raise IndexError(f"{name} out of range (expected to be in range of [{-rank}, {rank - 1}], but got {dim})")
+    return dim % rank
+
+
+def split_at(shape: Sequence[int], dim: int) -> tuple[int, int, int]:
+    """View `shape` as [outer, length, inner] around `dim`."""
+    return math.prod(shape[:dim]), shape[dim] if shape else 1, math.prod(shape[dim + 1 :])

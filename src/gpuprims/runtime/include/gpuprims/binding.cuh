@@ -1,0 +1,149 @@
+// Exports a unit's `run` function to Python, without torch's headers, which take most of a minute to compile.
+// Arguments are converted by the types of run's parameters.
+#pragma once
+
+#include <Python.h>
+#include <cuda_runtime.h>
+
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+namespace gpuprims {
+
+// A tensor's address, or a Python number.
+struct Term {
+  void* data;
+  bool is_integer;
+  int64_t integer;
+  double real;
+
+  // Integers do not pass through double, which would round them twice.
+  template <class T>
+  T as() const {
+    return is_integer ? T(integer) : T(real);
+  }
+};
+
+// As a last parameter, takes all the remaining arguments.
+template <int kCapacity>
+struct Terms {
+  int count;
+  Term items[kCapacity];
+};
+
+// What `run` returns when it has a size to report.
+struct Answer {
+  cudaError_t error;
+  int64_t value;
+  Answer(cudaError_t error, int64_t value = 0) : error(error), value(value) {}
+};
+
+// Hands out parts of one buffer. Called with None, `run` takes its parts and then answers with their size, so that
+// only the kernel knows its own layout. False stands for a buffer of no bytes.
+struct Scratch {
+  static constexpr int64_t kAlignment = 256;
+  char* base;
+  bool is_query;
+  int64_t used;
+
+  template <class T>
+  T* take(int64_t count) {
+    T* part = reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(base) + used);
+    used += (count * sizeof(T) + kAlignment - 1) / kAlignment * kAlignment;
+    return part;
+  }
+
+  Answer size() const { return {cudaSuccess, used}; }
+};
+
+#define GPUPRIMS_TRY(call) \
+  if (cudaError_t error = (call); error != cudaSuccess) return error
+
+namespace binding {
+
+inline void* take_address(PyObject* integer) {
+  void* address = integer ? PyLong_AsVoidPtr(integer) : nullptr;
+  Py_XDECREF(integer);
+  return address;
+}
+
+inline void* data_of(PyObject* tensor) {
+  static PyObject* const name = PyUnicode_InternFromString("data_ptr");
+  return tensor == Py_None ? nullptr : take_address(PyObject_CallMethodNoArgs(tensor, name));
+}
+
+template <class T>
+void read(T& value, PyObject* const* arguments, Py_ssize_t) {
+  PyObject* object = *arguments;
+  if constexpr (std::is_same_v<T, cudaStream_t>) {
+    value = static_cast<T>(take_address(PyObject_CallNoArgs(object)));
+  } else if constexpr (std::is_pointer_v<T>) {
+    value = static_cast<T>(data_of(object));
+  } else if constexpr (std::is_integral_v<T>) {
+    value = T(PyLong_AsLongLong(object));
+  } else if constexpr (std::is_same_v<T, Scratch>) {
+    value = Scratch{object == Py_False ? nullptr : static_cast<char*>(data_of(object)), object == Py_None, 0};
+  } else if constexpr (std::is_same_v<T, Term>) {
+    value = Term{nullptr, PyLong_Check(object) != 0, 0, 0};
+    if (value.is_integer) {
+      value.integer = PyLong_AsLongLong(object);
+    } else if (PyFloat_Check(object)) {
+      value.real = PyFloat_AS_DOUBLE(object);
+    } else {
+      value.data = data_of(object);
+    }
+  } else if (PyBytes_Check(object) && PyBytes_GET_SIZE(object) == sizeof(T)) {
+    std::memcpy(&value, PyBytes_AS_STRING(object), sizeof(T));
+  } else {
+    PyErr_Format(PyExc_TypeError, "expected a struct of %zu bytes", sizeof(T));
+  }
+}
+
+template <int kCapacity>
+void read(Terms<kCapacity>& terms, PyObject* const* arguments, Py_ssize_t remaining) {
+  if (remaining > kCapacity) return PyErr_SetString(PyExc_TypeError, "too many arguments");
+  terms.count = int(remaining);
+  for (int i = 0; i < terms.count && !PyErr_Occurred(); i++) read(terms.items[i], arguments + i, 1);
+}
+
+template <class Result, class... Parameters>
+PyObject* call(Result (*run)(Parameters...), PyObject* const* arguments, Py_ssize_t count) {
+  if (count < Py_ssize_t(sizeof...(Parameters))) return PyErr_Format(PyExc_TypeError, "too few arguments");
+  std::tuple<std::decay_t<Parameters>...> values;
+  Py_ssize_t at = 0;
+  auto read_next = [&](auto& value) {
+    read(value, arguments + at, count - at);
+    at++;
+    return !PyErr_Occurred();
+  };
+  if (!std::apply([&](auto&... value) { return (read_next(value) && ...); }, values)) return nullptr;
+
+  PyThreadState* thread = PyEval_SaveThread();  // a launch blocks when the GPU's queue is full
+  Answer answer = std::apply(run, values);
+  PyEval_RestoreThread(thread);
+  if (answer.error == cudaSuccess) return PyLong_FromLongLong(answer.value);
+  cudaGetLastError();  // or torch would report it again
+  return PyErr_Format(PyExc_RuntimeError, "CUDA error: %s", cudaGetErrorString(answer.error));
+}
+
+template <auto kRun>
+PyObject* entry(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
+  return call(kRun, arguments, count);
+}
+
+template <auto kRun>
+PyObject* define_module() {
+  static PyMethodDef methods[] = {{"run", (PyCFunction)(void*)entry<kRun>, METH_FASTCALL, nullptr}, {}};
+  static PyModuleDef module = {PyModuleDef_HEAD_INIT, "gpuprims_unit", nullptr, 0, methods};
+  return PyModuleDef_Init(&module);
+}
+
+}  // namespace binding
+}  // namespace gpuprims
+
+#define GPUPRIMS_EXPORT(run) \
+  PyMODINIT_FUNC PyInit_gpuprims_unit() { return gpuprims::binding::define_module<run>(); }

@@ -1,0 +1,60 @@
+// Reads segment boundaries of either index type.
+#pragma once
+
+#include <cassert>
+#include <gpuprims/launch.cuh>
+
+namespace gpuprims {
+
+struct Offsets {
+  const void* data;
+  int64_t count;
+  bool is_wide;    // int64 rather than int32; a run-time flag, to halve the number of builds
+  int64_t length;  // of the dimension that they divide
+
+  __device__ int64_t raw(int64_t i) const {
+    return is_wide ? __ldg(static_cast<const long long*>(data) + i) : __ldg(static_cast<const int*>(data) + i);
+  }
+
+  // Clamped, so that a malformed offset never leads outside the data.
+  __device__ int64_t operator[](int64_t i) const { return clamp(raw(i), 0, length); }
+
+  __device__ bool is_valid(int64_t i) const {
+    int64_t offset = raw(i);
+    return offset >= 0 && offset <= length && (i == 0 || raw(i - 1) <= offset);
+  }
+};
+
+__device__ inline void assert_offsets(bool valid) {
+  assert(valid && "offsets must not decrease, and must lie between 0 and the size of the dimension");
+}
+
+// The first i in [low, high) for which `is_before(i)` is false, or `high`.
+template <class Index, class Predicate>
+__device__ Index partition_point(Index low, Index high, Predicate is_before) {
+  while (low < high) {
+    Index middle = low + (high - low) / 2;
+    if (is_before(middle)) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+// The same by kLanes neighbouring lanes together, in fewer round trips to memory.
+template <int kLanes, class Predicate>
+__device__ int64_t cooperative_partition_point(int64_t low, int64_t high, Predicate is_before) {
+  int lane = threadIdx.x % kLanes;
+  unsigned group = (kAllLanes >> (kWarpSize - kLanes)) << (threadIdx.x % kWarpSize - lane);
+  while (low < high) {
+    int64_t step = (high - low) / (kLanes + 1) + 1, probe = low + (lane + 1) * step - 1;
+    int passed = __popc(__ballot_sync(group, probe < high && is_before(probe)) & group);
+    low += passed * step;
+    high = min(high, low + step - 1);
+  }
+  return low;
+}
+
+}  // namespace gpuprims

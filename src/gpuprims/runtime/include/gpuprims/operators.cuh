@@ -1,0 +1,63 @@
+// Associative operators over an accumulator type T. lift() makes a State of one item, and result() reads a State.
+#pragma once
+
+#include <gpuprims/numeric.cuh>
+
+namespace gpuprims {
+
+template <class T>
+constexpr T kHighest = std::is_integral_v<T> ? std::numeric_limits<T>::max() : std::numeric_limits<T>::infinity();
+template <class T>
+constexpr T kLowest = std::is_integral_v<T> ? std::numeric_limits<T>::lowest() : -std::numeric_limits<T>::infinity();
+
+template <class T>
+struct OfPlainValues {
+  using State = T;
+  __device__ static State lift(T item) { return item; }
+  __device__ static T result(State state) { return state; }
+};
+
+template <class T>
+struct Sum : OfPlainValues<T> {
+  __device__ static T identity() { return 0; }
+  __device__ static T combine(T earlier, T later) { return wrapping_add(earlier, later); }
+};
+
+template <class T>
+struct Max : OfPlainValues<T> {
+  __device__ static T identity() { return kLowest<T>; }
+  __device__ static T combine(T earlier, T later) { return later > earlier || later != later ? later : earlier; }
+};
+
+template <class T>
+struct Min : OfPlainValues<T> {
+  __device__ static T identity() { return kHighest<T>; }
+  __device__ static T combine(T earlier, T later) { return later < earlier || later != later ? later : earlier; }
+};
+
+template <class T, bool = std::is_integral_v<T>>
+struct Prod : OfPlainValues<T> {
+  __device__ static T identity() { return 1; }
+  __device__ static T combine(T earlier, T later) { return wrapping_multiply(earlier, later); }
+};
+
+// Zero times an infinite item is NaN, but zero absorbs a partial product that merely overflowed.
+template <class T>
+struct Prod<T, false> {
+  struct State {
+    T value;
+    int has_nonfinite_item;
+  };
+
+  __device__ static State identity() { return {1, false}; }
+  __device__ static State lift(T item) { return {item, !isfinite(item)}; }
+  __device__ static T result(State state) { return state.value; }
+
+  __device__ static State combine(State earlier, State later) {
+    State both{earlier.value * later.value, earlier.has_nonfinite_item | later.has_nonfinite_item};
+    if (isnan(both.value) && !both.has_nonfinite_item) both.value = earlier.value == 0 ? earlier.value : later.value;
+    return both;
+  }
+};
+
+}  // namespace gpuprims

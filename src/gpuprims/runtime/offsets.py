@@ -1,0 +1,40 @@
+"""Segment boundaries: the checks and lookups that scan, sort and segment_reduce share."""
+
+import torch
+from torch import Tensor
+
+from gpuprims.runtime.case import Spec
+from gpuprims.runtime.checks import INDEX_DTYPES, check_tensor
+
+
+def describe_boundaries(boundaries: Tensor, name: str, device: torch.device) -> Spec:
+    check_tensor(boundaries, name, device)
+    if boundaries.dtype not in INDEX_DTYPES:
+        raise RuntimeError(f"{name} must be int32 or int64, not {boundaries.dtype}")
+    return Spec.contiguous(boundaries.shape, boundaries.dtype)
+
+
+def describe_offsets(offsets: Tensor | None, device: torch.device) -> Spec | None:
+    """The optional 1-D `offsets=` of scans and sorts."""
+    if offsets is None:
+        return None
+    spec = describe_boundaries(offsets, "offsets", device)
+    if offsets.dim() != 1:
+        raise RuntimeError(f"offsets must be 1-D, but has shape {spec.shape}")
+    return spec
+
+
+def assert_offsets(offsets: Tensor, length: int) -> None:
+    """Raise on the CPU; on a GPU, fail a device-side assertion without waiting for it."""
+    if offsets.numel():
+        last = min(length, torch.iinfo(offsets.dtype).max)
+        ordered = (offsets[..., 1:] >= offsets[..., :-1]).all(-1)
+        valid = (ordered & (offsets[..., 0] >= 0) & (offsets[..., -1] <= last)).all()
+        torch._assert_async(valid, "offsets must not decrease, and must lie between 0 and the size of the dimension")
+
+
+def boundaries_passed(offsets: Tensor, length: int) -> Tensor:
+    """For each position below `length`, how many offsets of its row are at or before it."""
+    positions = offsets.long().clamp(0, length)
+    counts = positions.new_zeros(*offsets.shape[:-1], length + 1).scatter_add(-1, positions, torch.ones_like(positions))
+    return counts[..., :-1].cumsum(-1)

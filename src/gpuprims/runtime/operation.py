@@ -1,0 +1,223 @@
+"""The one mechanism that presents a primitive to torch.
+
+A call takes the cheapest route that serves it:
+
+    plain tensors                          a cached plan, with no dispatcher
+    plain tensors that need a gradient     an autograd.Function around that plan
+    tracing, modes and subclasses          the registered op torch.ops.gpuprims.<name>
+    torch.func and forward-mode autograd   the torch backend, whose ops carry their own rules
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, is_grad_enabled
+from torch._C import _are_functorch_transforms_active, _is_torch_function_mode_enabled, _is_tracing
+from torch._C import _len_torch_dispatch_stack as _count_dispatch_modes
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.nn import Parameter
+
+from gpuprims.runtime.backend import preference, use_backend
+from gpuprims.runtime.case import Case
+from gpuprims.runtime.explanation import Chosen
+from gpuprims.runtime.plan import Plan, Result, check_out, copy_to_out, make_plan
+from gpuprims.runtime.registry import Choice, choose
+
+MAX_PLANS = 4096  # of one operation
+
+_library = torch.library.Library("gpuprims", "DEF")
+
+
+class Gradient(NamedTuple):
+    save: Callable[..., None]  # (ctx, result, *operands, *options)
+    backward: Callable[..., tuple[Tensor | None, ...]]  # (ctx, *upstream) -> gradients of the leading operands
+
+
+def is_plain(value: object) -> bool:
+    """Whether `value`, if it is a tensor, is no more than its memory."""
+    if type(value) is Tensor or type(value) is Parameter:
+        return not (value.is_neg() or value._is_zerotensor())
+    return not isinstance(value, Tensor)
+
+
+def is_eager() -> bool:
+    """Whether nothing is watching or transforming torch calls on this thread."""
+    return not (
+        is_dynamo_compiling()
+        or _count_dispatch_modes()
+        or _is_torch_function_mode_enabled()
+        or _is_tracing()
+        or _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
+
+
+def _needs_gradient(values: tuple[Any, ...]) -> bool:
+    return is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in values)
+
+
+def _is_transformed(values: tuple[Any, ...]) -> bool:
+    return _are_functorch_transforms_active() or (
+        forward_ad._current_level >= 0
+        and any(isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None for value in values)
+    )
+
+
+class Operation:
+    """Operands are tensors, numbers or None, and only their metadata picks the plan. Options pick it by value.
+
+    `schema` lists the operands and then the options; a lone `Tensor[]` stands for all the operands.
+    `describe(*operands, *options, out=...)` checks a call and gives its Case, for symbolic sizes too.
+    `reference(case, *operands)` is the torch backend.
+    """
+
+    def __init__(
+        self,
+        primitive: str,
+        schema: str,
+        operand_count: int | None,
+        describe: Callable[..., Case],
+        reference: Callable[..., Result],
+        gradient: Gradient | None = None,
+    ) -> None:
+        self.name = schema.partition("(")[0]
+        self._primitive, self._operand_count = primitive, operand_count
+        self._describe, self._reference = describe, reference
+        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._is_differentiable = gradient is not None
+
+        # The backend is an argument so that a traced graph keeps the one that it was traced under.
+        _library.define(schema.replace(") ->", ", str backend) ->"), tags=(torch.Tag.pt2_compliant_tag,))
+        _library.impl(self.name, self._run_op, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"gpuprims::{self.name}", self._run_fake, lib=_library)
+        self._op = getattr(torch.ops.gpuprims, self.name).default
+        if gradient is None:
+            _library.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
+        else:
+            self._register_gradient(gradient)
+
+    def __call__(self, operands: tuple[Any, ...], options: tuple[Any, ...] = (), out: tuple[Any, ...] = ()) -> Result:
+        """Return the result, or write it to `out`."""
+        if not is_eager():
+            return self._call_indirectly(operands, options, out)
+        return self._call_eagerly(operands, options, out, preference.backend)
+
+    def _call_eagerly(
+        self, operands: tuple[Any, ...], options: tuple[Any, ...], out: tuple[Any, ...], backend: str
+    ) -> Result:
+        # Every line here shows in the time of a small call, so is_plain is written out.
+        arguments = operands + out
+        key = [backend, preference.explaining, options, len(out)]
+        for value in arguments:
+            if type(value) is Tensor or type(value) is Parameter:
+                if (value.requires_grad and is_grad_enabled()) or value.is_neg() or value._is_zerotensor():
+                    return self._call_indirectly(operands, options, out)
+                key += value.shape, value.stride(), value.dtype, value.device
+            else:
+                key.append(type(value))
+        try:
+            plan = self._plans[tuple(key)]
+        except (KeyError, TypeError):  # an option that cannot be hashed gets its error from the checks
+            if not all(map(is_plain, arguments)):
+                return self._call_indirectly(operands, options, out)
+            plan = self._make_plan(operands, options, out, backend)
+            if not any(isinstance(option, Tensor) for option in options):  # its value can change under the same hash
+                if len(self._plans) >= MAX_PLANS:
+                    self._plans.clear()
+                self._plans[tuple(key)] = plan
+        return plan(*arguments)
+
+    def _check(self, operands: tuple[Any, ...], options: tuple[Any, ...], out: tuple[Any, ...]) -> Case:
+        case = self._describe(*operands, *options, out=out)
+        if out:
+            check_out(case, out)
+        return case
+
+    def _make_plan(
+        self, operands: tuple[Any, ...], options: tuple[Any, ...], out: tuple[Any, ...], backend: str
+    ) -> Plan:
+        case = self._check(operands, options, out)
+        choice, launch = choose(self._primitive, case, backend)
+        if preference.explaining:
+            raise Chosen(choice)
+        reference = _empty_result if case.device.type == "meta" else self._reference
+        return make_plan(case, launch, reference, operands, out)
+
+    def _call_indirectly(self, operands: tuple[Any, ...], options: tuple[Any, ...], out: tuple[Any, ...]) -> Result:
+        if out and not is_dynamo_compiling():
+            self._check(operands, options, out)
+        if out and _needs_gradient(operands + out):
+            raise RuntimeError(
+                f"{self.name}(): functions with out=... arguments don't support automatic differentiation, "
+                "but one of the arguments requires grad"
+            )
+        if not is_dynamo_compiling() and _is_transformed(operands):
+            if preference.explaining:
+                reason = "torch.func and forward-mode autograd work on torch's own ops"
+                raise Chosen(Choice("torch", f"{self._primitive}.reference", None, None, (reason,)))
+            result = self._reference(self._check(operands, options, ()), *operands)
+        elif is_eager() and all(map(is_plain, operands)):
+            if self._is_differentiable:
+                result = self._function.apply(*operands, options)
+            else:
+                with torch.no_grad():
+                    result = self._call_eagerly(operands, options, (), preference.backend)
+        elif self._operand_count is None:
+            result = self._op(list(operands), *options, preference.backend)
+        else:
+            result = self._op(*operands, *options, preference.backend)
+        if out:
+            copy_to_out(result, out, operands)
+        return result
+
+    def _unpack(self, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...], str]:
+        """Split the registered op's arguments into operands, options and backend."""
+        count = self._operand_count
+        return tuple(arguments[0]) if count is None else arguments[:count], arguments[count or 1 : -1], arguments[-1]
+
+    def _run_op(self, *arguments: Any) -> Result:
+        operands, options, backend = self._unpack(arguments)
+        with torch.no_grad():
+            return self._call_eagerly(operands, options, (), backend)
+
+    def _run_fake(self, *arguments: Any) -> Result:
+        operands, options, _ = self._unpack(arguments)
+        return _empty_result(self._check(operands, options, ()))
+
+    def _register_gradient(self, gradient: Gradient) -> None:
+        """Give the same derivative to the eager route and to the registered op."""
+
+        def save(ctx: Any, result: Result, operands: tuple[Any, ...], options: tuple[Any, ...], backend: str) -> None:
+            ctx.backend = backend
+            gradient.save(ctx, result, *operands, *options)
+
+        def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+            with use_backend(ctx.backend):
+                gradients = gradient.backward(ctx, *upstream)
+            return gradients + (None,) * (len(ctx.needs_input_grad) - len(gradients))
+
+        def forward(ctx: Any, *arguments: Any) -> Result:
+            operands, options, backend = arguments[:-1], arguments[-1], preference.backend
+            result = self._call_eagerly(operands, options, (), backend)
+            save(ctx, result, operands, options, backend)
+            return result
+
+        def backward_of_list(ctx: Any, *upstream: Tensor) -> tuple[Any, ...]:
+            with use_backend(ctx.backend):
+                return list(gradient.backward(ctx, *upstream)), *(None,) * (len(ctx.needs_input_grad) - 1)
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        self._function: Any = type(self.name, (torch.autograd.Function,), methods)
+        torch.library.register_autograd(
+            self._op,
+            backward_of_list if self._operand_count is None else backward,
+            setup_context=lambda ctx, inputs, output: save(ctx, output, *self._unpack(inputs)),
+            lib=_library,
+        )
+
+
+def _empty_result(case: Case, *operands: Any) -> Result:
+    results = tuple(spec.empty(case.device) for spec in case.outputs)
+    return results if len(results) > 1 else results[0]

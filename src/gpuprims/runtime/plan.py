@@ -1,0 +1,150 @@
+"""Turns a prepared kernel into the function that serves every call with the same metadata."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpuprims.runtime.case import Case, Launch, Spec
+from gpuprims.runtime.checks import check_tensor
+from gpuprims.runtime.cuda import empty_cuda
+
+Result = Any  # a tensor, or a tuple of them for an operation with several outputs
+Plan = Callable[..., Result]  # takes the operands, then the tensors of `out=`
+
+
+def as_tuple(result: Result) -> tuple[Tensor, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def conform(tensor: Tensor, spec: Spec) -> Tensor:
+    return tensor if spec.matches(tensor) else spec.empty(tensor.device).copy_(tensor)
+
+
+def make_plan(
+    case: Case, launch: Launch | None, reference: Callable[..., Result], operands: Sequence[Any], out: Sequence[Tensor]
+) -> Plan:
+    """`operands` and `out` lend their metadata only. Without a launch, `reference` computes the result."""
+    if launch is None:
+        plan = _through_torch(case, reference)
+    else:
+        launch = _copying_inputs(case, launch, operands)
+        plan = _allocating(case, launch)
+    if out:
+        fits = all(spec.matches(tensor) for spec, tensor in zip(case.outputs, out, strict=True))
+        plan = _writing(case, launch if fits else None, plan, operands, out)
+    if case.device.type == "cuda" and torch.cuda.device_count() > 1:
+        plan = _on_device(case.device.index, plan)
+    return plan
+
+
+def _through_torch(case: Case, reference: Callable[..., Result]) -> Plan:
+    def plan(*operands: Any) -> Result:
+        results = tuple(map(conform, as_tuple(reference(case, *operands)), case.outputs))
+        # Autograd forbids in-place changes to a view that a custom function made; a detached one is no view.
+        results = tuple(result.detach() if result._is_view() else result for result in results)
+        return results if len(results) > 1 else results[0]
+
+    return plan
+
+
+def _copying_inputs(case: Case, launch: Launch, operands: Sequence[Any]) -> Launch:
+    copies = [(at, spec) for at, spec in enumerate(case.inputs) if spec and not spec.matches(operands[at])]
+    if not copies:
+        return launch
+
+    def launch_on_copies(*arguments: Any) -> None:
+        conformed = list(arguments)
+        for at, spec in copies:
+            conformed[at] = conform(arguments[at], spec)
+        launch(*conformed)
+
+    return launch_on_copies
+
+
+def _allocating(case: Case, launch: Launch) -> Plan:
+    empty = empty_cuda if case.device.type == "cuda" else lambda *spec: Spec(*spec).empty(case.device)
+    shape, strides, dtype = case.outputs[0]
+
+    def plan_of_one(*operands: Any) -> Tensor:
+        result = empty(shape, strides, dtype)
+        launch(*operands, result)
+        return result
+
+    def plan_of_many(*operands: Any) -> tuple[Tensor, ...]:
+        results = [empty(*spec) for spec in case.outputs]
+        launch(*operands, *results)
+        return tuple(results)
+
+    return plan_of_many if len(case.outputs) > 1 else plan_of_one
+
+
+def _on_device(index: int, plan: Plan) -> Plan:
+    def guarded_plan(*arguments: Any) -> Result:
+        previous = torch.cuda._exchange_device(index)
+        try:
+            return plan(*arguments)
+        finally:
+            torch.cuda._maybe_exchange_device(previous)
+
+    return guarded_plan
+
+
+def _writing(case: Case, launch: Launch | None, compute: Plan, operands: Sequence[Any], out: Sequence[Tensor]) -> Plan:
+    """Launch straight into `out` where that is safe, and otherwise copy the result there."""
+    count = len(operands)
+    pairs = []  # each input and output that could share memory
+    for source, operand in enumerate(operands):
+        if isinstance(operand, Tensor) and operand.device == case.device and not operand.is_meta:
+            read = Spec.of(operand)
+            for target, written in enumerate(map(Spec.of, out), count):
+                may_coincide = case.works_in_place and written.matches(operand)
+                extents = (read.span * read.dtype.itemsize, written.span * written.dtype.itemsize)
+                pairs.append((source, target, *extents, may_coincide))
+    increment_version = torch._C._increment_version
+
+    def plan(*arguments: Any) -> None:
+        direct = launch
+        for source, target, source_bytes, target_bytes, may_coincide in pairs:
+            gap = arguments[source].data_ptr() - arguments[target].data_ptr()
+            if -source_bytes < gap < target_bytes and (gap or not may_coincide):
+                if case.is_elementwise:
+                    _refuse_overlap(arguments[source], arguments[target])
+                direct = None
+        if direct is None:
+            copy_to_out(compute(*arguments[:count]), arguments[count:], arguments[:count])
+        else:
+            increment_version(arguments[count:])
+            direct(*arguments)
+
+    return plan
+
+
+def _refuse_overlap(operand: Tensor, out: Tensor) -> None:
+    """Tensors with gaps may interleave without sharing an item, so torch refuses only dense ones."""
+    read, written = Spec.of(operand), Spec.of(out)
+    same_items = operand.data_ptr() == out.data_ptr() and (read.numel, read.strides) == (written.numel, written.strides)
+    if read.numel and written.numel and read.is_dense and written.is_dense and not same_items:
+        raise RuntimeError("out overlaps an input in part: some of their elements refer to a single memory location")
+
+
+def check_out(case: Case, out: Sequence[Tensor]) -> None:
+    for tensor, spec in zip(out, case.outputs, strict=True):
+        check_tensor(tensor, "out", case.device)
+        if tensor.dtype != spec.dtype and not (case.is_elementwise and torch.can_cast(spec.dtype, tensor.dtype)):
+            raise RuntimeError(f"out has dtype {tensor.dtype}, and a result of {spec.dtype} can't be cast to it")
+
+
+def copy_to_out(result: Result, out: Sequence[Tensor], operands: Sequence[Any]) -> None:
+    for tensor, value in zip(out, as_tuple(result), strict=True):
+        if tensor.shape != value.shape:
+            if any(tensor is operand for operand in operands):
+                raise RuntimeError(f"out is an input, and its shape doesn't match the result's {tuple(value.shape)}")
+            if tensor.numel() and not torch.compiler.is_compiling():
+                warnings.warn(f"out was resized from {tuple(tensor.shape)} to {tuple(value.shape)}", stacklevel=5)
+            tensor.resize_(value.shape)
+            if not value.is_contiguous():
+                tensor.as_strided_(value.shape, value.stride())
+        tensor.copy_(value)

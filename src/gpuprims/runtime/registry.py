@@ -1,0 +1,146 @@
+"""The one registry: for each primitive and architecture, the kernels to try in order, each with its policy.
+
+A kernel is a module with two functions:
+
+    declines(case, policy, gpu) -> str | None    why it cannot take the case
+    prepare(case, policy, gpu) -> Launch         does all the work that depends on metadata alone
+
+It is imported when a call first reaches it, so a process that stays on one backend never loads the other.
+"""
+
+import functools
+import importlib
+import importlib.util
+import warnings
+from collections import defaultdict
+from dataclasses import dataclass
+from types import ModuleType
+from typing import NamedTuple
+
+import torch
+
+from gpuprims.runtime import cache
+from gpuprims.runtime.architecture import ARCHITECTURES, INTERPRETER, Gpu, gpu_of
+from gpuprims.runtime.backend import AUTOMATIC, check_backend
+from gpuprims.runtime.case import KERNEL_DTYPES, Case, Launch
+from gpuprims.runtime.toolkit import MissingCompilerError
+
+
+class Entry(NamedTuple):
+    backend: str
+    kernel: str  # its module, relative to the package
+    policy: object
+
+    @property
+    def module(self) -> ModuleType:
+        return _import_kernel(self.kernel)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The backend, kernel and policy that a call takes, and why."""
+
+    backend: str
+    kernel: str
+    policy: object
+    architecture: str | None
+    reasons: tuple[str, ...]
+
+    def __str__(self) -> str:
+        fields = {"backend": self.backend, "kernel": self.kernel, "policy": self.policy, "arch": self.architecture}
+        lines = [f"{name + ':':9}{value}" for name, value in fields.items()]
+        return "\n".join([*lines, "why:", *(f"  {reason}" for reason in self.reasons)])
+
+
+REGISTRY: defaultdict[tuple[str, str], list[Entry]] = defaultdict(list)
+
+
+def register(kernel: str, policy: object = None, **exceptions: object) -> None:
+    """Append `kernel`, named "primitive.backend.module", to its primitive's list on each architecture.
+
+    A keyword such as `sm_80=` or `interpreter=` gives that key a policy of its own.
+    """
+    primitive, backend, _ = kernel.split(".")
+    keys = [*ARCHITECTURES, INTERPRETER.key] if backend == "triton" else list(ARCHITECTURES)
+    if unknown := exceptions.keys() - keys:
+        raise ValueError(f"{kernel} has a policy for an unknown architecture: {', '.join(unknown)}")
+    for key in keys:
+        REGISTRY[primitive, key].append(Entry(backend, kernel, exceptions.get(key, policy)))
+
+
+@functools.cache
+def _import_kernel(kernel: str) -> ModuleType:
+    return importlib.import_module(f"gpuprims.{kernel}")
+
+
+@functools.cache
+def has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
+def _is_interpreting() -> bool:
+    from triton import knobs
+
+    return knobs.runtime.interpret
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warnings.warn(f"gpuprims is using Triton in place of its faster CUDA kernels. {message}", stacklevel=2)
+
+
+def _find_target(device: torch.device, preferred: str) -> Gpu | None:
+    check_backend(preferred, "GPUPRIMS_BACKEND")
+    if preferred == "triton" and not has_triton():
+        raise RuntimeError('the "triton" backend needs the triton package')
+    if preferred == "triton" and device.type == "cpu" and _is_interpreting():
+        return INTERPRETER
+    if preferred in ("cuda", "triton") and not torch.cuda.is_available():
+        alternative = ", or TRITON_INTERPRET=1" if preferred == "triton" else ""
+        raise RuntimeError(f'the "{preferred}" backend needs an NVIDIA GPU{alternative}')
+    return gpu_of(device)
+
+
+def _why_no_kernel(case: Case, gpu: Gpu | None, preferred: str) -> str | None:
+    if preferred == "torch":
+        return "nothing goes before the torch backend when it is asked for"
+    if gpu is None:
+        return f"kernels need an NVIDIA GPU of sm_80 or newer, and the tensors are on {case.device}"
+    if rare := case.dtypes - KERNEL_DTYPES:
+        return f"no kernel takes {rare.pop()}"
+    if gpu is INTERPRETER and torch.bfloat16 in case.dtypes:
+        return "Triton's interpreter rounds bfloat16 wrongly"
+    if all(output.numel == 0 for output in case.outputs):
+        return "the result is empty"
+    return None
+
+
+def choose(primitive: str, case: Case, preferred: str) -> tuple[Choice, Launch | None]:
+    """Prepare the first kernel that takes `case`. With none, the torch backend serves, and there is no launch."""
+    gpu = _find_target(case.device, preferred)
+    reasons = [] if preferred == AUTOMATIC else [f"the {preferred} backend was asked for"]
+    if reason := _why_no_kernel(case, gpu, preferred):
+        reasons.append(reason)
+    elif gpu is not None:
+        for entry in sorted(REGISTRY[primitive, gpu.key], key=lambda entry: entry.backend != preferred):
+            launch = _try_kernel(entry, case, gpu, preferred)
+            if not isinstance(launch, str):
+                reasons.append(f"{entry.kernel} is the first that takes the call")
+                return Choice(entry.backend, entry.kernel, entry.policy, gpu.key, tuple(reasons)), launch
+            reasons.append(f"{entry.kernel} declines: {launch}")
+    return Choice("torch", f"{primitive}.reference", None, gpu.key if gpu else None, tuple(reasons)), None
+
+
+def _try_kernel(entry: Entry, case: Case, gpu: Gpu, preferred: str) -> Launch | str:
+    """The kernel's launch, or its reason to decline."""
+    if entry.backend == "triton" and not has_triton():
+        return "triton is not installed"
+    if reason := entry.module.declines(case, entry.policy, gpu):
+        return reason
+    try:
+        return case.bind(lambda part: entry.module.prepare(part, entry.policy, gpu))
+    except MissingCompilerError as error:
+        if preferred == entry.backend:
+            raise
+        _warn_once(str(error))
+        return f"it is not in {cache.directory()}, and there is no compiler"

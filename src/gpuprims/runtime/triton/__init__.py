@@ -1,0 +1,53 @@
+"""What the Triton kernels share."""
+
+import struct
+
+import torch
+import triton
+import triton.language as tl
+
+
+def triton_dtype(dtype: torch.dtype) -> tl.dtype:
+    return tl.int1 if dtype == torch.bool else getattr(tl, str(dtype).removeprefix("torch."))
+
+
+def number_bits(number: float, dtype: torch.dtype) -> int:
+    """A kernel takes Python floats as float32, so a number of any `dtype` travels as the bits of an int64."""
+    return struct.unpack("q", struct.pack("d", number))[0] if dtype.is_floating_point else int(number)
+
+
+@triton.jit
+def to_bits(x: tl.tensor) -> tl.tensor:
+    """The bits of `x`, in the low end of an int64."""
+    return x.to(tl.core.get_int_dtype(x.dtype.primitive_bitwidth, False), bitcast=True).to(tl.int64)
+
+
+@triton.jit
+def from_bits(bits: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    return bits.to(tl.core.get_int_dtype(DTYPE.primitive_bitwidth, False)).to(DTYPE, bitcast=True)
+
+
+@triton.jit
+def number_from_bits(bits: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    bits = bits.to(tl.int64)
+    if DTYPE.is_floating():
+        bits = bits.to(tl.float64, bitcast=True)
+    return bits.to(DTYPE)
+
+
+@triton.jit
+def pick(x: tl.tensor, chosen: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    """The one item along `AXIS` where `chosen` holds, bit for bit; the axis stays, with size 1."""
+    return from_bits(tl.sum(tl.where(chosen, to_bits(x), 0), AXIS, keep_dims=True), x.dtype)
+
+
+@triton.jit
+def count_offsets_up_to(Offsets: tl.tensor, positions: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
+    """How many offsets are at or before each position, given that the answer lies in [low, high]."""
+    count = tl.zeros_like(positions).to(tl.int64) + low
+    width = high.to(tl.int64) - low
+    while width > 0:
+        step = (width + 1) // 2
+        count = tl.where(tl.load(Offsets + count + (step - 1)) <= positions, count + step, count)
+        width -= step
+    return count
