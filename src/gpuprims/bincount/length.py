@@ -1,0 +1,31 @@
+"""Finds the number of bins when the caller gives none. Each way waits for the host once."""
+
+import torch
+from torch import Tensor
+
+from gpuprims.runtime.operation import is_eager, is_plain
+
+BYTE_VALUES = 256
+
+
+def needed_length(input: Tensor, minlength: int) -> int:
+    if input.numel() == 0:
+        return minlength
+    if not input.dtype.is_signed and input.dtype != torch.uint8:  # torch has no aminmax for these
+        input = input.long()
+    lowest, highest = torch.stack(torch.aminmax(input)).tolist()
+    torch._check(lowest >= 0, lambda: "input must be non-negative, unless length is given")
+    torch._check(highest < 2**63 - 1, lambda: "the maximum value of input overflowed: it must be below 2^63 - 1")
+    return torch.sym_max(highest + 1, minlength)
+
+
+def can_count_first(input: Tensor) -> bool:
+    """Counting every possible value of a byte saves the pass that would find the largest."""
+    return input.dtype == torch.uint8 and is_eager() and is_plain(input)
+
+
+def trim(counts: Tensor, minlength: int) -> Tensor:
+    if minlength >= BYTE_VALUES:
+        return counts
+    used = counts.cpu().numpy().nonzero()[0]
+    return counts.resize_(max(int(used[-1]) + 1 if len(used) else 0, minlength))

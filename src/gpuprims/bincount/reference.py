@@ -1,0 +1,22 @@
+"""The torch backend."""
+
+import torch
+from torch import Tensor
+
+from gpuprims.bincount.case import Count
+
+
+def slots_of(input: Tensor, bins: int) -> Tensor:
+    """Each value's bin, or `bins` for a value that has none."""
+    values = input.long()
+    return values.masked_fill((values < 0) | (values >= bins), bins)
+
+
+def bincount(case: Count, input: Tensor, weights: Tensor | None) -> Tensor:
+    slots = slots_of(input, case.bins).reshape(case.outer, case.items, case.inner)
+    if weights is None:
+        addends = slots.new_ones(()).expand(slots.shape)
+    else:
+        addends = weights.to(torch.float32 if input.is_mps else torch.float64).reshape(slots.shape)
+    totals = addends.new_zeros(case.outer, case.bins + 1, case.inner).scatter_add(1, slots, addends)
+    return totals[:, :-1].to(case.outputs[0].dtype).reshape(case.outputs[0].shape)

@@ -1,0 +1,102 @@
+"""Sums weights as integers, so that order cannot matter. The method and the bits are those of cuda/weighted.cu."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from gpuprims.bincount.case import Count, declines_layout
+from gpuprims.bincount.policy import Programs
+from gpuprims.bincount.triton.walk import load_bins, own_share, programs_per_row
+from gpuprims.runtime.architecture import Gpu
+from gpuprims.runtime.case import Launch, ceil_div
+
+FRACTION_BITS = tl.constexpr(52)
+GUARD_BITS = tl.constexpr(3)
+BIAS = tl.constexpr(1023)
+LIMB_BITS = tl.constexpr(28)
+LIMB_MASK = tl.constexpr((1 << 28) - 1)
+SPLIT = tl.constexpr(25)  # the bits of the high limb that fill a float64 together with the low one
+NONFINITE = tl.constexpr(0x7FF)
+
+
+@triton.jit(do_not_specialize=["bins", "row_programs", "copies"])
+def walk_weights(
+    X: tl.tensor,
+    Weights: tl.tensor,
+    Exponents: tl.tensor,
+    Limbs: tl.tensor,  # [rows, bins, copies, (low, high)]; None in the pass that finds the exponents
+    items: tl.tensor,
+    bins: tl.tensor,
+    row_programs: tl.tensor,
+    copies: tl.tensor,
+    ITEMS: tl.constexpr,
+) -> None:
+    row, first, stride = own_share(row_programs, ITEMS)
+    own_copy = tl.arange(0, ITEMS) % copies
+    while first < items:
+        at = tl.multiple_of(first, ITEMS) + tl.arange(0, ITEMS)
+        values, counted = load_bins(X + row * items, at, items, bins)
+        weights = tl.load(Weights + row * items + at, at < items, 0).to(tl.float64)
+        bits = weights.to(tl.int64, bitcast=True)
+        exponent = tl.maximum(bits >> FRACTION_BITS & NONFINITE, 1).to(tl.int32)
+        bin = row * bins + values
+        largest = tl.load(Exponents + bin, counted, NONFINITE, volatile=Limbs is None)
+        if Limbs is None:
+            tl.atomic_max(Exponents + bin, exponent, exponent > largest, sem="relaxed")
+        else:
+            significand = (bits & (1 << 63) - 1) - ((exponent - 1).to(tl.int64) << FRACTION_BITS)
+            units = significand << GUARD_BITS >> tl.minimum(largest - exponent, 63).to(tl.int64)
+            units = tl.where(bits < 0, -units, units)
+            # A bin with inf or NaN counts those instead: negative ones in low, positive ones in high, NaNs in both.
+            is_special = exponent == NONFINITE
+            low = tl.where(largest == NONFINITE, (is_special & ~(weights > 0)).to(tl.int64), units & LIMB_MASK)
+            high = tl.where(largest == NONFINITE, (is_special & ~(weights < 0)).to(tl.int64), units >> LIMB_BITS)
+            Own = Limbs + (bin * copies + own_copy) * 2
+            tl.atomic_add(Own, low, counted & (low != 0), sem="relaxed")
+            tl.atomic_add(Own + 1, high, counted & (high != 0), sem="relaxed")
+        first += stride
+
+
+@triton.jit
+def _power_of_two(exponent: tl.tensor) -> tl.tensor:
+    return ((exponent.to(tl.int64) + BIAS) << FRACTION_BITS).to(tl.float64, bitcast=True)
+
+
+@triton.jit(do_not_specialize=["bins"])
+def round_sums(Exponents: tl.tensor, Limbs: tl.tensor, Out: tl.tensor, bins: tl.tensor, ITEMS: tl.constexpr) -> None:
+    bin = tl.program_id(0).to(tl.int64) * ITEMS + tl.arange(0, ITEMS)
+    inside = bin < bins
+    exponent = tl.load(Exponents + bin, inside, 0)
+    low, high = tl.load(Limbs + bin * 2, inside, 0), tl.load(Limbs + bin * 2 + 1, inside, 0)
+    special = tl.where(low > 0, float("-inf"), 0.0) + tl.where(high > 0, float("inf"), 0.0)
+
+    # Both parts are exact in float64, so their sum rounds once. One power of two could not span the scale's range.
+    high += low >> LIMB_BITS
+    top, rest = high >> SPLIT, (high - (high >> SPLIT << SPLIT)) << LIMB_BITS | low & LIMB_MASK
+    units = top.to(tl.float64) * 2**53 + rest.to(tl.float64)
+    scale = exponent - (BIAS + FRACTION_BITS + GUARD_BITS)
+    total = units * _power_of_two(scale >> 1) * _power_of_two(scale - (scale >> 1))
+    tl.store(Out + bin, tl.where(exponent == NONFINITE, special.to(tl.float64), total), inside)
+
+
+def declines(case: Count, policy: Programs, gpu: Gpu) -> str | None:
+    return declines_layout(case) if case.weight_dtype else "there are no weights"
+
+
+def prepare(case: Count, policy: Programs, gpu: Gpu) -> Launch:
+    bins = case.outer * case.bins
+    copies = max(min(policy.table_bins // bins, policy.items, case.items // policy.items), 1)
+    row_programs = programs_per_row(case, policy, gpu)
+    walk = walk_weights[(case.outer * row_programs,)]
+    sizes = (case.items, case.bins, row_programs, copies, policy.items)
+
+    def launch(input: Tensor, weights: Tensor, out: Tensor) -> None:
+        exponents = torch.zeros(bins, dtype=torch.int32, device=case.device)
+        limbs = torch.zeros(bins, copies, 2, dtype=torch.int64, device=case.device)
+        walk(input, weights, exponents, None, *sizes, num_warps=policy.warps)
+        walk(input, weights, exponents, limbs, *sizes, num_warps=policy.warps)
+        limbs = limbs.sum(1) if copies > 1 else limbs
+        round_sums[(ceil_div(bins, policy.items),)](exponents, limbs, out, bins, policy.items, num_warps=policy.warps)
+
+    return launch

@@ -1,0 +1,68 @@
+// A warp's share of a tile in shared memory. Global memory is read and written by whole warps, in order, while each
+// lane works on its own slab of consecutive items.
+#pragma once
+
+#include <gpuprims/memory.cuh>
+
+namespace gpuprims {
+
+template <class T, int kItems>
+struct Slabs {
+  static constexpr int kWidth = kVectorBytes / sizeof(T), kVectors = kItems / kWidth, kWarpItems = kWarpSize * kItems;
+  static constexpr int kWarpBytes = kWarpItems * sizeof(T);
+  T* memory;
+
+  // Vectors are permuted within each 128 bytes, so that neither way of access has bank conflicts.
+  __device__ T* at(unsigned item) const {
+    constexpr unsigned kLine = 128 / kVectorBytes;
+    unsigned vector = item / kWidth;
+    return memory + (vector ^ vector / (kVectors > kLine ? kVectors : kLine) % kLine) * kWidth + item % kWidth;
+  }
+
+  // Starts to copy the first `count` items. `count` may lie outside [0, kWarpItems].
+  __device__ void load(const T* source, int64_t count) const {
+    int lane = threadIdx.x % kWarpSize;
+    if (count >= kWarpItems && is_aligned(source)) {
+#pragma unroll
+      for (int i = 0; i < kVectors; i++) {
+        int item = (i * kWarpSize + lane) * kWidth;
+        copy_async<kVectorBytes>(at(item), source + item);
+      }
+    } else {
+      int end = int(clamp(count, 0, kWarpItems));
+#pragma unroll 8
+      for (int item = lane; item < end; item += kWarpSize) copy_async<sizeof(T)>(at(item), source + item);
+    }
+  }
+
+  __device__ void store(T* target, int64_t count) const {
+    int lane = threadIdx.x % kWarpSize;
+    if (count >= kWarpItems && is_aligned(target)) {
+#pragma unroll
+      for (int i = 0; i < kVectors; i++) {
+        int item = (i * kWarpSize + lane) * kWidth;
+        store_vector(target + item, load_vector<kWidth>(at(item)));
+      }
+    } else {
+      int end = int(clamp(count, 0, kWarpItems));
+#pragma unroll 4
+      for (int item = lane; item < end; item += kWarpSize) target[item] = *at(item);
+    }
+  }
+
+  template <int kCount>
+  __device__ Vector<T, kCount> read(int first) const {
+    Vector<T, kCount> items;
+#pragma unroll
+    for (int i = 0; i < kCount; i += kWidth) items.put(i, load_vector<kWidth>(at(first + i)));
+    return items;
+  }
+
+  template <int kCount>
+  __device__ void write(int first, const Vector<T, kCount>& items) const {
+#pragma unroll
+    for (int i = 0; i < kCount; i += kWidth) store_vector(at(first + i), items.template part<kWidth>(i));
+  }
+};
+
+}  // namespace gpuprims

@@ -1,0 +1,25 @@
+"""sort's kernels in the order that they are tried. Values are measured on an H100; other GPUs inherit them."""
+
+from dataclasses import dataclass
+
+from gpuprims.runtime.registry import register
+
+
+@dataclass(frozen=True)
+class Rows:
+    longest: int  # row that it takes
+    least_items: int  # of one program; short rows share it
+    thread_items: int
+
+
+@dataclass(frozen=True)
+class Radix:
+    """CUB tunes its own passes; these are for the kernels around them."""
+
+    threads: int
+    thread_items: int
+
+
+register("sort.triton.rows", Rows(longest=4096, least_items=1024, thread_items=8))
+register("sort.cuda.radix_keys", Radix(threads=256, thread_items=8))
+register("sort.cuda.radix_pairs", Radix(threads=256, thread_items=8))

@@ -1,0 +1,113 @@
+// Adds terms of any strides in one pass, walking the output in the order of its memory.
+//
+// Where the output allows it, a thread takes 16 bytes of it at a time, and reads each term as vectors too, or item by
+// item if that term is broadcast or strided. Otherwise neighbouring threads take neighbouring items.
+#include <gpuprims/memory.cuh>
+#include <gpuprims/numeric.cuh>
+
+using namespace gpuprims;
+struct Number;
+PARAMETERS
+#include "terms.cuh"
+
+enum Mode : Index {
+  kFlat,    // laid out as the flat index
+  kRows,    // each vector of the output is a vector here too
+  kGather,  // anything else
+};
+
+constexpr int kWidth = kVectorBytes / sizeof(Out);
+constexpr int kTileItems = kThreads * kVectors * kWidth;
+
+struct Tile {
+  static constexpr int kItems = kVectors * kWidth;
+  const Layout& layout;
+  Index begin;
+
+  __device__ Index offset(const Access& access, Index flat) const { return Coordinates(layout, flat).offset(access); }
+
+  template <class Items>
+  __device__ void arrange(Items&, const Access&) const {}
+};
+
+struct VectorTile : Tile {
+  __device__ Index flat(int vector) const { return begin + (vector * kThreads + threadIdx.x) * kWidth; }
+
+  __device__ Index vector_offset(const Access& access, int vector) const {
+    return kRank == 1 || access.mode == kFlat ? flat(vector) : offset(access, flat(vector));
+  }
+
+  template <class T>
+  __device__ Vector<T, kItems> load(const T* data, const Access& access) const {
+    Vector<T, kItems> items;
+    if (access.mode == kGather) {
+#pragma unroll
+      for (int i = 0; i < kItems; i++) items[i] = data[offset(access, flat(i / kWidth) + i % kWidth)];
+    } else {
+#pragma unroll
+      for (int vector = 0; vector < kVectors; vector++) {
+        items.put(vector * kWidth, load_vector<kWidth>(data + vector_offset(access, vector)));
+      }
+    }
+    return items;
+  }
+
+  __device__ void store(Out* data, const Access& access, const Vector<Out, kItems>& items) const {
+#pragma unroll
+    for (int vector = 0; vector < kVectors; vector++) {
+      store_vector(data + vector_offset(access, vector), items.template part<kWidth>(vector * kWidth));
+    }
+  }
+};
+
+struct ItemTile : Tile {
+  Index end;
+
+  __device__ Index flat(int i) const { return begin + i * kThreads + threadIdx.x; }
+
+  template <class T>
+  __device__ Vector<T, kItems> load(const T* data, const Access& access) const {
+    Vector<T, kItems> items;
+#pragma unroll
+    for (int i = 0; i < kItems; i++) {
+      if (flat(i) < end) items[i] = data[offset(access, flat(i))];
+    }
+    return items;
+  }
+
+  __device__ void store(Out* data, const Access& access, const Vector<Out, kItems>& items) const {
+#pragma unroll
+    for (int i = 0; i < kItems; i++) {
+      if (flat(i) < end) data[offset(access, flat(i))] = items[i];
+    }
+  }
+};
+
+template <bool kUsesVectors>
+__global__ __launch_bounds__(kThreads) void add_strided(const __grid_constant__ Job job, Index items) {
+  Tile tile{job.layout, Index(blockIdx.x) * kTileItems};
+  if (kUsesVectors && tile.begin + kTileItems <= items) {
+    sum_terms(VectorTile{tile}, job);
+  } else {
+    sum_terms(ItemTile{tile, items}, job);
+  }
+}
+
+cudaError_t run(cudaStream_t stream, const Layout& layout, Term alpha, Out* out, const Terms<kCapacity>& terms) {
+  Job job = make_job(layout, alpha, out, terms);
+  Index items = 1;
+  for (Index size : layout.sizes) items *= size;
+
+  bool uses_vectors = layout.out.mode != kGather && is_aligned(out);
+  for (int term = 0; term < job.count; term++) {
+    Index& mode = job.layout.terms[term].mode;
+    if (mode == kGather || is_aligned(job.terms[term])) continue;
+    uses_vectors &= mode != kFlat;
+    mode = kGather;
+  }
+  Grid grid{int64_t(ceil_div(items, kTileItems)), kThreads};
+  return uses_vectors ? launch<add_strided<true>>(grid, stream, job, items)
+                      : launch<add_strided<false>>(grid, stream, job, items);
+}
+
+GPUPRIMS_EXPORT(run)

@@ -1,0 +1,100 @@
+"""Adds terms of any strides in one pass.
+
+A program takes a tile of two dimensions: the output's fastest, and either the one along which a transposed term is
+contiguous or the next fastest. Triton sees which strides are 1, and reads each term along its own rows.
+"""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from gpuprims.runtime.architecture import Gpu
+from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
+from gpuprims.runtime.triton import number_bits, number_from_bits, triton_dtype
+from gpuprims.vectoradd.case import Sum
+from gpuprims.vectoradd.layout import Dimension, crossing_dimension
+from gpuprims.vectoradd.policy import Tiled
+
+
+@triton.jit
+def _offsets(coordinates: tl.tuple, strides: tl.tuple) -> tl.tensor:
+    offsets = coordinates[0] * strides[0]
+    for dim in tl.static_range(1, len(coordinates)):
+        offsets = offsets + coordinates[dim] * strides[dim]
+    return offsets
+
+
+@triton.jit(do_not_specialize=["alpha", "first_number", "second_number"])
+def add_tiled(
+    Tensors: tl.tuple,  # the output, then the terms
+    strides: tl.tuple,
+    sizes: tl.tuple,
+    alpha: tl.int64,
+    first_number: tl.int64,
+    second_number: tl.int64,
+    NUMBERS: tl.constexpr,  # bit i says that a number stands in for Tensors[i]
+    COMPUTE: tl.constexpr,
+    INDEX: tl.constexpr,
+    WIDTH: tl.constexpr,
+    HEIGHT: tl.constexpr,
+) -> None:
+    tile = tl.program_id(0).to(INDEX)
+    tiles_along, tiles_across = tl.cdiv(sizes[0], WIDTH), tl.cdiv(sizes[1], HEIGHT)
+    x = tile % tiles_along * WIDTH + tl.arange(0, WIDTH)[None, :]
+    y = tile // tiles_along % tiles_across * HEIGHT + tl.arange(0, HEIGHT)[:, None]
+    inside = (x < sizes[0]) & (y < sizes[1])
+    coordinates: tl.tuple = (x, y)
+    batch = tile // tiles_along // tiles_across
+    for dim in tl.static_range(2, len(sizes)):
+        coordinates = coordinates + (batch % sizes[dim],)  # noqa: RUF005  (Triton 3.6 cannot unpack)
+        batch = batch // sizes[dim]
+
+    for at in tl.static_range(1, len(Tensors)):
+        if NUMBERS >> at & 1:
+            number = number_from_bits(first_number if at == 1 else second_number, COMPUTE)
+            term = tl.broadcast_to(number, HEIGHT, WIDTH)
+        else:
+            term = tl.load(Tensors[at] + _offsets(coordinates, strides[at]), inside).to(COMPUTE)
+        if at == 1:
+            total = term
+        elif COMPUTE.is_floating():  # one rounding, as in torch
+            total = tl.fma(tl.broadcast_to(number_from_bits(alpha, COMPUTE), HEIGHT, WIDTH), term, total)
+        else:
+            total += number_from_bits(alpha, COMPUTE) * term
+    if Tensors[0].dtype.element_ty == tl.int1:
+        total = total != 0
+    tl.store(Tensors[0] + _offsets(coordinates, strides[0]), total, inside)
+
+
+def declines(case: Sum, policy: Tiled, gpu: Gpu) -> str | None:
+    return None
+
+
+def prepare(case: Sum, policy: Tiled, gpu: Gpu) -> Launch:
+    dimensions = list(case.dimensions)
+    items = policy.tile_bytes // case.outputs[0].dtype.itemsize
+    if crossing := crossing_dimension(dimensions, policy.least_size):
+        dimensions.insert(1, dimensions.pop(crossing))
+        width = height = next_power_of_two(math.isqrt(items))
+    else:
+        if len(dimensions) == 1:
+            dimensions.append(Dimension(1, (0,) * len(dimensions[0].strides)))
+        width = items if dimensions[1].size == 1 else min(items, next_power_of_two(dimensions[0].size))
+        height = items // width
+    sizes = tuple(dimension.size for dimension in dimensions)
+    strides = tuple(zip(*(dimension.strides for dimension in dimensions), strict=True))
+    kernel = add_tiled[(ceil_div(sizes[0], width) * ceil_div(sizes[1], height) * math.prod(sizes[2:]),)]
+    dtype, is_bool = case.compute_dtype, case.outputs[0].dtype == torch.bool
+    numbers = sum(1 << at for at, term in enumerate(case.terms, 1) if term is None)
+    constants = (numbers, triton_dtype(dtype), tl.int64 if case.needs_wide_index else tl.int32, width, height)
+
+    def launch(alpha: float, out: Tensor, *terms: Tensor | float) -> None:
+        tensors = tuple(term if isinstance(term, Tensor) else out for term in (out, *terms))
+        values = (0 if isinstance(term, Tensor) else term for term in (alpha, terms[0], terms[-1]))
+        bits = (number_bits(bool(number) if is_bool else number, dtype) for number in values)
+        kernel(tensors, strides, sizes, *bits, *constants, num_warps=policy.warps)
+
+    return launch
