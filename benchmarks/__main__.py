@@ -1,0 +1,81 @@
+"""Times gpuprims on each backend beside torch, CUB and the memory floor, and checks each of its results."""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+from rich.text import Text
+
+from benchmarks import cub, timing
+from benchmarks.measure import CONTENDERS, Measurement, measure
+from benchmarks.workloads import WORKLOADS
+
+
+def _format(microseconds: float | None) -> str:
+    return "-" if microseconds is None else f"{microseconds:.{1 if microseconds < 100 else 0}f}"
+
+
+def _verdict(result: Measurement) -> Text:
+    if result.wrong:
+        return Text(f"WRONG: {', '.join(result.wrong)}", "bold red")
+    if result.target is None or "default" not in result.times:
+        return Text("ok")
+    return Text("met", "green") if result.times["default"] <= result.target else Text("missed", "yellow")
+
+
+def tabulate(results: Sequence[Measurement], contenders: Sequence[str]) -> Table:
+    table = Table("microseconds", *contenders, "floor", "target", "", box=None, pad_edge=False)
+    for column in table.columns[1:-1]:
+        column.justify = "right"
+    for result in results:
+        times = [*map(result.times.get, contenders), result.floor, result.target]
+        table.add_row(Text(result.name), *map(_format, times), _verdict(result))
+    return table
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help="run the workloads whose name contains one of these (default: all)")
+    parser.add_argument("--list", action="store_true", help="print their names, and time nothing")
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS, help="what to time")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results there")
+    options = parser.parse_args(arguments)
+
+    if unmatched := [name for name in options.names if not any(name in workload.name for workload in WORKLOADS)]:
+        parser.error(f"no workload's name contains {unmatched[0]!r}; see --list")
+    chosen = [workload for workload in WORKLOADS if any(name in workload.name for name in options.names or [""])]
+    if options.list:
+        print(*(workload.name for workload in chosen), sep="\n")
+        return 0
+    if not torch.cuda.is_available():
+        parser.error("the benchmarks need an NVIDIA GPU")
+    if options.json and not options.json.parent.is_dir():
+        parser.error(f"there is no folder {options.json.parent}")
+
+    copy_rate = timing.copy_rate()
+    setup = {
+        "gpu": torch.cuda.get_device_name(),
+        "torch": f"torch {torch.__version__}",
+        "cub": str(cub.find_headers()) if "cub" in options.only else "no CUB",
+        "copy_rate": f"copies at {copy_rate / 1e6:.2f} TB/s",
+    }
+    progress = track(chosen, "Timing", console=Console(stderr=True), auto_refresh=False, transient=True)
+    results = [measure(workload, options.only, copy_rate) for workload in progress]
+
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else 160)
+    console.print("; ".join(setup.values()))
+    console.print(tabulate(results, options.only))
+    if options.json:
+        options.json.write_text(json.dumps({**setup, "results": list(map(asdict, results))}, indent=1))
+    return int(any(result.wrong for result in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

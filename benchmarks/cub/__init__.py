@@ -1,0 +1,52 @@
+"""CUB's device algorithms as peers, with their scratch and outputs allocated ahead."""
+
+import functools
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from gpuprims.runtime import cache
+from gpuprims.runtime.architecture import gpu_of
+from gpuprims.runtime.cuda import stream_getter
+from gpuprims.runtime.toolkit import pypi_homes, require_toolkit
+from gpuprims.runtime.unit import Parameter, Unit
+
+
+class Headers(NamedTuple):
+    version: tuple[int, int, int]
+    folder: Path
+    origin: str
+
+    def __str__(self) -> str:
+        return f"CUB {'.'.join(map(str, self.version))}, from {self.origin}"
+
+
+@functools.cache
+def find_headers() -> Headers:
+    """The toolkit's, unless a newer CCCL is installed from PyPI."""
+    home = require_toolkit().home
+    candidates = {home / "include/cccl": "the toolkit", home / "include": "the toolkit"}
+    wheels = [folder / "include/cccl" for folder in pypi_homes()]
+    wheels += [Path(folder, "cuda/cccl/headers/include").absolute() for folder in sys.path]
+    found = []
+    for folder, origin in (dict.fromkeys(wheels, "an installed CCCL") | candidates).items():
+        if (header := folder / "cub/version.cuh").exists():
+            number = int(re.findall(r"#define CUB_VERSION (\d+)", header.read_text())[0])
+            found.append(Headers((number // 100000, number // 100 % 1000, number % 100), folder, origin))
+    return max(found, key=lambda headers: (headers.version, headers.origin == "the toolkit"))
+
+
+def prepare(name: str, *arguments: object, **parameters: Parameter) -> Callable[[], object]:
+    """A call of the `run` function of `name`.cu."""
+    gpu = gpu_of(torch.device("cuda", torch.cuda.current_device()))
+    assert gpu is not None
+    headers = find_headers()
+    flags = (f"-I{headers.folder}", f"-DCUB_HEADERS_{'_'.join(map(str, headers.version))}")  # a new one builds again
+    unit = Unit(Path(__file__).with_name(f"{name}.cu"), tuple(parameters.items()), gpu, flags)
+    run = functools.partial(cache.load(unit).run, stream_getter(gpu))
+    scratch = torch.empty(run(None, 0, *arguments), dtype=torch.uint8, device="cuda")
+    return functools.partial(run, scratch, scratch.numel(), *arguments)

@@ -1,0 +1,68 @@
+"""Generated inputs, on the GPU. Each generator takes a shape and a dtype."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Shape = tuple[int, ...]
+Generator = Callable[[Shape, torch.dtype], Tensor]
+
+
+def normal(shape: Shape, dtype: torch.dtype) -> Tensor:
+    """Standard normal floats; integers are 0 or 1."""
+    return torch.randn(shape, dtype=dtype, device="cuda") if dtype.is_floating_point else below(2)(shape, dtype)
+
+
+def below(limit: int) -> Generator:
+    return lambda shape, dtype: torch.randint(limit, shape, dtype=dtype, device="cuda")
+
+
+def random_bits(shape: Shape, dtype: torch.dtype) -> Tensor:
+    return below(256)((*shape[:-1], shape[-1] * dtype.itemsize), torch.uint8).view(dtype)
+
+
+def leaderboard(shape: Shape, dtype: torch.dtype) -> Tensor:
+    """Nearly sorted, with many duplicates."""
+    (size,) = shape
+    return normal(shape, dtype) + (6252 + torch.arange(size, device="cuda") // math.isqrt(size))
+
+
+def probabilities(shape: Shape, dtype: torch.dtype) -> Tensor:
+    return (3 * normal(shape, dtype)).softmax(-1)
+
+
+def one_hot_value(limit: int, share: float) -> Generator:
+    return lambda shape, dtype: below(limit)(shape, dtype).masked_fill_(
+        torch.rand(shape, device="cuda") < share, limit // 3
+    )
+
+
+def zipf(limit: int) -> Generator:
+    """P(k) is proportional to 1 / k, with the frequent values scattered over the range."""
+
+    def generate(shape: Shape, dtype: torch.dtype) -> Tensor:
+        cumulative = torch.arange(1, limit + 1, device="cuda").double().reciprocal().cumsum(0)
+        ranks = torch.searchsorted(cumulative[:-1], torch.rand(shape, device="cuda") * cumulative[-1])
+        return torch.randperm(limit, device="cuda")[ranks].to(dtype)
+
+    return generate
+
+
+def _offsets(lengths: Tensor, size: int) -> Tensor:
+    ends = lengths.long().cumsum(0)
+    return torch.cat([ends.new_zeros(1), ends[ends < size], ends.new_full((1,), size)])
+
+
+def equal_segments(length: int) -> Callable[[int], Tensor]:
+    return lambda size: _offsets(torch.full((size // length + 1,), length, device="cuda"), size)
+
+
+def ragged_segments(mean: int) -> Callable[[int], Tensor]:
+    return lambda size: _offsets(torch.randint(2 * mean + 1, (2 * size // mean + 9,), device="cuda"), size)
+
+
+def power_law_segments(size: int) -> Tensor:
+    """The mean length is near 20, and the longest of a large input over 100,000."""
+    return _offsets((4 * torch.rand(size // 4 + 1, device="cuda") ** (-1 / 1.2)).clamp(max=size), size)

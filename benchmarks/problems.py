@@ -1,0 +1,177 @@
+"""For each primitive, builds the calls that a workload compares and the check of our result."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import gpuprims
+from benchmarks import cub, inputs
+from benchmarks.inputs import Generator, Shape
+
+Call = Callable[[], Any]
+
+
+@dataclass
+class Problem:
+    ours: Call
+    torch: Call
+    is_right: Callable[[Any], bool]  # of what `ours` returns
+    moved_bytes: int  # each input read once and each output written once
+    prepare_cub: Callable[[], Call] | None = None
+
+
+def _close_to(exact: Tensor, scale: Tensor) -> Callable[[Tensor], bool]:
+    """`exact` is in float64, and `scale` is the same operation on absolute values."""
+
+    def is_right(result: Tensor) -> bool:
+        if not result.is_floating_point():
+            return result.equal(exact.to(result.dtype))
+        tolerance = 8 * torch.finfo(result.dtype).eps * scale + 1e-9 * scale
+        is_same = (result == exact.to(result.dtype)) | (result.isnan() & exact.isnan())
+        return bool((is_same | ((result - exact).abs() <= tolerance)).all())
+
+    return is_right
+
+
+def _wide_cumsum(x: Tensor, dim: int) -> Tensor:
+    """torch is far too slow along most dimensions, so this takes differences of one flat sum."""
+    rows = x.movedim(dim, -1).double().contiguous()
+    sums = rows.view(-1).cumsum(0).view(rows.shape)
+    return (sums - (sums[..., :1] - rows[..., :1])).movedim(-1, dim)
+
+
+def cumsum(shape: Shape, dtype: torch.dtype, dim: int = -1, result: torch.dtype | None = None) -> Problem:
+    x = inputs.normal(shape, dtype)
+    result = result or (dtype if dtype.is_floating_point else torch.int64)
+    has_peer = len(shape) == 1 and result == dtype and dtype.itemsize > 2
+    return Problem(
+        lambda: gpuprims.scan.cumsum(x, dim, dtype=result),
+        lambda: torch.cumsum(x, dim, dtype=result),
+        _close_to(_wide_cumsum(x, dim), _wide_cumsum(x.double().abs(), dim) + 1e-2),
+        x.nbytes + x.numel() * result.itemsize,
+        (lambda: cub.prepare("scan", x, torch.empty_like(x), x.numel(), T=dtype)) if has_peer else None,
+    )
+
+
+def sort_values(
+    shape: Shape,
+    dtype: torch.dtype,
+    generate: Generator = inputs.normal,
+    segments: Callable[[int], Tensor] | None = None,
+) -> Problem:
+    x = generate(shape, dtype)
+    if segments is None:
+        ours, theirs = (lambda: gpuprims.sort.sort_values(x)), (lambda: x.sort().values)
+        peer = (lambda: cub.prepare("sort", x, torch.empty_like(x), x.numel(), T=dtype)) if len(shape) == 1 else None
+        return Problem(ours, theirs, theirs().equal, 2 * x.nbytes, peer)
+    offsets = segments(shape[0])
+    ids = torch.repeat_interleave(offsets.diff())
+
+    def sort_twice() -> Tensor:
+        values, order = x.sort()
+        return values[ids[order].argsort(stable=True)]
+
+    ours = functools.partial(gpuprims.sort.sort_values, x, offsets=offsets)
+    return Problem(ours, sort_twice, sort_twice().equal, 2 * x.nbytes + offsets.nbytes)
+
+
+def sort(shape: Shape, dtype: torch.dtype, generate: Generator = inputs.normal, descending: bool = False) -> Problem:
+    x = generate(shape, dtype)
+    expected = x.sort(descending=descending, stable=True)
+    return Problem(
+        lambda: gpuprims.sort.sort(x, descending=descending),
+        lambda: x.sort(descending=descending, stable=True),
+        lambda result: all(map(torch.equal, result, expected)),
+        2 * x.nbytes + expected.indices.nbytes,
+    )
+
+
+def add(shape: Shape, dtype: torch.dtype, layout: str = "dense", allocates: bool = False) -> Problem:
+    a, b = inputs.normal(shape, dtype), inputs.normal(shape[-1:] if layout == "bias" else shape, dtype)
+    if layout == "misaligned":
+        a, b = a.view(-1)[1:-2], b.view(-1)[3:]
+    if layout == "transposed":
+        b = b.mT.contiguous().mT
+    expected = a + b
+    out = None if allocates else torch.empty_like(expected)
+    has_peer = layout in ("dense", "misaligned")
+    return Problem(
+        lambda: gpuprims.vectoradd.add(a, b, out=out),
+        (lambda: torch.add(a, b)) if allocates else (lambda: torch.add(a, b, out=out)),
+        expected.equal,
+        a.nbytes + b.nbytes + expected.nbytes,
+        (lambda: cub.prepare("add", a, b, torch.empty_like(a), a.numel(), T=dtype)) if has_peer else None,
+    )
+
+
+def add_n(shape: Shape, dtype: torch.dtype, count: int) -> Problem:
+    tensors = [inputs.normal(shape, dtype) for _ in range(count)]
+    return Problem(
+        lambda: gpuprims.vectoradd.add_n(tensors),
+        lambda: functools.reduce(torch.add, tensors),
+        functools.reduce(torch.add, [tensor.float() for tensor in tensors]).to(dtype).equal,
+        (count + 1) * tensors[0].nbytes,
+    )
+
+
+def bincount(
+    size: int,
+    dtype: torch.dtype,
+    bins: int,
+    generate: Generator | None = None,
+    weight_dtype: torch.dtype | None = None,
+    gives_length: bool = True,
+) -> Problem:
+    x = (generate or inputs.below(bins))((size,), dtype)
+    weights = None if weight_dtype is None else inputs.normal((size,), weight_dtype)
+    length, minlength = (bins, bins) if gives_length else (None, 0)
+    ours, theirs = (
+        (lambda: gpuprims.bincount.bincount(x, weights, length=length)),
+        (lambda: x.bincount(weights, minlength)),
+    )
+    if weights is None:
+        counts = torch.empty(bins, dtype=torch.int32, device="cuda")
+        # CUB keeps a copy of the bins for each block, and overflows its own index when they are many.
+        peer = (lambda: cub.prepare("histogram", x, counts, bins, size, T=dtype)) if bins < 2**16 else None
+        return Problem(ours, theirs, theirs().equal, x.nbytes + 8 * bins, peer)
+    is_right = _close_to(x.bincount(weights.double(), minlength), x.bincount(weights.double().abs(), minlength))
+    return Problem(ours, theirs, is_right, x.nbytes + weights.nbytes + bins * weights.itemsize)
+
+
+def segment_reduce(
+    shape: Shape, dtype: torch.dtype, reduce: str, segments: Callable[[int], Tensor], backward: bool = False
+) -> Problem:
+    x, offsets = inputs.normal(shape, dtype), segments(shape[0])
+    lengths = offsets.diff().view(-1, *[1] * (x.dim() - 1))
+    ids = torch.repeat_interleave(lengths.view(-1)).view_as(x[(slice(None), *[slice(1)] * (x.dim() - 1))]).expand(shape)
+
+    def exactly(items: Tensor) -> Tensor:
+        totals = items.new_full((len(lengths), *shape[1:]), -torch.inf if reduce == "max" else 0)
+        totals = totals.scatter_reduce(0, ids, items, "amax" if reduce == "max" else "sum")
+        return totals / lengths if reduce == "mean" else totals
+
+    wide = x.double().requires_grad_(backward)
+    exact = exactly(wide)
+    functions = (gpuprims.segment_reduce.segment_reduce, torch.segment_reduce)
+    ours, theirs = (functools.partial(function, x, reduce, offsets=offsets) for function in functions)
+    moved_bytes = x.nbytes + offsets.nbytes + exact.numel() * x.itemsize
+    if backward:
+        x.requires_grad_()
+        upstream = inputs.normal(exact.shape, dtype)
+        (gradient,) = torch.autograd.grad(exact, wide, upstream.double())
+        return Problem(
+            lambda: torch.autograd.grad(ours(), x, upstream)[0],
+            lambda: torch.autograd.grad(theirs(), x, upstream)[0],
+            _close_to(gradient, gradient.abs()),
+            moved_bytes * (3 if reduce == "max" else 2),
+        )
+
+    def prepare_cub() -> Call:
+        return cub.prepare("segmented_sum", x, torch.empty_like(exact, dtype=dtype), offsets, len(lengths), T=dtype)
+
+    has_peer = len(shape) == 1 and reduce == "sum" and dtype.itemsize > 2
+    return Problem(ours, theirs, _close_to(exact, exactly(wide.abs())), moved_bytes, prepare_cub if has_peer else None)

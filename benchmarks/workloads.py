@@ -1,0 +1,135 @@
+"""The workloads. A target is in microseconds on an H100, or a multiple of torch's time; `call/` rows time the host."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import bfloat16 as bf16
+from torch import bool as boolean
+from torch import float16 as f16
+from torch import float32 as f32
+from torch import float64 as f64
+from torch import int32 as i32
+from torch import int64 as i64
+from torch import uint8 as u8
+
+from benchmarks.inputs import (
+    below,
+    equal_segments,
+    leaderboard,
+    one_hot_value,
+    power_law_segments,
+    probabilities,
+    ragged_segments,
+    random_bits,
+    zipf,
+)
+from benchmarks.problems import Problem, add, add_n, bincount, cumsum, segment_reduce, sort, sort_values
+
+
+class TimesTorch(NamedTuple):
+    factor: float
+
+
+@dataclass
+class Workload:
+    name: str
+    target: float | TimesTorch | None
+    build: Callable[[], Problem]
+
+
+def row(
+    name: str, target: float | TimesTorch | None, build: Callable[..., Problem], *args: Any, **kwargs: Any
+) -> Workload:
+    return Workload(name, target, functools.partial(build, *args, **kwargs))
+
+
+# fmt: off
+WORKLOADS = [
+    row("scan/f32 2^18", 8.8, cumsum, (2**18,), f32),
+    row("scan/f32 2^20", 11.2, cumsum, (2**20,), f32),
+    row("scan/f32 2^24", 58, cumsum, (2**24,), f32),
+    row("scan/f32 2^28", 760, cumsum, (2**28,), f32),
+    row("scan/i32 2^27", 408, cumsum, (2**27,), i32, result=i32),
+    row("scan/i64 2^26", 408, cumsum, (2**26,), i64),
+    row("scan/bf16 2^27", 208, cumsum, (2**27,), bf16),
+    row("scan/bool->i64 2^26", 233, cumsum, (2**26,), boolean),
+    row("scan/f32 [64,151936]", 37, cumsum, (64, 151936), f32),
+    row("scan/f32 [8,2^23]", 208, cumsum, (8, 2**23), f32),
+    row("scan/f32 [16384,4096]", 179, cumsum, (16384, 4096), f32),
+    row("scan/f32 [2^21,32]", 181, cumsum, (2**21, 32), f32),
+    row("scan/f32 [4096,16384] dim0", 208, cumsum, (4096, 16384), f32, dim=0),
+    row("scan/f32 [2^18,64] dim0", 58, cumsum, (2**18, 64), f32, dim=0),
+
+    row("sort/values f32 leaderboard 1e5", 25, sort_values, (10**5,), f32, leaderboard),
+    row("sort/values f32 leaderboard 1e6", 45, sort_values, (10**6,), f32, leaderboard),
+    row("sort/values f32 leaderboard 1e7", 200, sort_values, (10**7,), f32, leaderboard),
+    row("sort/values f32 leaderboard 1e8", 1400, sort_values, (10**8,), f32, leaderboard),
+    row("sort/values f32 normal 1e8", 1400, sort_values, (10**8,), f32),
+    row("sort/values i32 random bits 1e8", 1450, sort_values, (10**8,), i32, random_bits),
+    row("sort/values i64 random bits 2^26", 1750, sort_values, (2**26,), i64, random_bits),
+    row("sort/values bf16 1e8", 200, sort_values, (10**8,), bf16),
+    row("sort/values f32 [65536,256]", 150, sort_values, (65536, 256), f32),
+    row("sort/values f32 powerlaw segments 2^25", 1000, sort_values, (2**25,), f32, segments=power_law_segments),
+    row("sort/indexed f32 1e6", 55, sort, (10**6,), f32),
+    row("sort/indexed f32 1e8", 2490, sort, (10**8,), f32),
+    row("sort/indexed i64<2.4M 6e7", 1900, sort, (6 * 10**7,), i64, below(2_400_000)),
+    row("sort/indexed i64<128 2^17", 25, sort, (2**17,), i64, below(128)),
+    row("sort/indexed f32 [64,151936] desc", 380, sort, (64, 151936), f32, probabilities, descending=True),
+    row("sort/indexed f32 [4096,4096]", 270, sort, (4096, 4096), f32),
+    row("sort/indexed f32 [2^19,32]", 130, sort, (2**19, 32), f32),
+
+    row("vectoradd/f16 1024^2", 6.2, add, (1024, 1024), f16),
+    row("vectoradd/f16 4096^2", 32, add, (4096, 4096), f16),
+    row("vectoradd/f16 16384^2", 525, add, (16384, 16384), f16),
+    row("vectoradd/f16 8192^2 misaligned", 136, add, (8192, 8192), f16, "misaligned"),
+    row("vectoradd/f16 8192^2 bias", 90, add, (8192, 8192), f16, "bias"),
+    row("vectoradd/f16 8192^2 transposed", 137, add, (8192, 8192), f16, "transposed"),
+    row("vectoradd/f16 [8191,8193] bias", None, add, (8191, 8193), f16, "bias"),
+    row("vectoradd/f32 [2^24,3] bias", None, add, (2**24, 3), f32, "bias"),
+    row("vectoradd/f16 [8191,8193] transposed", None, add, (8191, 8193), f16, "transposed"),
+    row("vectoradd/f32 [64,3136,256] transposed", None, add, (64, 3136, 256), f32, "transposed"),
+    row("vectoradd/u8 2^27 misaligned", None, add, (2**27,), u8, "misaligned"),
+    row("vectoradd/f64 3e7", None, add, (3 * 10**7,), f64),
+    row("vectoradd/add_n 8 x f16 2^25", TimesTorch(0.5), add_n, (2**25,), f16, 8),
+    row("vectoradd/add_n 8 x f32 2^22", TimesTorch(0.5), add_n, (2**22,), f32, 8),
+
+    row("bincount/u8 256 bins 10485760, 10% one value", 11.9, bincount, 10485760, u8, 256, one_hot_value(256, 0.1)),
+    row("bincount/u8 256 bins 2621440, 90% one value", 8.5, bincount, 2621440, u8, 256, one_hot_value(256, 0.9)),
+    row("bincount/u8 256 bins 2^29", 208, bincount, 2**29, u8, 256),
+    row("bincount/u8 256 bins 2^29, no length", 208, bincount, 2**29, u8, 256, gives_length=False),
+    row("bincount/i64 128 bins 2^17", 8.0, bincount, 2**17, i64, 128),
+    row("bincount/i64 361 bins 2^26, 90% one value", 208, bincount, 2**26, i64, 361, one_hot_value(361, 0.9)),
+    row("bincount/i32 50257 bins 2^27 zipf", 208, bincount, 2**27, i32, 50257, zipf(50257)),
+    row("bincount/i64 2.4M bins 2^26", 525, bincount, 2**26, i64, 2_400_000),
+    row("bincount/i64 2.4M bins 2^26 zipf", 650, bincount, 2**26, i64, 2_400_000, zipf(2_400_000)),
+    row("bincount/i32 1024 bins 2^26 f32 weights", 220, bincount, 2**26, i32, 1024, weight_dtype=f32),
+    row("bincount/i64 1M bins 2^26 f32 weights", 800, bincount, 2**26, i64, 10**6, weight_dtype=f32),
+
+    row("segment_reduce/sum f32 2^26 len 4", 198, segment_reduce, (2**26,), f32, "sum", equal_segments(4)),
+    row("segment_reduce/sum f32 2^26 len 32", 127, segment_reduce, (2**26,), f32, "sum", equal_segments(32)),
+    row("segment_reduce/sum f32 2^26 len 1024", 102, segment_reduce, (2**26,), f32, "sum", equal_segments(1024)),
+    row("segment_reduce/sum f32 2^26 len 16777216", 117, segment_reduce, (2**26,), f32, "sum", equal_segments(2**24)),
+    row("segment_reduce/sum f32 2^26 len powerlaw", 132, segment_reduce, (2**26,), f32, "sum", power_law_segments),
+    row("segment_reduce/sum f32 [2^22,64] powerlaw", 460, segment_reduce, (2**22, 64), f32, "sum", power_law_segments),
+    row("segment_reduce/mean bf16 [2^21,128] ragged16", 239,
+        segment_reduce, (2**21, 128), bf16, "mean", ragged_segments(16)),
+    row("segment_reduce/max f32 [2^24,3] ragged1000", 91,
+        segment_reduce, (2**24, 3), f32, "max", ragged_segments(1000)),
+    row("segment_reduce/mean bf16 [32768,4096] ragged512", 118,
+        segment_reduce, (32768, 4096), bf16, "mean", ragged_segments(512)),
+    row("segment_reduce/sum+backward f32 [2^21,64] powerlaw", 462,
+        segment_reduce, (2**21, 64), f32, "sum", power_law_segments, backward=True),
+    row("segment_reduce/max+backward f32 [2^21,64] ragged16", 682,
+        segment_reduce, (2**21, 64), f32, "max", ragged_segments(16), backward=True),
+
+    row("call/scan f32 1000", TimesTorch(0.85), cumsum, (1000,), f32),
+    row("call/sort indexed f32 1000", TimesTorch(0.5), sort, (1000,), f32),
+    row("call/vectoradd f16 32^2", TimesTorch(1.25), add, (32, 32), f16),
+    row("call/vectoradd f16 32^2, no out", TimesTorch(1.25), add, (32, 32), f16, allocates=True),
+    row("call/bincount i64 64 bins 1000", TimesTorch(0.22), bincount, 1000, i64, 64),
+    row("call/segment_reduce sum f32 [1000,16]", TimesTorch(0.85),
+        segment_reduce, (1000, 16), f32, "sum", ragged_segments(16)),
+]
+# fmt: on

@@ -1,0 +1,120 @@
+"""Compiles kernels for an architecture with no GPU. Run in a process where Triton does not interpret."""
+
+from unittest import mock
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.jit import JITFunction, create_function_from_signature
+
+import gpuprims
+from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
+from gpuprims.runtime import operation, registry
+from gpuprims.runtime.architecture import ARCHITECTURES, describe_gpu
+
+
+def ones(*shape, dtype):
+    return torch.ones(shape, dtype=dtype)
+
+
+def add_calls(crossed):
+    def pair(dtype):
+        return ones(64, 64, dtype=dtype), ones(64, 64, dtype=dtype).t() if crossed else ones(64, dtype=dtype)
+
+    return [
+        lambda: vectoradd.add(*pair(torch.uint8)),
+        lambda: vectoradd.add_n([*pair(torch.float64)[:1] * 2, pair(torch.float64)[1].expand(64, 64)]),
+    ]
+
+
+def bincount_calls(length, weights=(None, None)):
+    def call(dtype, weight_dtype):
+        return bincount.bincount(
+            ones(9999, dtype=dtype), weight_dtype and ones(9999, dtype=weight_dtype), length=length
+        )
+
+    return [lambda: call(torch.uint8, weights[0]), lambda: call(torch.int64, weights[1])]
+
+
+OFFSETS = torch.tensor([0, 1])
+SCANS = [
+    lambda: scan.cumsum(ones(99_999, dtype=torch.bool), dtype=torch.int8),
+    lambda: scan.cumsum(ones(99_999, dtype=torch.float64), exclusive=True, reverse=True, offsets=OFFSETS),
+]
+SORTS = [
+    lambda: sort.sort(ones(3, 30, dtype=torch.uint8)),
+    lambda: sort.sort(ones(3, 30, dtype=torch.float64), descending=True, offsets=OFFSETS),
+]
+REDUCTIONS = [
+    lambda: segment_reduce.segment_reduce(ones(9999, dtype=torch.int8), "max", offsets=OFFSETS),
+    lambda: segment_reduce.segment_reduce(ones(999, 64, dtype=torch.float64), "prod", offsets=OFFSETS),
+]
+
+# Each kernel at its narrowest and its widest type.
+CALLS = {
+    "vectoradd.cuda.strided": add_calls(crossed=False),
+    "vectoradd.cuda.transposed": add_calls(crossed=True),
+    "vectoradd.triton.tiled": [*add_calls(crossed=True), lambda: vectoradd.add(ones(9, dtype=torch.bool), True)],
+    "scan.cuda.rows": SCANS,
+    "scan.triton.tiles": [*SCANS, lambda: scan.cumsum(ones(999, 64, dtype=torch.bfloat16), 0)],
+    "sort.cuda.radix_keys": [
+        lambda: sort.sort_values(ones(9, dtype=torch.uint8)),
+        lambda: sort.sort_values(ones(9, dtype=torch.float64), descending=True),
+    ],
+    "sort.cuda.radix_pairs": SORTS,
+    "sort.triton.rows": SORTS,
+    "bincount.cuda.on_chip": bincount_calls(9),
+    "bincount.cuda.in_memory": bincount_calls(10**6),
+    "bincount.cuda.weighted": [bincount_calls(9, [torch.bool])[0], bincount_calls(10**6, [None, torch.float64])[1]],
+    "bincount.triton.counts": bincount_calls(9999),
+    "bincount.triton.weighted": bincount_calls(9, (torch.bool, torch.float64)),
+    "segment_reduce.cuda.merge_path": REDUCTIONS,
+    "segment_reduce.triton.tiles": REDUCTIONS,
+}
+
+
+def compile_triton(gpu, compiled):
+    """A stand-in for JITFunction.run that specialises the arguments as it does, and stops before the launch."""
+    target = GPUTarget("cuda", gpu.capability, 32)
+    backend = make_backend(target)
+
+    def run(self, *args, grid, warmup, **kwargs):
+        binder = create_function_from_signature(self.signature, self.params, backend)
+        options, signature, constants, attributes = self._pack_args(backend, kwargs, *binder(*args, **kwargs))
+        kernel = triton.compile(ASTSource(self, signature, constants, attributes), target, options.__dict__)
+        assert kernel.metadata.shared <= gpu.shared_bytes
+        compiled.append(kernel)
+
+    return mock.patch.object(JITFunction, "run", run)
+
+
+def compile_call(call, key, backend, compiled=None):
+    """Compile the kernel that `call` would take on architecture `key`, and return its name."""
+    gpu = describe_gpu(*ARCHITECTURES[key], multiprocessors=100)
+    choices = []
+
+    def choose(primitive, case, preferred):
+        with mock.patch.object(registry, "_find_target", return_value=gpu):
+            choice, launch = registry.choose(primitive, case, backend)
+        choices.append(choice)
+        return choice, launch
+
+    compiled = [] if compiled is None else compiled
+    # A preference of its own keeps these plans apart from every other.
+    with (
+        mock.patch.object(operation, "choose", choose),
+        mock.patch.object(operation.preference, "backend", object()),
+        compile_triton(gpu, compiled),
+    ):
+        if backend == "cuda":
+            gpuprims.explain(call)  # preparing a CUDA kernel builds it
+        else:
+            call()
+            assert compiled
+    return choices[0].kernel
+
+
+def main(kernels, key):
+    for kernel in kernels:
+        print(*{compile_call(call, key, kernel.split(".")[1]) for call in CALLS[kernel]})

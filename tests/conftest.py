@@ -1,0 +1,50 @@
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+from support import HAS_GPU, Backend
+
+import gpuprims
+
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True)
+def _seed_and_release():
+    torch.manual_seed(0)
+    yield
+    if HAS_GPU:
+        torch.cuda.empty_cache()  # the workers share one GPU
+
+
+def _using(name, device):
+    with gpuprims.use_backend(name):
+        yield Backend(name, torch.device(device))
+
+
+@pytest.fixture(params=[CUDA, "triton", "torch", pytest.param("torch-gpu", marks=pytest.mark.gpu)])
+def backend(request):
+    """Each backend in turn. Without a GPU, Triton's kernels run in its interpreter."""
+    on_gpu = HAS_GPU and request.param != "torch"
+    yield from _using(request.param.removesuffix("-gpu"), "cuda:0" if on_gpu else "cpu")
+
+
+@pytest.fixture(params=[CUDA, pytest.param("triton", marks=pytest.mark.gpu)])
+def gpu_backend(request):
+    yield from _using(request.param, "cuda:0")

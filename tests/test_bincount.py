@@ -1,0 +1,154 @@
+from fractions import Fraction
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import DTYPES, INTEGERS, assert_equal, assert_same_bits, assert_within, inf, nan, random, shapes, tensors
+
+import gpuprims
+from gpuprims.bincount import bincount
+
+
+def oracle(x, weights, length):
+    kept = (x.long() >= 0) & (x.long() < length)
+    counts = x[kept].bincount(None if weights is None else weights[kept].double(), length)
+    return counts if weights is None else counts.double()
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_every_dtype_and_alignment(backend, dtype):
+    x = torch.randint(100, (backend.size(500, 300_007),), dtype=dtype)
+    for part in (x, x[1:], x[3:8], x[::2]):
+        assert_equal(backend.run(bincount, part, kernel="on_chip"), part.bincount())
+    assert_equal(backend.run(bincount, x, minlength=300), x.bincount(minlength=300))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+@pytest.mark.parametrize("length", [1, 20, 300])
+def test_length_skips_other_values(backend, dtype, length):
+    x = torch.cat([random(200, dtype), torch.randint(-5, 25, (200,)).to(dtype), torch.tensor([2**32 + 1]).to(dtype)])
+    assert_equal(backend.run(bincount, x, length=length), oracle(x, None, length))
+
+
+@pytest.mark.parametrize("length", [2, 33, 383, 384, 1024, 1025, 14_528, 14_529, 58_111, 58_112, 1_000_000])
+@pytest.mark.parametrize("hot_share", [0, 0.9])
+def test_bins_around_the_limits_of_shared_memory(backend, length, hot_share):
+    size = backend.size(300, 2_000_003)
+    x = torch.randint(-1, length + 1, (size,)).masked_fill(torch.rand(size) < hot_share, length - 1)
+    kernel = "in_memory" if length > 58_111 else "on_chip" if length < 20_000 else None
+    assert_equal(backend.run(bincount, x, length=length, kernel=kernel), oracle(x, None, length))
+    if length < backend.size(2000, inf):
+        weights = random(size)
+        sums = backend.run(bincount, x, weights, length=length, kernel="weighted")
+        assert_within(sums, oracle(x, weights, length), oracle(x, weights.abs(), length), roundings=1)
+
+
+def test_the_length_follows_the_largest_value(backend):
+    assert len(backend.run(bincount, torch.tensor([255], dtype=torch.uint8))) == 256
+    assert_equal(backend.run(bincount, torch.tensor([1], dtype=torch.uint8), minlength=4), [0, 1, 0, 0])
+    assert_equal(backend.run(bincount, torch.tensor([[0, 1], [0, 1]])[:, 1]), [0, 2])
+    assert_equal(backend.run_anywhere(bincount, torch.tensor([2, 2], dtype=torch.uint32)), [0, 0, 2])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int64], ids=str)
+def test_no_items(backend, dtype):
+    nothing = torch.empty(0, dtype=dtype)
+    assert_equal(backend.run(bincount, nothing), torch.zeros(0, dtype=torch.int64))
+    assert_equal(backend.run(bincount, nothing, minlength=3), torch.zeros(3, dtype=torch.int64))
+    assert_equal(backend.run(bincount, nothing, torch.empty(0), length=2), torch.zeros(2))
+
+
+@given(data=st.data())
+def test_dim(backend, data):
+    shape = data.draw(shapes(min_dims=1, max_size=5))
+    x, weights = data.draw(tensors(shape, torch.int64)) % 7 - 1, data.draw(st.none() | tensors(shape, torch.float64))
+    dim = data.draw(st.integers(-len(shape), len(shape) - 1))
+    is_in_bin = x.movedim(dim, -1)[..., None] == torch.arange(5)
+    addends = is_in_bin if weights is None else is_in_bin * weights.movedim(dim, -1)[..., None]
+    run = backend.run if x.shape[dim:][1:].numel() == 1 else backend.run_anywhere
+    torch.testing.assert_close(run(bincount, x, weights, length=5, dim=dim), addends.sum(-2).movedim(-1, dim))
+
+
+def test_long_rows(backend):
+    x = torch.randint(50, (3, backend.size(301, 100_001)), dtype=torch.int16)
+    assert_equal(backend.run(bincount, x, dim=1), torch.stack([row.bincount(minlength=x.max() + 1) for row in x]))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_weights_of_every_dtype(backend, dtype):
+    x, weights = torch.randint(9, (500,)), random(501, dtype)[1:]
+    sums = backend.run(bincount, x, weights)
+    assert sums.dtype == (torch.float32 if dtype == torch.float32 else torch.float64)
+    assert_within(sums, oracle(x, weights, 9), oracle(x, weights.double().abs(), 9), roundings=1)
+
+
+@pytest.mark.parametrize("length", [6, 20_000])
+def test_each_bin_meets_its_own_error_bound(backend, length):
+    x = torch.randint(6, (600,))
+    scales = torch.tensor([1e-320, 1e-300, 1e-30, 1, 1e30, 1e290], dtype=torch.float64)
+    weights = random(600, torch.float64) * scales[x] * 10.0 ** torch.randint(-9, 9, (600,))
+    for bin, total in enumerate(backend.run(bincount, x, weights, length=length)[:6].tolist()):
+        own = [Fraction(weight) for weight in weights[x == bin].tolist()]
+        assert abs(Fraction(total) - sum(own)) <= len(own) * sum(map(abs, own)) / 2**53
+
+
+@pytest.mark.parametrize("length", [6, 20_000])
+def test_inf_and_nan_stay_in_their_bins(backend, length):
+    x = torch.tensor([0, 0, 1, 1, 2, 2, 3, 3, 4, 5])
+    weights = torch.tensor([inf, 1, -inf, 1, inf, -inf, nan, 1, 1e30, 1e-30])
+    assert_equal(backend.run(bincount, x, weights, length=length)[:6], [inf, -inf, nan, nan, 1e30, 1e-30])
+
+
+def test_float32_weights_do_not_stall(backend):
+    size = backend.size(1000, 2**25)
+    assert_equal(backend.run(bincount, torch.zeros(size, dtype=torch.uint8), torch.ones(size)), [size])
+
+
+def test_weighted_bits_ignore_order_and_backend(gpu_backend):
+    x, weights = torch.randint(100, (10**6,)), random(10**6, torch.float64)
+    order = torch.randperm(10**6)
+    shuffled = gpu_backend.run(bincount, x[order], weights[order])
+    with gpuprims.use_backend("cuda"):
+        assert_same_bits(shuffled, bincount(x.cuda(), weights.cuda()))
+
+
+def test_out(backend):
+    x = backend.put(torch.tensor([2, 0, 2]))
+    assert_equal(bincount(x, out=x.new_empty(0)), [1, 0, 2])
+    assert_equal(bincount(x, length=3, out=x.new_full((3,), 9)), [1, 0, 2])
+    assert_equal(bincount(x, length=3, out=x), [1, 0, 2])
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: bincount(-x), RuntimeError, "non-negative"),
+        (lambda x: bincount(-x.char()), RuntimeError, "non-negative"),
+        (lambda x: bincount(x.float()), RuntimeError, "input"),
+        (lambda x: bincount(x > 0, length=2), RuntimeError, "input"),
+        (lambda x: bincount(x[None]), RuntimeError, "input"),
+        (lambda x: bincount([1]), TypeError, "input"),
+        (lambda x: bincount(x, x[:2]), RuntimeError, "weights"),
+        (lambda x: bincount(x, x.to("meta")), RuntimeError, "weights"),
+        (lambda x: bincount(x, minlength=-1), RuntimeError, "minlength"),
+        (lambda x: bincount(x, length=-1), RuntimeError, "length"),
+        (lambda x: bincount(x, length=2.5), TypeError, "length"),
+        (lambda x: bincount(x, minlength=2, length=2), RuntimeError, "both"),
+        (lambda x: bincount(x * 0 + (2**63 - 1)), RuntimeError, "overflow"),
+        (lambda x: bincount(x, dim=1), IndexError, "dim"),
+    ],
+)
+def test_errors(backend, call, error, message):
+    with pytest.raises(error, match=message):
+        call(backend.put(torch.tensor([0, 1, 2])))
+
+
+def test_gradients(backend):
+    x, weights = backend.put((torch.tensor([[0, 2, 2, -1], [5, 1, 1, 1]]), random((2, 4), torch.float64)))
+
+    def function(weights):
+        return bincount(x, weights, length=3, dim=1) ** 2
+
+    assert torch.autograd.gradcheck(function, weights.requires_grad_(), fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, weights, fast_mode=True)

@@ -1,0 +1,155 @@
+"""The promises that only a GPU can test."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from calls import CALLS, each_call
+from filelock import FileLock
+from support import assert_equal, assert_same_bits, run_python
+
+import gpuprims
+from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
+
+SIZE = 1_000_003
+HUGE = 2**31 + 12_345
+
+
+def data_for(backend, call):
+    """The most items that this backend takes itself."""
+    x = torch.randn(SIZE, device="cuda")
+    x = x if gpuprims.explain(call, x).backend == backend.name else x[:4000]
+    assert gpuprims.explain(call, x).backend == backend.name
+    return x
+
+
+@each_call
+def test_same_bits_while_another_stream_competes(gpu_backend, call):
+    x = data_for(gpu_backend, call).requires_grad_()
+    noise, side = torch.randn(2048, 2048, device="cuda"), torch.cuda.Stream()
+
+    def run():
+        result = call(x)
+        return torch.cat([result.detach(), *torch.autograd.grad(result, x, result.detach())])
+
+    expected = run()
+    for _ in range(10):
+        with torch.cuda.stream(side):
+            noise @ noise
+        assert_same_bits(run(), expected)
+
+
+@each_call
+def test_graph_capture_and_replay(gpu_backend, call):
+    x, graph = data_for(gpu_backend, call), torch.cuda.CUDAGraph()
+    call(x)
+    with torch.cuda.graph(graph):  # which also refuses any wait for the host
+        result = call(x)
+    for _ in range(2):
+        x.normal_()
+        graph.replay()
+        assert_same_bits(result, call(x))
+
+
+def test_threads_on_their_own_streams(gpu_backend):
+    inputs = {call: data_for(gpu_backend, call) for call in CALLS.values()}
+    expected = [call(x) for call, x in inputs.items()]
+    torch.cuda.synchronize()
+
+    def work(_):
+        with gpuprims.use_backend(gpu_backend.name), torch.cuda.stream(torch.cuda.Stream()):
+            return all(
+                call(x * 1).equal(known)
+                for _ in range(3)
+                for (call, x), known in zip(inputs.items(), expected, strict=True)
+            )
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(4)))
+
+
+def test_out_of_memory_is_torchs_error_and_harmless(gpu_backend):
+    one = torch.ones(1, device="cuda")
+    for call in (scan.cumsum, sort.sort_values, lambda x: vectoradd.add(x, x)):
+        with pytest.raises(torch.OutOfMemoryError):
+            call(one.expand(2**38))
+        assert gpu_backend.run(call, one).shape == (1,)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@each_call
+def test_a_device_that_is_not_the_current_one(gpu_backend, call):
+    x = data_for(gpu_backend, call)
+    assert_same_bits(call(x.to("cuda:1")), call(x))
+    assert torch.cuda.current_device() == 0
+
+
+MALFORMED = {
+    "scan": "gpuprims.scan.cumsum(x, offsets=offsets)",
+    "sort": "gpuprims.sort.sort(x[:4000], offsets=offsets)",
+    "segment_reduce": "gpuprims.segment_reduce.segment_reduce(x, 'sum', offsets=offsets)",
+}
+
+
+@pytest.mark.parametrize(
+    ("primitive", "offsets"),
+    [
+        ("scan", [0, 9, 8]),
+        ("sort", [-1, 3]),
+        ("segment_reduce", [0, 50_001]),
+        ("segment_reduce", [0, 40_000, 9, 50_000]),
+    ],
+)
+def test_malformed_offsets_fail_an_assertion(gpu_backend, primitive, offsets):
+    code = f"import torch, gpuprims; x, offsets = torch.ones(50_000).cuda(), torch.tensor({offsets}).cuda()\n"
+    process = run_python(
+        f"{code}{MALFORMED[primitive]}; torch.cuda.synchronize()", False, GPUPRIMS_BACKEND=gpu_backend.name
+    )
+    assert process.returncode
+    assert "offsets must not decrease" in process.stdout + process.stderr
+
+
+@pytest.mark.parametrize("primitive", MALFORMED)
+@pytest.mark.parametrize("offsets", [[0, 9, 8], [-1, 3], [0, 4001]])
+def test_malformed_offsets_raise_on_the_cpu(primitive, offsets):
+    with pytest.raises(RuntimeError, match="offsets must not decrease"):
+        eval(MALFORMED[primitive], {"gpuprims": gpuprims, "x": torch.ones(4000), "offsets": torch.tensor(offsets)})
+
+
+@pytest.fixture
+def huge(gpu_backend, tmp_path_factory):
+    """Over 2^31 bytes of ones, for one test worker at a time."""
+    if torch.cuda.get_device_properties(0).total_memory < 20 * 2**30:
+        pytest.skip("needs 20 GiB of GPU memory")
+    with FileLock(tmp_path_factory.getbasetemp().parent / "huge.lock"):
+        yield torch.ones(HUGE, dtype=torch.uint8, device="cuda")
+        torch.cuda.empty_cache()
+
+
+def test_huge_add(huge):
+    huge[-1] = 5
+    assert vectoradd.add(huge, huge)[-2:].tolist() == [2, 10]
+    square = huge[-(46341**2) :].view(46341, 46341)
+    assert vectoradd.add(square, square.t())[-1, -2:].tolist() == [2, 10]
+    assert vectoradd.add(square, square[-1])[-2:, -1].tolist() == [6, 10]
+
+
+def test_huge_scan(huge):
+    assert scan.cumsum(huge, dtype=torch.int32)[[2**31 - 2, -1]].tolist() == [2**31 - 1, HUGE - 2**32]
+    rows = huge[: HUGE // 7 * 7].view(-1, 7)
+    assert_equal(scan.cumsum(rows, dtype=torch.uint8, reverse=True)[[0, -1]], [[7, 6, 5, 4, 3, 2, 1]] * 2)
+
+
+def test_huge_sort(huge):
+    huge[-1], huge[5] = 0, 2
+    assert sort.sort_values(huge)[[0, 1, -2, -1]].tolist() == [0, 1, 1, 2]
+
+
+def test_huge_bincount(huge):
+    assert bincount.bincount(torch.cat([huge, huge])).tolist() == [0, 2 * HUGE]
+    assert bincount.bincount(huge, huge, length=2).tolist() == [0, HUGE]
+
+
+def test_huge_segments(huge):
+    offsets = torch.tensor([1, HUGE - 5, HUGE], device="cuda")
+    assert segment_reduce.segment_reduce(huge, "sum", offsets=offsets).tolist() == [HUGE - 6, 5]
