@@ -5,7 +5,7 @@ import torch
 from support import HAS_GPU, run_python
 
 import gpuprims
-from gpuprims.runtime import operation
+from gpuprims.runtime import operation, plan_cache
 from gpuprims.runtime.architecture import ARCHITECTURES, KIB, describe_gpu
 from gpuprims.runtime.backend import preference
 from gpuprims.runtime.registry import REGISTRY
@@ -86,7 +86,7 @@ def test_the_backend_variable():
 def test_backward_uses_the_backend_of_its_forward(backend, monkeypatch):
     total = cumsum(backend.put(torch.ones(7)).requires_grad_())
     preferences, choose = [], operation.choose
-    monkeypatch.setattr(gpuprims.scan._cumsum, "_plans", {})
+    gpuprims.scan._cumsum._plans.clear()
     monkeypatch.setattr(operation, "choose", lambda *args: preferences.append(args[-1]) or choose(*args))
     with gpuprims.use_backend("auto"):
         total.sum().backward()
@@ -94,7 +94,7 @@ def test_backward_uses_the_backend_of_its_forward(backend, monkeypatch):
 
 
 def test_the_plans_are_bounded(monkeypatch):
-    monkeypatch.setattr(operation, "MAX_PLANS", 8)
+    monkeypatch.setattr(plan_cache, "MAX_KEYS", 8)
     for size in range(7001, 7040):
         cumsum(torch.ones(size))
     assert len(gpuprims.scan._cumsum._plans) <= 8

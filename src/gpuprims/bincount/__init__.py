@@ -39,11 +39,11 @@ def bincount(
         if minlength < 0:
             raise RuntimeError(f"minlength should be >= 0, but is {minlength}")
         if weights is None and dim is None and out is None and can_count_first(input):
-            return trim(_bincount((input, None), (max(BYTE_VALUES, minlength), None)), minlength)
+            return trim(_bincount.call((input, None), (max(BYTE_VALUES, minlength), None)), minlength)
         length = needed_length(input, minlength)
     elif minlength:
         raise RuntimeError("length and minlength cannot both be given")
     if out is None:
-        return _bincount((input, weights), (length, dim))
-    _bincount((input, weights), (length, dim), (out,))
+        return _bincount.call((input, weights), (length, dim))
+    _bincount.call((input, weights), (length, dim), (out,))
     return out

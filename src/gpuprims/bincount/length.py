@@ -21,11 +21,14 @@ def needed_length(input: Tensor, minlength: int) -> int:
 
 def can_count_first(input: Tensor) -> bool:
     """Counting every possible value of a byte saves the pass that would find the largest."""
-    return input.dtype == torch.uint8 and is_eager() and is_plain(input)
+    return input.dtype == torch.uint8 and input.is_cuda and is_eager() and is_plain(input)
 
 
 def trim(counts: Tensor, minlength: int) -> Tensor:
     if minlength >= BYTE_VALUES:
         return counts
-    used = counts.cpu().numpy().nonzero()[0]
+    # All that can be is done while the GPU is still counting.
+    on_host = counts.to("cpu", non_blocking=True).numpy()
+    torch.cuda.current_stream(counts.device).synchronize()
+    used = on_host.nonzero()[0]
     return counts.resize_(max(int(used[-1]) + 1 if len(used) else 0, minlength))

@@ -8,7 +8,7 @@ A call takes the cheapest route that serves it:
     torch.func and forward-mode autograd   the torch backend, whose ops carry their own rules
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import torch
@@ -23,9 +23,8 @@ from gpuprims.runtime.backend import preference, use_backend
 from gpuprims.runtime.case import Case
 from gpuprims.runtime.explanation import Chosen
 from gpuprims.runtime.plan import Plan, Result, check_out, copy_to_out, make_plan
+from gpuprims.runtime.plan_cache import PlanCache
 from gpuprims.runtime.registry import Choice, choose
-
-MAX_PLANS = 4096  # of one operation
 
 _library = torch.library.Library("gpuprims", "DEF")
 
@@ -85,8 +84,8 @@ class Operation:
         self.name = schema.partition("(")[0]
         self._primitive, self._operand_count = primitive, operand_count
         self._describe, self._reference = describe, reference
-        self._plans: dict[tuple[Any, ...], Plan] = {}
-        self._is_differentiable = gradient is not None
+        self._plans = PlanCache()
+        self._function: Any = None
 
         # The backend is an argument so that a traced graph keeps the one that it was traced under.
         _library.define(schema.replace(") ->", ", str backend) ->"), tags=(torch.Tag.pt2_compliant_tag,))
@@ -98,36 +97,47 @@ class Operation:
         else:
             self._register_gradient(gradient)
 
-    def __call__(self, operands: tuple[Any, ...], options: tuple[Any, ...] = (), out: tuple[Any, ...] = ()) -> Result:
-        """Return the result, or write it to `out`."""
-        if not is_eager():
+    def call(self, operands: tuple[Any, ...], options: tuple[Any, ...] = (), out: tuple[Any, ...] = ()) -> Result:
+        """Return the result, or write it to `out`. Every line here shows in the time of a small call."""
+        # The cache's guards see the other things that is_eager looks for.
+        if is_dynamo_compiling() or _is_torch_function_mode_enabled() or forward_ad._current_level >= 0:
             return self._call_indirectly(operands, options, out)
-        return self._call_eagerly(operands, options, out, preference.backend)
-
-    def _call_eagerly(
-        self, operands: tuple[Any, ...], options: tuple[Any, ...], out: tuple[Any, ...], backend: str
-    ) -> Result:
-        # Every line here shows in the time of a small call, so is_plain is written out.
         arguments = operands + out
-        key = [backend, preference.explaining, options, len(out)]
-        for value in arguments:
-            if type(value) is Tensor or type(value) is Parameter:
-                if (value.requires_grad and is_grad_enabled()) or value.is_neg() or value._is_zerotensor():
-                    return self._call_indirectly(operands, options, out)
-                key += value.shape, value.stride(), value.dtype, value.device
-            else:
-                key.append(type(value))
-        try:
-            plan = self._plans[tuple(key)]
-        except (KeyError, TypeError):  # an option that cannot be hashed gets its error from the checks
-            if not all(map(is_plain, arguments)):
+        shape = getattr(operands[0], "shape", None)  # only to spread the plans over more keys
+        key = (preference.backend, preference.explaining, is_grad_enabled(), options, shape, len(operands), len(out))
+        plan = self._plans.find(key, arguments)
+        if plan is None:
+            if not is_eager() or not all(map(is_plain, arguments)):
                 return self._call_indirectly(operands, options, out)
-            plan = self._make_plan(operands, options, out, backend)
-            if not any(isinstance(option, Tensor) for option in options):  # its value can change under the same hash
-                if len(self._plans) >= MAX_PLANS:
-                    self._plans.clear()
-                self._plans[tuple(key)] = plan
+            if not out and self._function is not None and _needs_gradient(operands):
+                self._check(operands, options, out)
+                plan = lambda *operands: self._function.apply(*operands, options)  # noqa: E731
+            else:
+                self._refuse_gradient(arguments, out)
+                plan = self._make_plan(operands, options, out, preference.backend)
+            self._keep(key, options, arguments, plan)
         return plan(*arguments)
+
+    def _run(self, operands: tuple[Any, ...], options: tuple[Any, ...], backend: str) -> Result:
+        """Compute the result, for a route that has dealt with autograd and tracing."""
+        key = (backend, preference.explaining, options, getattr(operands[0], "shape", None), len(operands))
+        plan = self._plans.find(key, operands)
+        if plan is None:
+            plan = self._make_plan(operands, options, (), backend)
+            self._keep(key, options, operands, plan)
+        return plan(*operands)
+
+    def _keep(self, key: Hashable, options: tuple[Any, ...], arguments: tuple[Any, ...], plan: Plan) -> None:
+        # A tensor's value can change under the same hash, and explain must reach the choice every time.
+        if not preference.explaining and not any(isinstance(option, Tensor) for option in options):
+            self._plans.add(key, arguments, plan)
+
+    def _refuse_gradient(self, arguments: tuple[Any, ...], out: tuple[Any, ...]) -> None:
+        if out and _needs_gradient(arguments):
+            raise RuntimeError(
+                f"{self.name}(): functions with out=... arguments don't support automatic differentiation, "
+                "but one of the arguments requires grad"
+            )
 
     def _check(self, operands: tuple[Any, ...], options: tuple[Any, ...], out: tuple[Any, ...]) -> Case:
         case = self._describe(*operands, *options, out=out)
@@ -146,24 +156,14 @@ class Operation:
         return make_plan(case, launch, reference, operands, out)
 
     def _call_indirectly(self, operands: tuple[Any, ...], options: tuple[Any, ...], out: tuple[Any, ...]) -> Result:
-        if out and not is_dynamo_compiling():
+        if not is_dynamo_compiling():  # the dispatcher's own errors say less
             self._check(operands, options, out)
-        if out and _needs_gradient(operands + out):
-            raise RuntimeError(
-                f"{self.name}(): functions with out=... arguments don't support automatic differentiation, "
-                "but one of the arguments requires grad"
-            )
+        self._refuse_gradient(operands + out, out)
         if not is_dynamo_compiling() and _is_transformed(operands):
             if preference.explaining:
                 reason = "torch.func and forward-mode autograd work on torch's own ops"
                 raise Chosen(Choice("torch", f"{self._primitive}.reference", None, None, (reason,)))
             result = self._reference(self._check(operands, options, ()), *operands)
-        elif is_eager() and all(map(is_plain, operands)):
-            if self._is_differentiable:
-                result = self._function.apply(*operands, options)
-            else:
-                with torch.no_grad():
-                    result = self._call_eagerly(operands, options, (), preference.backend)
         elif self._operand_count is None:
             result = self._op(list(operands), *options, preference.backend)
         else:
@@ -180,7 +180,7 @@ class Operation:
     def _run_op(self, *arguments: Any) -> Result:
         operands, options, backend = self._unpack(arguments)
         with torch.no_grad():
-            return self._call_eagerly(operands, options, (), backend)
+            return self._run(operands, options, backend)
 
     def _run_fake(self, *arguments: Any) -> Result:
         operands, options, _ = self._unpack(arguments)
@@ -199,9 +199,9 @@ class Operation:
             return gradients + (None,) * (len(ctx.needs_input_grad) - len(gradients))
 
         def forward(ctx: Any, *arguments: Any) -> Result:
-            operands, options, backend = arguments[:-1], arguments[-1], preference.backend
-            result = self._call_eagerly(operands, options, (), backend)
-            save(ctx, result, operands, options, backend)
+            operands, options = arguments[:-1], arguments[-1]
+            result = self._run(operands, options, preference.backend)
+            save(ctx, result, operands, options, preference.backend)
             return result
 
         def backward_of_list(ctx: Any, *upstream: Tensor) -> tuple[Any, ...]:
@@ -209,7 +209,7 @@ class Operation:
                 return list(gradient.backward(ctx, *upstream)), *(None,) * (len(ctx.needs_input_grad) - 1)
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        self._function: Any = type(self.name, (torch.autograd.Function,), methods)
+        self._function = type(self.name, (torch.autograd.Function,), methods)
         torch.library.register_autograd(
             self._op,
             backward_of_list if self._operand_count is None else backward,

@@ -34,6 +34,6 @@ def cumsum(
     `offsets`. Bool and integers give int64 unless `dtype` or `out` says otherwise; the input is cast first.
     """
     if out is None:
-        return _cumsum((input, offsets), (dim, dtype, exclusive, reverse))
-    _cumsum((input, offsets), (dim, dtype or getattr(out, "dtype", None), exclusive, reverse), (out,))
+        return _cumsum.call((input, offsets), (dim, dtype, exclusive, reverse))
+    _cumsum.call((input, offsets), (dim, dtype or getattr(out, "dtype", None), exclusive, reverse), (out,))
     return out

@@ -23,7 +23,7 @@ class Tiles:
     fan_in: int  # look-back slots that a tile reads at once
 
 
-_ROWS = Rows(threads=256, thread_bytes=128, prefetch_bytes=12 * MIB)
+_ROWS = Rows(threads=256, thread_bytes=128, prefetch_bytes=4 * MIB)
 _ROWS_BEFORE_HOPPER = replace(_ROWS, prefetch_bytes=0)  # derived: they have no bulk prefetch
 
 register("scan.cuda.rows", _ROWS, sm_80=_ROWS_BEFORE_HOPPER, sm_89=_ROWS_BEFORE_HOPPER)

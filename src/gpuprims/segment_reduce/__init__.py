@@ -36,4 +36,4 @@ def segment_reduce(
     """
     if initial is not None:
         initial = as_number(initial, "initial")
-    return _segment_reduce((data, lengths, offsets, initial), (reduce, axis, unsafe))
+    return _segment_reduce.call((data, lengths, offsets, initial), (reduce, axis, unsafe))

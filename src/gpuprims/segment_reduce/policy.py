@@ -10,7 +10,6 @@ class MergePath:
     threads: int
     thread_bytes: int
     lanes: int  # the most threads that lie across one row
-    prefetch_bytes: int  # how far ahead of its own tile a block asks the L2 cache for data
 
 
 @dataclass(frozen=True)
@@ -20,5 +19,5 @@ class Tiles:
     columns: int  # the most that one tile spans
 
 
-register("segment_reduce.cuda.merge_path", MergePath(threads=256, thread_bytes=128, lanes=16, prefetch_bytes=8 * 2**20))
+register("segment_reduce.cuda.merge_path", MergePath(threads=256, thread_bytes=128, lanes=16))
 register("segment_reduce.triton.tiles", Tiles(warps=4, items=2048, columns=32), interpreter=Tiles(1, 32, 4))

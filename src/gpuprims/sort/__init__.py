@@ -47,10 +47,10 @@ def sort(
 ) -> torch.return_types.sort:
     """Sort along `dim`, or within each segment between `offsets`. Always stable, whatever `stable` says."""
     if out is None:
-        return torch.return_types.sort(_sort((input, offsets), (dim, descending, index_dtype)))
+        return torch.return_types.sort(_sort.call((input, offsets), (dim, descending, index_dtype)))
     if not isinstance(out, tuple | list) or len(out) != 2:
         raise TypeError("out must be a pair of Tensors: the values and the indices")
-    _sort((input, offsets), (dim, descending, index_dtype), tuple(out))
+    _sort.call((input, offsets), (dim, descending, index_dtype), tuple(out))
     return torch.return_types.sort(out)
 
 
@@ -64,7 +64,7 @@ def argsort(
     index_dtype: torch.dtype = torch.int64,
 ) -> Tensor:
     """The indices of `sort`."""
-    return _argsort((input, offsets), (dim, descending, index_dtype))
+    return _argsort.call((input, offsets), (dim, descending, index_dtype))
 
 
 def sort_values(
@@ -72,8 +72,8 @@ def sort_values(
 ) -> Tensor:
     """The values of `sort`, faster. Each keeps its bits, but zeros and NaNs may come in any order among themselves."""
     if out is not None:
-        _sort_values((input, offsets), (dim, descending), (out,))
+        _sort_values.call((input, offsets), (dim, descending), (out,))
         return out
     if isinstance(input, Tensor) and input.requires_grad and torch.is_grad_enabled():
         return sort(input, dim, descending, offsets=offsets).values
-    return _sort_values((input, offsets), (dim, descending))
+    return _sort_values.call((input, offsets), (dim, descending))

@@ -41,8 +41,8 @@ def add(input: Tensor | complex, other: Tensor | complex, *, alpha: complex = 1,
             other = torch.tensor(as_number(other, "other", _OPERAND))
         operands = (None, other, as_number(input, "input", _OPERAND), alpha)
     if out is None:
-        return _add(operands)
-    _add(operands, (), (out,))
+        return _add.call(operands)
+    _add.call(operands, (), (out,))
     return out
 
 
@@ -50,7 +50,9 @@ def add_n(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Add tensors of one shape and dtype from left to right. 16-bit floats are added in float32 and rounded once."""
     if not isinstance(tensors, list | tuple):
         raise TypeError(f"tensors must be a list or tuple of Tensors, not {type(tensors).__name__}")
+    if not tensors:
+        raise RuntimeError("tensors must hold at least one tensor")
     if out is None:
-        return _add_n(tuple(tensors))
-    _add_n(tuple(tensors), (), (out,))
+        return _add_n.call(tuple(tensors))
+    _add_n.call(tuple(tensors), (), (out,))
     return out

@@ -141,8 +141,6 @@ def describe_add(input: Tensor | None, other: Tensor | None, number: Any, alpha:
 
 
 def describe_add_n(*tensors: Tensor, out: tuple[Tensor, ...]) -> AddN:
-    if not tensors:
-        raise RuntimeError("tensors must hold at least one tensor")
     first = tensors[0]
     check_tensor(first, "tensors[0]")
     for at, tensor in enumerate(tensors):

@@ -82,10 +82,6 @@ __global__ __launch_bounds__(kThreads) void reduce_tiles(const __grid_constant__
   int columns = int(min(shape.columns - first_column, int64_t(lanes * kWidth)));
   const In* source = job.data + first_row * shape.columns + first_column;
   const In* staged = stage_rows(job, memory, source, rows, columns);
-  if (int64_t ahead = shape.prefetch_bytes / sizeof(In), items = rows * columns;
-      threadIdx.x == 0 && ahead && job.strips == 1 && first_row * columns + ahead + items <= last_row * columns) {
-    prefetch(source + ahead, items * sizeof(In));
-  }
   __syncthreads();
 
   bool is_valid = ends == claimed_ends && (tile > 0 || job.offsets.is_valid(0));

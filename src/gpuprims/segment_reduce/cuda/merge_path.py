@@ -45,6 +45,5 @@ def prepare(case: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
         lanes.bit_length() - 1,
         case.offset_dtype == torch.int64,
         case.checks_offsets,
-        policy.prefetch_bytes,
     )
     return with_scratch(functools.partial(run, shape))

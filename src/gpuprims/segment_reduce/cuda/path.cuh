@@ -27,7 +27,7 @@ using State = Operator::State;
 struct Shape {
   int64_t rows, columns, segments;
   int64_t lane_bits;  // 2^lane_bits threads lie across a tile, each with kWidth columns
-  int64_t offsets_are_wide, checks_offsets, prefetch_bytes;
+  int64_t offsets_are_wide, checks_offsets;
 };
 
 struct Job {

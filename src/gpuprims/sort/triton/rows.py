@@ -4,7 +4,10 @@ The network sorts distinct integers, which makes it stable:
 
     | segment's start | key | position |
 
-A 64-bit key leaves no room for the rest, so it takes two rounds, its low half first.
+A 64-bit key leaves no room for the rest, so its low bits get a round of their own, whose order the second
+round keeps and carries:
+
+    | segment's start | high bits | rank in the first round | position |
 """
 
 import triton
@@ -18,8 +21,7 @@ from gpuprims.runtime.triton import count_offsets_up_to, to_bits
 from gpuprims.sort.case import Sort
 from gpuprims.sort.policy import Rows
 
-HALF_BITS = tl.constexpr(32)
-HALF_MASK = tl.constexpr((1 << 32) - 1)
+FIRST_ROUND_BITS = 48
 
 
 @triton.jit
@@ -44,9 +46,11 @@ def _sort_distinct(words: tl.tensor, ROW_BITS: tl.constexpr, POSITION_BITS: tl.c
 
 
 @triton.jit
-def _ordered_keys(items: tl.tensor, SIGN: tl.constexpr, INFINITY: tl.constexpr) -> tl.tensor:
+def _ordered_keys(
+    X: tl.tensor, inside: tl.tensor, SIGN: tl.constexpr, INFINITY: tl.constexpr, DESCENDING: tl.constexpr
+) -> tl.tensor:
     """Unsigned keys in torch's order. A float's lies as far from the middle of the range as its magnitude says."""
-    bits = to_bits(items).to(tl.uint64)
+    bits = to_bits(tl.load(X, inside, 0)).to(tl.uint64)
     middle = tl.full((), SIGN, tl.uint64)
     if INFINITY == 0:
         keys = bits ^ middle
@@ -54,7 +58,8 @@ def _ordered_keys(items: tl.tensor, SIGN: tl.constexpr, INFINITY: tl.constexpr) 
         magnitude = bits & (middle - 1)
         keys = tl.where(bits >= middle, middle - magnitude, middle + magnitude)
         keys = tl.where(magnitude > INFINITY, middle + (INFINITY + 1), keys)
-    return keys.to(tl.int64)
+    keys = keys.to(tl.int64)
+    return tl.where(inside, ~keys if DESCENDING else keys, -1)
 
 
 @triton.jit(do_not_specialize=["rows", "length", "offset_count"])
@@ -66,7 +71,8 @@ def sort_rows(
     rows: tl.tensor,
     length: tl.tensor,
     offset_count: tl.tensor,
-    KEY_BITS: tl.constexpr,
+    LOW_BITS: tl.constexpr,
+    TOP_BITS: tl.constexpr,
     SIGN: tl.constexpr,
     INFINITY: tl.constexpr,
     DESCENDING: tl.constexpr,
@@ -81,24 +87,19 @@ def sort_rows(
     start = row * length
 
     # Padding takes the largest key and the last segment, so its positions put it behind every item.
-    keys = _ordered_keys(tl.load(X + start + position, inside, 0), SIGN, INFINITY)
-    keys = tl.where(inside, ~keys if DESCENDING else keys, -1)
+    order = tl.broadcast_to(position, inside.shape)
+    if LOW_BITS:
+        low = _ordered_keys(X + start + position, inside, SIGN, INFINITY, DESCENDING) & 2**LOW_BITS - 1
+        order = (_sort_distinct(low << POSITION_BITS | position, ROW_BITS, POSITION_BITS) & LAST).to(tl.int32)
+    words = _ordered_keys(X + start + order, inside, SIGN, INFINITY, DESCENDING) >> LOW_BITS & 2**TOP_BITS - 1
     if Offsets is not None:
-        passed = count_offsets_up_to(Offsets, position, 0, offset_count)
+        passed = count_offsets_up_to(Offsets, order, 0, offset_count)
         segments = tl.load(Offsets + passed - 1, passed > 0, 0).to(tl.int64) & LAST
-        segments = tl.where(inside, segments, LAST)
-
-    TOP_BITS: tl.constexpr = min(KEY_BITS, HALF_BITS)
-    top = keys >> KEY_BITS - TOP_BITS & 2**TOP_BITS - 1
-    if Offsets is not None:
-        top |= segments << TOP_BITS
-    if KEY_BITS > HALF_BITS:
-        by_low_half = _sort_distinct((keys & HALF_MASK) << POSITION_BITS | position, ROW_BITS, POSITION_BITS)
-        by_low_half = (by_low_half & LAST).to(tl.int32)
-        top = tl.gather(top, by_low_half, 1)
-    order = (_sort_distinct((top << POSITION_BITS | position).to(WORD), ROW_BITS, POSITION_BITS) & LAST).to(tl.int32)
-    if KEY_BITS > HALF_BITS:
-        order = tl.gather(by_low_half, order, 1)
+        words |= tl.where(inside, segments, LAST) << TOP_BITS
+    words = words << POSITION_BITS | position
+    if LOW_BITS:
+        words = words << POSITION_BITS | order
+    order = (_sort_distinct(words.to(WORD), ROW_BITS, POSITION_BITS) & LAST).to(tl.int32)
 
     if Values is not None:
         tl.store(Values + start + position, tl.load(X + start + order, inside), inside)
@@ -117,8 +118,10 @@ def prepare(case: Sort, policy: Rows, gpu: Gpu) -> Launch:
     rows = max(policy.least_items // padded, 1)
     key_bits, position_bits = 8 * case.dtype.itemsize, padded.bit_length() - 1
     word = tl.int32 if key_bits + position_bits * (2 if case.offset_count else 1) < 32 else tl.int64
+    low_bits = FIRST_ROUND_BITS if key_bits == 64 else 0
     constants = (
-        key_bits,
+        low_bits,
+        key_bits - low_bits,
         case.sign_bit,
         case.infinity_bits,
         case.descending,

@@ -63,23 +63,29 @@ struct VectorTile : Tile {
 struct ItemTile : Tile {
   Index end;
 
-  __device__ Index flat(int i) const { return begin + i * kThreads + threadIdx.x; }
+  template <class T, class Visit>
+  __device__ void for_each_item(T* data, const Access& access, Visit visit) const {
+    if (access.mode == kFlat && begin + kTileItems <= end) {
+      data += begin + threadIdx.x;
+#pragma unroll
+      for (int i = 0; i < kItems; i++) visit(i, data[i * kThreads]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kItems; i++) {
+        if (Index flat = begin + i * kThreads + threadIdx.x; flat < end) visit(i, data[offset(access, flat)]);
+      }
+    }
+  }
 
   template <class T>
   __device__ Vector<T, kItems> load(const T* data, const Access& access) const {
     Vector<T, kItems> items;
-#pragma unroll
-    for (int i = 0; i < kItems; i++) {
-      if (flat(i) < end) items[i] = data[offset(access, flat(i))];
-    }
+    for_each_item(data, access, [&](int i, const T& item) { items[i] = item; });
     return items;
   }
 
   __device__ void store(Out* data, const Access& access, const Vector<Out, kItems>& items) const {
-#pragma unroll
-    for (int i = 0; i < kItems; i++) {
-      if (flat(i) < end) data[offset(access, flat(i))] = items[i];
-    }
+    for_each_item(data, access, [&](int i, Out& item) { item = items[i]; });
   }
 };
 
@@ -103,7 +109,7 @@ cudaError_t run(cudaStream_t stream, const Layout& layout, Term alpha, Out* out,
     Index& mode = job.layout.terms[term].mode;
     if (mode == kGather || is_aligned(job.terms[term])) continue;
     uses_vectors &= mode != kFlat;
-    mode = kGather;
+    if (mode == kRows) mode = kGather;
   }
   Grid grid{int64_t(ceil_div(items, kTileItems)), kThreads};
   return uses_vectors ? launch<add_strided<true>>(grid, stream, job, items)

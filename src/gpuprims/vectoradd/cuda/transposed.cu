@@ -36,7 +36,17 @@ struct Square {
   template <class T>
   __device__ Vector<T, kItems> load(const T* data, const Access& access) const {
     Vector<T, kItems> items;
-    for_each_item(data, access, access.mode, [&](int i, const T& item) { items[i] = item; });
+    for_each_item(data, access, access.mode, [&](int i, const T& item) {
+      if constexpr (kHint && sizeof(T) == 2) {
+        uint16_t w;
+        if (kHint == 1)
+          asm("ld.global.L2::128B.u16 %0, [%1];" : "=h"(w) : "l"(&item));
+        else
+          asm("ld.global.L2::256B.u16 %0, [%1];" : "=h"(w) : "l"(&item));
+        memcpy(&items[i], &w, 2);
+      } else
+        items[i] = item;
+    });
     return items;
   }
 
@@ -75,7 +85,7 @@ __global__ __launch_bounds__(kThreads) void add_transposed(const __grid_constant
 cudaError_t run(cudaStream_t stream, const Layout& layout, Term alpha, Out* out, const Terms<kCapacity>& terms) {
   int64_t squares = 1;
   for (const auto& count : layout.counts) squares *= count.value;
-  constexpr int kSharedBytes = kSide * (kSide + 1) * sizeof(Compute);  // no term is wider
+  constexpr int kSharedBytes = kSide * (kSide * kWidestTerm + 8);
   return launch<add_transposed>({squares, kThreads, kSharedBytes}, stream, make_job(layout, alpha, out, terms));
 }
 

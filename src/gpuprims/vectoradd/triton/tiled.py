@@ -27,6 +27,35 @@ def _offsets(coordinates: tl.tuple, strides: tl.tuple) -> tl.tensor:
     return offsets
 
 
+@triton.jit
+def _add(
+    Tensors: tl.tuple,
+    strides: tl.tuple,
+    coordinates: tl.tuple,
+    inside: tl.tensor,
+    numbers: tl.tuple,
+    NUMBERS: tl.constexpr,
+    COMPUTE: tl.constexpr,
+    WIDTH: tl.constexpr,
+    HEIGHT: tl.constexpr,
+) -> None:
+    for at in tl.static_range(1, len(Tensors)):
+        if NUMBERS >> at & 1:
+            number = number_from_bits(numbers[1 if at == 1 else 2], COMPUTE)
+            term = tl.broadcast_to(number, HEIGHT, WIDTH)
+        else:
+            term = tl.load(Tensors[at] + _offsets(coordinates, strides[at]), inside).to(COMPUTE)
+        if at == 1:
+            total = term
+        elif COMPUTE.is_floating():  # one rounding, as in torch
+            total = tl.fma(tl.broadcast_to(number_from_bits(numbers[0], COMPUTE), HEIGHT, WIDTH), term, total)
+        else:
+            total += number_from_bits(numbers[0], COMPUTE) * term
+    if Tensors[0].dtype.element_ty == tl.int1:
+        total = total != 0
+    tl.store(Tensors[0] + _offsets(coordinates, strides[0]), total, inside)
+
+
 @triton.jit(do_not_specialize=["alpha", "first_number", "second_number"])
 def add_tiled(
     Tensors: tl.tuple,  # the output, then the terms
@@ -43,30 +72,22 @@ def add_tiled(
 ) -> None:
     tile = tl.program_id(0).to(INDEX)
     tiles_along, tiles_across = tl.cdiv(sizes[0], WIDTH), tl.cdiv(sizes[1], HEIGHT)
-    x = tile % tiles_along * WIDTH + tl.arange(0, WIDTH)[None, :]
-    y = tile // tiles_along % tiles_across * HEIGHT + tl.arange(0, HEIGHT)[:, None]
-    inside = (x < sizes[0]) & (y < sizes[1])
+    left, top = tile % tiles_along * WIDTH, tile // tiles_along % tiles_across * HEIGHT
+    x = left + tl.arange(0, WIDTH)[None, :]
+    y = top + tl.arange(0, HEIGHT)[:, None]
     coordinates: tl.tuple = (x, y)
     batch = tile // tiles_along // tiles_across
     for dim in tl.static_range(2, len(sizes)):
         coordinates = coordinates + (batch % sizes[dim],)  # noqa: RUF005  (Triton 3.6 cannot unpack)
         batch = batch // sizes[dim]
 
-    for at in tl.static_range(1, len(Tensors)):
-        if NUMBERS >> at & 1:
-            number = number_from_bits(first_number if at == 1 else second_number, COMPUTE)
-            term = tl.broadcast_to(number, HEIGHT, WIDTH)
-        else:
-            term = tl.load(Tensors[at] + _offsets(coordinates, strides[at]), inside).to(COMPUTE)
-        if at == 1:
-            total = term
-        elif COMPUTE.is_floating():  # one rounding, as in torch
-            total = tl.fma(tl.broadcast_to(number_from_bits(alpha, COMPUTE), HEIGHT, WIDTH), term, total)
-        else:
-            total += number_from_bits(alpha, COMPUTE) * term
-    if Tensors[0].dtype.element_ty == tl.int1:
-        total = total != 0
-    tl.store(Tensors[0] + _offsets(coordinates, strides[0]), total, inside)
+    # A mask would keep the loads of odd sizes from being vectors, so whole tiles go without.
+    numbers = (alpha, first_number, second_number)
+    if (left + WIDTH <= sizes[0]) & (top + HEIGHT <= sizes[1]):
+        _add(Tensors, strides, coordinates, None, numbers, NUMBERS, COMPUTE, WIDTH, HEIGHT)
+    else:
+        inside = (x < sizes[0]) & (y < sizes[1])
+        _add(Tensors, strides, coordinates, inside, numbers, NUMBERS, COMPUTE, WIDTH, HEIGHT)
 
 
 def declines(case: Sum, policy: Tiled, gpu: Gpu) -> str | None:
