@@ -22,8 +22,8 @@ def device_time(call: Callable[[], object]) -> float:
     """The median between CUDA events. Reading a large buffer first empties the L2 cache and hides the host's time."""
     call()
     times: list[float] = []
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     while len(times) < 3 or (len(times) < MOST_RUNS and sum(times) < SECONDS_PER_CALL * 1e6):
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         _flush_buffer().sum()  # a write would leave dirty lines for the call to evict
         start.record()
         call()

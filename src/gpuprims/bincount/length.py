@@ -31,4 +31,5 @@ def trim(counts: Tensor, minlength: int) -> Tensor:
     on_host = counts.to("cpu", non_blocking=True).numpy()
     torch.cuda.current_stream(counts.device).synchronize()
     used = on_host.nonzero()[0]
-    return counts.resize_(max(int(used[-1]) + 1 if len(used) else 0, minlength))
+    length = max(int(used[-1]) + 1 if len(used) else 0, minlength)
+    return counts if length == BYTE_VALUES else counts.resize_(length)

@@ -13,9 +13,10 @@ import importlib
 import importlib.util
 import warnings
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -30,6 +31,7 @@ class Entry(NamedTuple):
     backend: str
     kernel: str  # its module, relative to the package
     policy: object
+    where: Callable[[Any], bool] | None
 
     @property
     def module(self) -> ModuleType:
@@ -55,17 +57,20 @@ class Choice:
 REGISTRY: defaultdict[tuple[str, str], list[Entry]] = defaultdict(list)
 
 
-def register(kernel: str, policy: object = None, **exceptions: object) -> None:
+def register(
+    kernel: str, policy: object = None, where: Callable[[Any], bool] | None = None, **exceptions: object
+) -> None:
     """Append `kernel`, named "primitive.backend.module", to its primitive's list on each architecture.
 
-    A keyword such as `sm_80=` or `interpreter=` gives that key a policy of its own.
+    A keyword such as `sm_80=` or `interpreter=` gives that key a policy of its own. `where` limits this place in
+    the list to some cases, without importing the kernel; it may have another place further down.
     """
     primitive, backend, _ = kernel.split(".")
     keys = [*ARCHITECTURES, INTERPRETER.key] if backend == "triton" else list(ARCHITECTURES)
     if unknown := exceptions.keys() - keys:
         raise ValueError(f"{kernel} has a policy for an unknown architecture: {', '.join(unknown)}")
     for key in keys:
-        REGISTRY[primitive, key].append(Entry(backend, kernel, exceptions.get(key, policy)))
+        REGISTRY[primitive, key].append(Entry(backend, kernel, exceptions.get(key, policy), where))
 
 
 @functools.cache
@@ -122,7 +127,8 @@ def choose(primitive: str, case: Case, preferred: str) -> tuple[Choice, Launch |
     if reason := _why_no_kernel(case, gpu, preferred):
         reasons.append(reason)
     elif gpu is not None:
-        for entry in sorted(REGISTRY[primitive, gpu.key], key=lambda entry: entry.backend != preferred):
+        entries = [entry for entry in REGISTRY[primitive, gpu.key] if entry.where is None or entry.where(case)]
+        for entry in sorted(entries, key=lambda entry: entry.backend != preferred):
             launch = _try_kernel(entry, case, gpu, preferred)
             if not isinstance(launch, str):
                 reasons.append(f"{entry.kernel} is the first that takes the call")

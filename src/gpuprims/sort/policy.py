@@ -20,8 +20,10 @@ class Radix:
     thread_items: int
 
 
+_ROWS = Rows(longest=4096, least_items=1024, thread_items=16)
+
 # The network beats the radix sort on short rows only; on longer ones it serves those who ask for Triton or lack nvcc.
-register("sort.triton.rows", Rows(longest=256, least_items=1024, thread_items=8))
+register("sort.triton.rows", _ROWS, where=lambda case: case.length <= 256)
 register("sort.cuda.radix_keys", Radix(threads=256, thread_items=8))
 register("sort.cuda.radix_pairs", Radix(threads=256, thread_items=8))
-register("sort.triton.rows", Rows(longest=4096, least_items=1024, thread_items=16))
+register("sort.triton.rows", _ROWS)

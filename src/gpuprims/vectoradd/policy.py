@@ -9,7 +9,6 @@ from gpuprims.runtime.registry import register
 class Transposed:
     threads: int
     side: int  # of a square tile, in items
-    hint: int
     least_size: int  # narrower dimensions would leave most of a tile idle, and the cache serves them well
 
 
@@ -26,6 +25,6 @@ class Tiled:
     least_size: int  # as for Transposed
 
 
-register("vectoradd.cuda.transposed", Transposed(threads=256, side=64, hint=0, least_size=16))
+register("vectoradd.cuda.transposed", Transposed(threads=256, side=64, least_size=16))
 register("vectoradd.cuda.strided", Strided(threads=256, vectors=1))
 register("vectoradd.triton.tiled", Tiled(warps=4, tile_bytes=4096, least_size=16), interpreter=Tiled(1, 256, 4))

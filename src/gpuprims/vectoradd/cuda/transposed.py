@@ -18,19 +18,7 @@ def prepare(case: Sum, policy: Transposed, gpu: Gpu) -> Launch:
     batch = list(case.dimensions)
     across = batch.pop(crossing_dimension(batch, policy.least_size) or 1)
     along = batch.pop(0)
-    widest = max(term.dtype.itemsize for term in case.terms if term)
-    side = policy.side if widest <= 2 else 64
-    counts = [ceil_div(along.size, side), ceil_div(across.size, side), *(d.size for d in batch)]
+    dimensions = [along, across, *batch]
+    counts = [ceil_div(along.size, policy.side), ceil_div(across.size, policy.side), *(d.size for d in batch)]
     crossed = list(map(is_crossed, along.strides, across.strides))
-    return prepare_sum(
-        __file__,
-        case,
-        gpu,
-        [along, across, *batch],
-        counts,
-        crossed,
-        kThreads=policy.threads,
-        kSide=side,
-        kWidestTerm=widest,
-        kHint=policy.hint,
-    )
+    return prepare_sum(__file__, case, gpu, dimensions, counts, crossed, kThreads=policy.threads, kSide=policy.side)
