@@ -7,7 +7,7 @@ import torch
 
 import gpuprims
 from benchmarks import timing
-from benchmarks.workloads import TimesTorch, Workload
+from benchmarks.workloads import OfFloor, TimesTorch, Workload
 
 OUR_BACKENDS = {"default": "auto", "cuda": "cuda", "triton": "triton"}
 CONTENDERS = (*OUR_BACKENDS, "torch", "cub")
@@ -45,7 +45,9 @@ def measure(workload: Workload, contenders: Sequence[str], copy_rate: float) -> 
     if "cub" in contenders and problem.prepare_cub:
         result.times["cub"] = clock(problem.prepare_cub())
 
-    if not isinstance(workload.target, TimesTorch):
+    if isinstance(workload.target, OfFloor):
+        result.target = result.floor / workload.target.share + workload.target.launch
+    elif not isinstance(workload.target, TimesTorch):
         result.target = workload.target
     elif "torch" in result.times:
         result.target = workload.target.factor * result.times["torch"]

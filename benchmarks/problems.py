@@ -37,24 +37,67 @@ def _close_to(exact: Tensor, scale: Tensor) -> Callable[[Tensor], bool]:
     return is_right
 
 
-def _wide_cumsum(x: Tensor, dim: int) -> Tensor:
-    """torch is far too slow along most dimensions, so this takes differences of one flat sum."""
-    rows = x.movedim(dim, -1).double().contiguous()
-    sums = rows.view(-1).cumsum(0).view(rows.shape)
-    return (sums - (sums[..., :1] - rows[..., :1])).movedim(-1, dim)
+def _in_float64(function: Callable[..., Any], *tensors: Any, **options: Any) -> Any:
+    """By our torch backend, whose ragged scan is quick on shapes where torch's own scans take seconds."""
+    with gpuprims.use_backend("torch"):
+        return function(*(x.double() if isinstance(x, Tensor) else x for x in tensors), **options)
 
 
-def cumsum(shape: Shape, dtype: torch.dtype, dim: int = -1, result: torch.dtype | None = None) -> Problem:
+def scan(
+    shape: Shape,
+    dtype: torch.dtype,
+    dim: int = -1,
+    name: str = "cumsum",
+    result: torch.dtype | None = None,
+    segments: Callable[[int], Tensor] | None = None,
+    **options: bool,
+) -> Problem:
     x = inputs.normal(shape, dtype)
-    result = result or (dtype if dtype.is_floating_point else torch.int64)
-    has_peer = len(shape) == 1 and result == dtype and dtype.itemsize > 2
+    x = (x * 1e-4).exp() if name == "cumprod" else x
+    offsets = segments(shape[dim]) if segments else None
+    function, typed = getattr(gpuprims.scan, name), {"dtype": result} if result else {}
+    ours = functools.partial(function, x, dim, offsets=offsets, **typed, **options)
+    is_plain = name == "cumsum" and not options and not segments
+    edges = x.new_zeros(1, dtype=torch.int64) if offsets is None else offsets
+
+    def is_right(actual: Any) -> bool:
+        exact = _in_float64(function, x, dim=dim, offsets=edges, **options)
+        if name == "cummax":
+            return actual.indices.equal(exact.indices) and actual.values.equal(exact.values.to(dtype))
+        return _close_to(exact, _in_float64(function, x.double().abs(), dim=dim, offsets=edges, **options) + 1e-3)(
+            actual
+        )
+
+    written = (result or (dtype if dtype.is_floating_point else torch.int64)).itemsize + 8 * (name == "cummax")
+    has_peer = is_plain and len(shape) == 1 and written == dtype.itemsize > 2
     return Problem(
-        lambda: gpuprims.scan.cumsum(x, dim, dtype=result),
-        lambda: torch.cumsum(x, dim, dtype=result),
-        _close_to(_wide_cumsum(x, dim), _wide_cumsum(x.double().abs(), dim) + 1e-2),
-        x.nbytes + x.numel() * result.itemsize,
+        ours,
+        functools.partial(getattr(torch, name), x, dim, **typed),  # whole and forward: it has no other modes
+        is_right,
+        x.nbytes + x.numel() * written + (0 if offsets is None else offsets.nbytes),
         (lambda: cub.prepare("scan", x, torch.empty_like(x), x.numel(), T=dtype)) if has_peer else None,
     )
+
+
+def recurrence(
+    shape: Shape, dtype: torch.dtype, dim: int, slopes: Shape | float | None = None, backward: bool = False
+) -> Problem:
+    """torch has no recurrence, so its column shows a cumsum of the same shape."""
+    b = inputs.normal(shape, dtype)
+    a = slopes if isinstance(slopes, float) else (inputs.normal(slopes or shape, dtype) + 3).sigmoid()
+    function, slope_bytes = gpuprims.scan.linear_recurrence, getattr(a, "nbytes", 0)
+    theirs = functools.partial(torch.cumsum, b, dim)
+    if not backward:
+        is_right = _close_to(_in_float64(function, a, b, dim=dim), _in_float64(function, a, b.abs(), dim=dim))
+        return Problem(lambda: function(a, b, dim), theirs, is_right, 2 * b.nbytes + slope_bytes)
+
+    def gradients(a: Tensor, b: Tensor, upstream: Tensor) -> Tensor:
+        leaves = (a.detach().requires_grad_(), b.detach().requires_grad_())
+        return torch.autograd.grad(function(*leaves, dim), leaves, upstream)[0]
+
+    upstream = inputs.normal(shape, dtype)
+    is_right = _close_to(_in_float64(gradients, a, b, upstream), _in_float64(gradients, a, b.abs(), upstream.abs()))
+    return Problem(lambda: gradients(a, b, upstream), theirs, is_right, 5 * b.nbytes + 3 * slope_bytes)
 
 
 def sort_values(

@@ -1,4 +1,4 @@
-"""The workloads. A target is in microseconds on an H100, or a multiple of torch's time; `call/` rows time the host."""
+"""The workloads. A target is in microseconds on an H100, or relative to torch or the floor."""
 
 import functools
 from collections.abc import Callable
@@ -25,42 +25,73 @@ from benchmarks.inputs import (
     random_bits,
     zipf,
 )
-from benchmarks.problems import Problem, add, add_n, bincount, cumsum, segment_reduce, sort, sort_values
+from benchmarks.problems import Problem, add, add_n, bincount, recurrence, scan, segment_reduce, sort, sort_values
 
 
 class TimesTorch(NamedTuple):
     factor: float
 
 
+class OfFloor(NamedTuple):
+    """The floor divided by `share`, plus the time of a launch."""
+
+    share: float
+    launch: float = 8
+
+
+Target = float | TimesTorch | OfFloor | None
+DENSE, RAGGED = OfFloor(0.88), OfFloor(0.75)
+
+
 @dataclass
 class Workload:
     name: str
-    target: float | TimesTorch | None
+    target: Target
     build: Callable[[], Problem]
 
 
-def row(
-    name: str, target: float | TimesTorch | None, build: Callable[..., Problem], *args: Any, **kwargs: Any
-) -> Workload:
+def row(name: str, target: Target, build: Callable[..., Problem], *args: Any, **kwargs: Any) -> Workload:
     return Workload(name, target, functools.partial(build, *args, **kwargs))
 
 
 # fmt: off
 WORKLOADS = [
-    row("scan/f32 2^18", 8.8, cumsum, (2**18,), f32),
-    row("scan/f32 2^20", 11.2, cumsum, (2**20,), f32),
-    row("scan/f32 2^24", 58, cumsum, (2**24,), f32),
-    row("scan/f32 2^28", 760, cumsum, (2**28,), f32),
-    row("scan/i32 2^27", 408, cumsum, (2**27,), i32, result=i32),
-    row("scan/i64 2^26", 408, cumsum, (2**26,), i64),
-    row("scan/bf16 2^27", 208, cumsum, (2**27,), bf16),
-    row("scan/bool->i64 2^26", 233, cumsum, (2**26,), boolean),
-    row("scan/f32 [64,151936]", 37, cumsum, (64, 151936), f32),
-    row("scan/f32 [8,2^23]", 208, cumsum, (8, 2**23), f32),
-    row("scan/f32 [16384,4096]", 179, cumsum, (16384, 4096), f32),
-    row("scan/f32 [2^21,32]", 181, cumsum, (2**21, 32), f32),
-    row("scan/f32 [4096,16384] dim0", 208, cumsum, (4096, 16384), f32, dim=0),
-    row("scan/f32 [2^18,64] dim0", 58, cumsum, (2**18, 64), f32, dim=0),
+    row("scan/f32 2^18", 8.8, scan, (2**18,), f32),
+    row("scan/f32 2^20", 11.2, scan, (2**20,), f32),
+    row("scan/f32 2^24", 58, scan, (2**24,), f32),
+    row("scan/f32 2^28", 760, scan, (2**28,), f32),
+    row("scan/i32 2^27", 408, scan, (2**27,), i32, result=i32),
+    row("scan/i64 2^26", 408, scan, (2**26,), i64),
+    row("scan/bf16 2^27", 208, scan, (2**27,), bf16),
+    row("scan/bool->i64 2^26", 233, scan, (2**26,), boolean),
+    row("scan/f32 [64,151936]", 37, scan, (64, 151936), f32),
+    row("scan/f32 [8,2^23]", 208, scan, (8, 2**23), f32),
+    row("scan/f32 [16384,4096]", 179, scan, (16384, 4096), f32),
+    row("scan/f32 [2^21,32]", 181, scan, (2**21, 32), f32),
+    row("scan/f32 [4096,16384] dim0", 208, scan, (4096, 16384), f32, dim=0),
+    row("scan/f32 [2^18,64] dim0", 58, scan, (2**18, 64), f32, dim=0),
+    row("scan/cummax f32 2^24", 108, scan, (2**24,), f32, name="cummax"),
+    row("scan/logcumsumexp f32 2^26", 260, scan, (2**26,), f32, name="logcumsumexp"),
+    row("scan/cumprod f32 2^26", DENSE, scan, (2**26,), f32, name="cumprod"),
+    row("scan/f64 3e7 reverse exclusive", DENSE, scan, (3 * 10**7,), f64, reverse=True, exclusive=True),
+    row("scan/f32 [9e6,7]", DENSE, scan, (9 * 10**6, 7), f32),
+    row("scan/f16 [2001,50257]", DENSE, scan, (2001, 50257), f16),
+    row("scan/f32 [2e7,3] dim0", DENSE, scan, (2 * 10**7, 3), f32, dim=0),
+    row("scan/f32 [3e6,17] dim0", DENSE, scan, (3 * 10**6, 17), f32, dim=0),
+    row("scan/f32 [6e4,1001] dim0", DENSE, scan, (6 * 10**4, 1001), f32, dim=0),
+    row("scan/f32 [8,2^23] dim0", DENSE, scan, (8, 2**23), f32, dim=0),
+    row("scan/f32 [512,131072] dim0", DENSE, scan, (512, 131072), f32, dim=0),
+    row("scan/f32 [1e6,9,5] dim1", DENSE, scan, (10**6, 9, 5), f32, dim=1),
+    row("scan/bf16 [32,4096,1024] dim1", DENSE, scan, (32, 4096, 1024), bf16, dim=1),
+    row("scan/f32 2^26 powerlaw segments", RAGGED, scan, (2**26,), f32, segments=power_law_segments),
+    row("scan/f32 [2^20,64] dim0 ragged16", RAGGED, scan, (2**20, 64), f32, dim=0, segments=ragged_segments(16)),
+    row("scan/recurrence f32 [2^16,1000] scalar", RAGGED, recurrence, (2**16, 1000), f32, -1, 0.99),
+    row("scan/recurrence f32 [16,1024,4096] dim2", RAGGED, recurrence, (16, 1024, 4096), f32, 2),
+    row("scan/recurrence f32 [16,4096,1024] dim1", RAGGED, recurrence, (16, 4096, 1024), f32, 1),
+    row("scan/recurrence bf16 [16,4096,1024] dim1", RAGGED, recurrence, (16, 4096, 1024), bf16, 1),
+    row("scan/recurrence f32 [16,4096,1024] dim1 per channel", RAGGED, recurrence, (16, 4096, 1024), f32, 1, (1024,)),
+    row("scan/recurrence+backward f32 [8,1024,4096] dim2", RAGGED, recurrence, (8, 1024, 4096), f32, 2, backward=True),
+    row("scan/recurrence+backward f32 [8,4096,1024] dim1", RAGGED, recurrence, (8, 4096, 1024), f32, 1, backward=True),
 
     row("sort/values f32 leaderboard 1e5", 25, sort_values, (10**5,), f32, leaderboard),
     row("sort/values f32 leaderboard 1e6", 45, sort_values, (10**6,), f32, leaderboard),
@@ -124,7 +155,7 @@ WORKLOADS = [
     row("segment_reduce/max+backward f32 [2^21,64] ragged16", 682,
         segment_reduce, (2**21, 64), f32, "max", ragged_segments(16), backward=True),
 
-    row("call/scan f32 1000", TimesTorch(0.85), cumsum, (1000,), f32),
+    row("call/scan f32 1000", TimesTorch(0.85), scan, (1000,), f32),
     row("call/sort indexed f32 1000", TimesTorch(0.5), sort, (1000,), f32),
     row("call/vectoradd f16 32^2", TimesTorch(1.25), add, (32, 32), f16),
     row("call/vectoradd f16 32^2, no out", TimesTorch(1.25), add, (32, 32), f16, allocates=True),

@@ -38,10 +38,21 @@ def bincount_calls(length, weights=(None, None)):
 
 
 OFFSETS = torch.tensor([0, 1])
-SCANS = [
-    lambda: scan.cumsum(ones(99_999, dtype=torch.bool), dtype=torch.int8),
-    lambda: scan.cumsum(ones(99_999, dtype=torch.float64), exclusive=True, reverse=True, offsets=OFFSETS),
-]
+
+
+def scan_calls(*shape):
+    """Every operator, along dim 0."""
+    wide = ones(*shape, dtype=torch.float64)
+    return [
+        lambda: scan.cumsum(ones(*shape, dtype=torch.bool), 0, dtype=torch.int8),
+        lambda: scan.cumprod(wide, 0, exclusive=True, reverse=True, offsets=OFFSETS),
+        lambda: scan.logcumsumexp(wide.bfloat16(), 0),
+        lambda: scan.cummax(wide, 0),
+        lambda: scan.lengths_to_offsets(wide.int(), 0),
+        lambda: scan.linear_recurrence(wide, wide.half(), 0, initial=1),
+    ]
+
+
 SORTS = [
     lambda: sort.sort(ones(3, 30, dtype=torch.uint8)),
     lambda: sort.sort(ones(3, 30, dtype=torch.float64), descending=True, offsets=OFFSETS),
@@ -56,8 +67,10 @@ CALLS = {
     "vectoradd.cuda.strided": add_calls(crossed=False),
     "vectoradd.cuda.transposed": add_calls(crossed=True),
     "vectoradd.triton.tiled": [*add_calls(crossed=True), lambda: vectoradd.add(ones(9, dtype=torch.bool), True)],
-    "scan.cuda.rows": SCANS,
-    "scan.triton.tiles": [*SCANS, lambda: scan.cumsum(ones(999, 64, dtype=torch.bfloat16), 0)],
+    "scan.cuda.rows": scan_calls(99_999),
+    "scan.cuda.columns": scan_calls(9999, 3),
+    "scan.cuda.lines": scan_calls(9, 256),
+    "scan.triton.boxes": [*scan_calls(99_999), lambda: scan.cummin(ones(999, 64, dtype=torch.bool), 0)],
     "sort.cuda.radix_keys": [
         lambda: sort.sort_values(ones(9, dtype=torch.uint8)),
         lambda: sort.sort_values(ones(9, dtype=torch.float64), descending=True),

@@ -134,3 +134,9 @@ def run_python(code, check=True, **variables):
     )
     assert not check or process.returncode == 0, process.stdout + process.stderr
     return process
+
+
+def scan_shape(backend, kernel):
+    """An [outer, length, inner] of several tiles that the CUDA scan of this name takes."""
+    real = {"rows": (3, 30_011, 1), "columns": (2, 2003, 37), "lines": (3, 27, 200)}
+    return backend.size({"rows": (2, 70, 1), "columns": (2, 19, 3), "lines": (3, 9, 6)}, real)[kernel]

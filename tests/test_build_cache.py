@@ -43,7 +43,7 @@ assert cache.load(unit).run(14) == 14 * {factor}
 
 def wrap_nvcc(folder, prelude=""):
     """Variables under which the only nvcc is a script, which logs each compilation."""
-    script = folder / "wrapper/bin/nvcc"
+    script = folder / "a wrapper/bin/nvcc"
     script.parent.mkdir(parents=True)
     log = f'case "$*" in *cuda.cu*) echo >> "{folder}/compilations"; {prelude} ;; esac'
     script.write_text(f'#!/bin/sh\n{log}\nexec "{require_toolkit().nvcc}" "$@"\n')

@@ -109,6 +109,13 @@ def test_malformed_offsets_fail_an_assertion(gpu_backend, primitive, offsets):
     assert "offsets must not decrease" in process.stdout + process.stderr
 
 
+def test_overflowing_lengths_fail_an_assertion(gpu_backend):
+    code = "import torch, gpuprims; gpuprims.scan.lengths_to_offsets(torch.full((9,), 2**30).int().cuda()).cpu()"
+    process = run_python(code, check=False, GPUPRIMS_BACKEND=gpu_backend.name)
+    assert process.returncode
+    assert "total must fit" in process.stdout + process.stderr
+
+
 @pytest.mark.parametrize("primitive", MALFORMED)
 @pytest.mark.parametrize("offsets", [[0, 9, 8], [-1, 3], [0, 4001]])
 def test_malformed_offsets_raise_on_the_cpu(primitive, offsets):
@@ -119,8 +126,8 @@ def test_malformed_offsets_raise_on_the_cpu(primitive, offsets):
 @pytest.fixture
 def huge(gpu_backend, tmp_path_factory):
     """Over 2^31 bytes of ones, for one test worker at a time."""
-    if torch.cuda.get_device_properties(0).total_memory < 20 * 2**30:
-        pytest.skip("needs 20 GiB of GPU memory")
+    if torch.cuda.get_device_properties(0).total_memory < 32 * 2**30:
+        pytest.skip("needs 32 GiB of GPU memory")
     with FileLock(tmp_path_factory.getbasetemp().parent / "huge.lock"):
         yield torch.ones(HUGE, dtype=torch.uint8, device="cuda")
         torch.cuda.empty_cache()
@@ -129,6 +136,7 @@ def huge(gpu_backend, tmp_path_factory):
 def test_huge_add(huge):
     huge[-1] = 5
     assert vectoradd.add(huge, huge)[-2:].tolist() == [2, 10]
+    assert vectoradd.add(huge[: 2**31 - 1], 2)[-1] == 3
     square = huge[-(46341**2) :].view(46341, 46341)
     assert vectoradd.add(square, square.t())[-1, -2:].tolist() == [2, 10]
     assert vectoradd.add(square, square[-1])[-2:, -1].tolist() == [6, 10]
@@ -138,6 +146,14 @@ def test_huge_scan(huge):
     assert scan.cumsum(huge, dtype=torch.int32)[[2**31 - 2, -1]].tolist() == [2**31 - 1, HUGE - 2**32]
     rows = huge[: HUGE // 7 * 7].view(-1, 7)
     assert_equal(scan.cumsum(rows, dtype=torch.uint8, reverse=True)[[0, -1]], [[7, 6, 5, 4, 3, 2, 1]] * 2)
+    columns = huge[: HUGE // 3 * 3].view(-1, 3)
+    assert_equal(scan.cumsum(columns, 0, dtype=torch.uint8)[-1], [len(columns) % 256] * 3)
+    assert_equal(scan.cumsum(columns.view(3, -1), 0, dtype=torch.uint8)[:, -1], [1, 2, 3])
+
+
+def test_huge_cummax(huge):
+    huge[-3] = 2
+    assert scan.cummax(huge).indices[[5, -4, -1]].tolist() == [5, HUGE - 4, HUGE - 3]
 
 
 def test_huge_sort(huge):

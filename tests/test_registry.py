@@ -86,7 +86,7 @@ def test_the_backend_variable():
 def test_backward_uses_the_backend_of_its_forward(backend, monkeypatch):
     total = cumsum(backend.put(torch.ones(7)).requires_grad_())
     preferences, choose = [], operation.choose
-    gpuprims.scan._cumsum._plans.clear()
+    gpuprims.scan.operations.cumsum._plans.clear()
     monkeypatch.setattr(operation, "choose", lambda *args: preferences.append(args[-1]) or choose(*args))
     with gpuprims.use_backend("auto"):
         total.sum().backward()
@@ -97,7 +97,7 @@ def test_the_plans_are_bounded(monkeypatch):
     monkeypatch.setattr(plan_cache, "MAX_KEYS", 8)
     for size in range(7001, 7040):
         cumsum(torch.ones(size))
-    assert len(gpuprims.scan._cumsum._plans) <= 8
+    assert len(gpuprims.scan.operations.cumsum._plans) <= 8
 
 
 def test_importing_has_no_side_effects(tmp_path):

@@ -102,6 +102,7 @@ def test_zero_absorbs_overflow_but_not_inf(backend):
     size = backend.size(100, 20_000)
     data = torch.cat([torch.zeros(1), torch.full((size,), 1e30), torch.tensor([0, inf])])
     assert_equal(backend.run(segment_reduce, data, "prod", lengths=torch.tensor([size + 1, 2])), [0, nan])
+    assert_equal(backend.run(segment_reduce, data.flip(0), "prod", lengths=torch.tensor([2, size + 1])), [nan, 0])
 
 
 @pytest.mark.parametrize(("dtype", "total"), [(torch.float16, 30000), (torch.bfloat16, 29952)], ids=str)
@@ -179,6 +180,8 @@ def test_malformed_offsets_stay_inside_when_unsafe(backend):
         (lambda x, n: segment_reduce(x, "sum", lengths=n, axis=1), IndexError, "axis"),
         (lambda x, n: segment_reduce(x.long(), "mean", lengths=n), RuntimeError, "mean"),
         (lambda x, n: segment_reduce(x, "sum", lengths=n, initial="0"), TypeError, "initial"),
+        (lambda x, n: segment_reduce(x.byte(), "max", lengths=n, initial=-1), RuntimeError, "initial"),
+        (lambda x, n: segment_reduce(x.long(), "max", lengths=n, initial=0.5), RuntimeError, "initial"),
     ],
 )
 def test_errors(backend, call, error, message):
@@ -204,6 +207,8 @@ def test_gradients(backend, reduce):
     [
         ("max", [3, 3, 1], -1, [-0.5, -0.5, 0]),
         ("prod", [2, 0, 3], 1, [0, 6, 0]),
+        ("prod", [nan, 2], 1, [2, nan]),
+        ("prod", [0, 0, *[1e30] * 20], 1, [0] * 22),
         ("prod", [1e-30, 1e-30], 1, [1e-30, 1e-30]),
     ],
 )

@@ -117,7 +117,8 @@ def test_unsigned_takes_torch(backend, dtype):
     [
         (lambda x: sort(x, 2), IndexError, "dim"),
         (lambda x: sort_values([1, 2]), TypeError, "input"),
-        (lambda x: sort(x.cfloat()), (RuntimeError, ValueError), "input"),
+        (lambda x: sort(x.cfloat()), RuntimeError, "input"),
+        (lambda x: sort(x.view(1, 3, 1), True), TypeError, "dim"),
         (lambda x: sort(x, index_dtype=torch.int16), RuntimeError, "index_dtype"),
         (lambda x: argsort(x[:1].expand(2**31 + 1), index_dtype=torch.int32), RuntimeError, "index_dtype"),
         (lambda x: sort(x, out=x), TypeError, "out"),

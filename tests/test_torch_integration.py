@@ -13,6 +13,8 @@ from torch.testing._internal.two_tensor import TwoTensor
 import gpuprims
 from gpuprims import bincount, scan, segment_reduce, vectoradd
 
+NEED_THEIR_RESULT = {"segment_max", "logcumsumexp", "linear_recurrence"}  # for their gradients
+
 
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
@@ -52,7 +54,7 @@ def test_inductor_compiles_them_all():
 def test_compiles_out_and_calls_that_wait_for_the_host(backend):
     def function(x, ids, out):
         vectoradd.add(x, x, out=out)
-        counts = bincount.bincount(ids, minlength=2)
+        counts = bincount.bincount(ids)
         return counts, segment_reduce.segment_reduce(x, "sum", lengths=counts)
 
     x, ids, out = backend.put((torch.arange(4.0), torch.tensor([0, 2, 2, 2]), torch.empty(4)))
@@ -95,7 +97,7 @@ def test_fake_and_meta_tensors(call):
         assert call(torch.empty(20)).shape == expected
 
 
-@pytest.mark.parametrize("name", sorted(CALLS.keys() - {"segment_max"}))  # whose gradient needs its result
+@pytest.mark.parametrize("name", sorted(CALLS.keys() - NEED_THEIR_RESULT))
 def test_results_may_be_changed_in_place(backend, name):
     x = backend.put(random(20)).requires_grad_()
     before = x.detach().clone()

@@ -242,3 +242,31 @@ def test_gradients_take_each_inputs_dtype_and_device(backend):
     add(add(half, backend.put(random(4))), scalar, alpha=2).sum().backward()
     assert_equal(half.grad, torch.ones(4, dtype=torch.half))
     assert_equal(scalar.grad, torch.tensor(8.0))
+
+
+@pytest.mark.parametrize("crossed", [1, 32])
+def test_add_n_in_batches_of_different_layouts(backend, crossed):
+    terms = [random((17, 17)).t() if at == crossed else random((17, 17)) for at in range(33)]
+    assert_equal(backend.run(add_n, terms, kernel="transposed"), functools.reduce(torch.add, terms))
+
+
+def test_integers_follow_the_default_dtype(backend):
+    x = backend.put(torch.tensor([2**24 + 1]))
+    assert add(x, 0.5).dtype == torch.float32
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert add(x, 0.5).item() == 2**24 + 1.5
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_large_integer_rounds_once(backend):
+    assert_equal(backend.run(add, torch.zeros(2), 2**60 + 2**36 + 1), [2**60 + 2**37] * 2)
+
+
+def test_out_may_not_be_an_inference_tensor_outside_that_mode(backend):
+    with torch.inference_mode():
+        x = backend.put(random(3)).clone()
+        add(x, x, out=x)
+    with pytest.raises(RuntimeError, match="inference"):
+        add(x, x, out=x)

@@ -33,7 +33,7 @@ def _checksum(library: Path, binary: bytes) -> bytes:
 def _is_intact(library: Path) -> bool:
     try:
         content = library.read_bytes()
-    except FileNotFoundError:
+    except OSError:
         return False
     return content[-_CHECKSUM_BYTES:] == _checksum(library, content[:-_CHECKSUM_BYTES])
 
@@ -68,9 +68,17 @@ def ensure_built(unit: Unit) -> Path:
     return library
 
 
-@functools.cache
-def load(unit: Unit) -> ModuleType:
-    loader = ExtensionFileLoader(_MODULE_NAME, str(ensure_built(unit)))
-    spec = importlib.util.spec_from_loader(_MODULE_NAME, loader)
+def _import(library: Path) -> ModuleType:
+    spec = importlib.util.spec_from_loader(_MODULE_NAME, ExtensionFileLoader(_MODULE_NAME, str(library)))
     assert spec is not None
     return importlib.util.module_from_spec(spec)
+
+
+@functools.cache
+def load(unit: Unit) -> ModuleType:
+    library = ensure_built(unit)
+    try:
+        return _import(library)
+    except ImportError:  # it was linked to the runtime of a toolkit that has since gone
+        library.unlink(missing_ok=True)
+        return _import(ensure_built(unit))

@@ -20,7 +20,8 @@ def strides_in_order(shape: Sequence[int], fastest_first: Sequence[int]) -> tupl
     strides, step = [0] * len(shape), 1
     for dim in fastest_first:
         strides[dim] = step
-        step = step * max(shape[dim], 1)
+        size = shape[dim]
+        step = step * (max(size, 1) if type(size) is int else torch.sym_max(size, 1))
     return tuple(strides)
 
 

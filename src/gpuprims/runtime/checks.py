@@ -31,6 +31,8 @@ def check_flags(**flags: object) -> None:
 
 
 def as_integer(value: Any, name: str) -> int:
+    if isinstance(value, bool):
+        raise TypeError(f"{name} must be an int, not bool")
     if isinstance(value, int | torch.SymInt):
         return value  # type: ignore[return-value]
     try:
@@ -47,6 +49,12 @@ def as_number(value: Any, name: str, expected: str = "a number") -> Any:
     if isinstance(value, numpy.generic) or (isinstance(value, Tensor) and not value.dim() and not value.requires_grad):
         return value.item()
     raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
+
+
+def as_pair(out: Any) -> tuple[Tensor, ...]:
+    if not isinstance(out, (tuple, list)) or len(out) != 2:
+        raise TypeError("out must be a pair of Tensors: the values and the indices")
+    return tuple(out)
 
 
 def check_fits(number: float, dtype: torch.dtype, name: str) -> None:

@@ -38,3 +38,9 @@ def boundaries_passed(offsets: Tensor, length: int) -> Tensor:
     positions = offsets.long().clamp(0, length)
     counts = positions.new_zeros(*offsets.shape[:-1], length + 1).scatter_add(-1, positions, torch.ones_like(positions))
     return counts[..., :-1].cumsum(-1)
+
+
+def segment_heads(offsets: Tensor, length: int, reverse: bool) -> Tensor:
+    """Whether each position is the first of a segment, or with `reverse` the last."""
+    edges = offsets.new_zeros(length + 1, dtype=torch.bool).index_fill(0, offsets.long().clamp(0, length), True)
+    return edges[1:] if reverse else edges[:-1]

@@ -133,6 +133,8 @@ def _refuse_overlap(operand: Tensor, out: Tensor) -> None:
 def check_out(case: Case, out: Sequence[Tensor]) -> None:
     for tensor, spec in zip(out, case.outputs, strict=True):
         check_tensor(tensor, "out", case.device)
+        if tensor.is_inference() and not torch.is_inference_mode_enabled():
+            raise RuntimeError("out is an inference tensor, which cannot be updated outside inference mode")
         if tensor.dtype != spec.dtype and not (case.is_elementwise and torch.can_cast(spec.dtype, tensor.dtype)):
             raise RuntimeError(f"out has dtype {tensor.dtype}, and a result of {spec.dtype} can't be cast to it")
 

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch._C._dynamo.guards import TensorGuards
 
+from gpuprims.runtime.case import is_integral
 from gpuprims.runtime.plan import Plan
 
 MAX_KEYS = 2048
@@ -48,8 +50,11 @@ class PlanCache:
     def add(self, key: Hashable, arguments: tuple[Any, ...], plan: Plan) -> None:
         if len(self._plans) >= MAX_KEYS:
             self.clear()
-        entry = tuple(enumerate(map(_guard, arguments))), plan
-        self._plans[key] = (entry, *self._plans.get(key, ())[: MAX_PLANS_PER_KEY - 1])
+        guards = tuple(enumerate(map(_guard, arguments)))
+        if any(isinstance(value, Tensor) and is_integral(value.dtype) for value in arguments):
+            default = torch.get_default_dtype()  # which integers may be promoted to
+            guards += ((0, lambda _: torch.get_default_dtype() is default),)
+        self._plans[key] = ((guards, plan), *self._plans.get(key, ())[: MAX_PLANS_PER_KEY - 1])
 
     def clear(self) -> None:
         self._plans.clear()

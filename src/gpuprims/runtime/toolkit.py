@@ -62,7 +62,7 @@ def find_toolkit() -> Toolkit | None:
 
 
 def require_toolkit() -> Toolkit:
-    if shutil.which(os.environ.get("CXX", "c++").split()[0]) is None:
+    if shutil.which((os.environ.get("CXX", "").split() or ["c++"])[0]) is None:
         raise MissingCompilerError("No C++ compiler was found for nvcc to use: install g++.")
     toolkit = find_toolkit()
     if toolkit is None:

@@ -1,21 +1,33 @@
-"""Prefix scans that accumulate widely and give the same bits on every run."""
+"""Prefix scans that accumulate widely and give the same bits on every run.
+
+`exclusive` leaves each item out of its own result, `reverse` runs from the end, and a scan restarts at each of
+`offsets`. All three happen inside the one pass.
+"""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from gpuprims.runtime.checks import as_number, as_pair
 from gpuprims.runtime.operation import Operation
-from gpuprims.scan import case, gradient, policy, reference  # noqa: F401  (policy registers the kernels)
+from gpuprims.scan import operations
 
-__all__ = ["cumsum"]
+__all__ = ["cummax", "cummin", "cumprod", "cumsum", "lengths_to_offsets", "linear_recurrence", "logcumsumexp"]
 
-_cumsum = Operation(
-    "scan",
-    "cumsum(Tensor input, Tensor? offsets, int dim, ScalarType? dtype, bool exclusive, bool reverse) -> Tensor",
-    2,
-    case.describe_cumsum,
-    reference.cumsum,
-    gradient.CUMSUM,
-)
+
+def _scan(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...], out: Tensor | None) -> Tensor:
+    if out is None:
+        return operation.call(operands, options)
+    operation.call(operands, options, (out,))
+    return out
+
+
+def _extreme(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
+    if out is None:
+        return operation.call(operands, options)
+    operation.call(operands, options, as_pair(out))
+    return out
 
 
 def cumsum(
@@ -28,12 +40,82 @@ def cumsum(
     offsets: Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Running sums along `dim`.
+    """Running sums. Bool and integers give int64 unless `dtype` or `out` says otherwise; the input is cast first."""
+    dtype = getattr(out, "dtype", None) if dtype is None else dtype
+    return _scan(operations.cumsum, (input, offsets), (dim, reverse, exclusive, dtype), out)
 
-    `exclusive` leaves each item out of its own sum, `reverse` runs from the end, and the sum restarts at each of
-    `offsets`. Bool and integers give int64 unless `dtype` or `out` says otherwise; the input is cast first.
+
+def cumprod(
+    input: Tensor,
+    dim: int = -1,
+    *,
+    dtype: torch.dtype | None = None,
+    exclusive: bool = False,
+    reverse: bool = False,
+    offsets: Tensor | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Running products, with the dtypes of `cumsum`. A zero stays zero even where later items would overflow."""
+    dtype = getattr(out, "dtype", None) if dtype is None else dtype
+    return _scan(operations.cumprod, (input, offsets), (dim, reverse, exclusive, dtype), out)
+
+
+def logcumsumexp(
+    input: Tensor,
+    dim: int = -1,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+    offsets: Tensor | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`input.exp().cumsum(dim).log()`, without overflow."""
+    return _scan(operations.logcumsumexp, (input, offsets), (dim, reverse, exclusive), out)
+
+
+def cummax(
+    input: Tensor,
+    dim: int = -1,
+    *,
+    reverse: bool = False,
+    offsets: Tensor | None = None,
+    out: tuple[Tensor, Tensor] | None = None,
+) -> torch.return_types.cummax:
+    """Running maxima and their positions along `dim`. The last tie and the last NaN win."""
+    return torch.return_types.cummax(_extreme(operations.cummax, (input, offsets), (dim, reverse), out))
+
+
+def cummin(
+    input: Tensor,
+    dim: int = -1,
+    *,
+    reverse: bool = False,
+    offsets: Tensor | None = None,
+    out: tuple[Tensor, Tensor] | None = None,
+) -> torch.return_types.cummin:
+    """Running minima and their positions along `dim`. The last tie and the last NaN win."""
+    return torch.return_types.cummin(_extreme(operations.cummin, (input, offsets), (dim, reverse), out))
+
+
+def lengths_to_offsets(lengths: Tensor, dim: int = -1, *, dtype: torch.dtype | None = None) -> Tensor:
+    """The n + 1 boundaries of n segments, from 0. int32 stays int32, and all else gives int64.
+
+    A negative length, or a total that overflows the dtype, is an error: on a GPU, a device-side assertion.
     """
-    if out is None:
-        return _cumsum.call((input, offsets), (dim, dtype, exclusive, reverse))
-    _cumsum.call((input, offsets), (dim, dtype or getattr(out, "dtype", None), exclusive, reverse), (out,))
-    return out
+    return operations.lengths_to_offsets.call((lengths,), (dim, dtype, True))
+
+
+def linear_recurrence(
+    a: Tensor | complex, b: Tensor, dim: int = -1, *, initial: Tensor | complex | None = None, reverse: bool = False
+) -> Tensor:
+    """`h[t] = a[t] * h[t - 1] + b[t]` along `dim`, or with `h[t + 1]` if `reverse`.
+
+    `a` is a number or broadcasts to `b`; `initial` (default 0) broadcasts to `b` without `dim`. Where `a` is zero, no
+    earlier state passes, not even inf or NaN.
+    """
+    if initial is not None and not isinstance(initial, Tensor) and isinstance(b, Tensor):
+        initial = as_number(initial, "initial", "a Tensor or a number")
+        dtype = torch.complex128 if isinstance(initial, complex) else torch.float32 if b.is_mps else torch.float64
+        initial = b.new_full((), initial, dtype=dtype)
+    slopes = (a, None) if isinstance(a, Tensor) else (None, as_number(a, "a", "a Tensor or a number"))
+    return operations.linear_recurrence.call((b, *slopes, initial), (dim, reverse, False))

@@ -1,23 +1,35 @@
 """Checks a scan, and reduces it to [outer, length, inner]."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.case import Case, Spec, is_integral
+from gpuprims.runtime.case import INTEGERS, Case, Launch, Spec, at_least_float32, is_integral
 from gpuprims.runtime.checks import check_flags, check_tensor, split_at, wrap_dim
 from gpuprims.runtime.offsets import describe_offsets
 
 
 @dataclass
 class Scan(Case):
-    operator: str
+    """Kernels are launched as `launch(input, offsets, slopes, initial, values, indices)`; slopes may be a number."""
+
+    operator: str  # sum, prod, logsumexp, cummax, cummin, lengths or affine
+    dim: int
     outer: int
-    length: int
+    length: int  # of the output
     inner: int
-    exclusive: bool
-    reverse: bool
+    exclusive: bool = False
+    reverse: bool = False
+    offsets: Spec | None = None
+    checks_lengths: bool = False
+    # Of a recurrence. Its adjoint is h[t] = a[t - 1] * h[t - 1] + b[t].
+    adjoint: bool = False
+    slopes: Spec | None = None
+    initial: Spec | None = None
 
     works_in_place = True
 
@@ -27,39 +39,165 @@ class Scan(Case):
         return self.inputs[0].dtype
 
     @property
-    def offsets(self) -> Spec | None:
-        return self.inputs[1]
+    def offset_count(self) -> int:
+        return self.offsets.numel if self.offsets else 0
+
+    @property
+    def input_rows(self) -> int:
+        return self.outer * self.length - (self.operator == "lengths" and self.outer == 1)
 
     @property
     def accumulator(self) -> torch.dtype:
         dtype = self.outputs[0].dtype
         if is_integral(dtype):
-            return torch.int64 if dtype.itemsize == 8 else torch.int32
-        if dtype.is_complex:
-            return torch.complex128
-        return torch.float32 if dtype.itemsize == 2 else torch.float64
+            return torch.int64 if dtype.itemsize == 8 or self.operator == "lengths" else torch.int32
+        if self.operator in ("sum", "prod", "affine") and dtype == torch.float32:
+            return torch.float64
+        return at_least_float32(dtype)
+
+    @property
+    def step_dtype(self) -> torch.dtype:
+        return torch.int32 if self.length < 2**31 - 2**16 else torch.int64
+
+    @property
+    def slope_strides(self) -> tuple[int, int, int]:
+        """Along outer, length and inner. Zero only where the slopes are broadcast."""
+        if self.slopes is None:
+            return 0, 0, 0
+        shape = (1,) * (len(self.outputs[0].shape) - len(self.slopes.shape)) + self.slopes.shape
+        outer, length, inner = split_at(shape, self.dim)
+        return length * inner * (outer == self.outer), inner * (length == self.length), int(inner == self.inner)
+
+    def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
+        launch = prepare(self)
+        if self.operator == "affine" and self.slopes:
+            return lambda b, a, number, initial, out: launch(b, None, a, initial, out, None)
+        if self.operator == "affine":
+            return lambda b, a, number, initial, out: launch(
+                b, None, float(number if a is None else a), initial, out, None
+            )
+        if self.operator == "lengths" and self.outer == 1:
+            return lambda lengths, out: launch(lengths, None, 0, None, out, None)
+        if self.operator == "lengths":  # kernels can leave out the last input row, but not one in each line
+            return lambda lengths, out: launch(self.padded(lengths), None, 0, None, out, None)
+        return lambda input, offsets, values, indices=None: launch(input, offsets, 0, None, values, indices)
+
+    def padded(self, lengths: Tensor) -> Tensor:
+        return torch.nn.functional.pad(lengths.reshape(self.outer, self.length - 1, self.inner), (0, 0, 0, 1))
 
 
-def describe_cumsum(
+def _check_dtype(dtype: object) -> None:
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(f"dtype must be a torch.dtype, not {type(dtype).__name__}")
+
+
+def _result_dtype(operator: str, input: Tensor, dtype: torch.dtype | None) -> torch.dtype:
+    if operator in ("cummax", "cummin"):
+        if input.is_complex():
+            raise NotImplementedError(f"input must be real, since {input.dtype} has no order")
+        return input.dtype
+    if operator == "logsumexp":
+        if is_integral(input.dtype):
+            raise NotImplementedError(f"input must be of a floating type, not {input.dtype}")
+        return input.dtype
+    if dtype is None:
+        return torch.int64 if is_integral(input.dtype) else input.dtype
+    _check_dtype(dtype)
+    if dtype == torch.bool:
+        raise NotImplementedError("dtype must be a number type, not torch.bool")
+    return dtype
+
+
+def describe(
+    operator: str,
     input: Tensor,
     offsets: Tensor | None,
     dim: int,
-    dtype: torch.dtype | None,
-    exclusive: bool,
     reverse: bool,
+    exclusive: bool = False,
+    dtype: torch.dtype | None = None,
+    *,
     out: tuple[Tensor, ...],
 ) -> Scan:
     check_tensor(input, "input")
     check_flags(exclusive=exclusive, reverse=reverse)
-    extents = split_at(input.shape, wrap_dim(dim, input.dim()))
-    if dtype is None:
-        dtype = torch.int64 if is_integral(input.dtype) else input.dtype
-    if not isinstance(dtype, torch.dtype):
-        raise TypeError(f"dtype must be a torch.dtype, not {type(dtype).__name__}")
-    if dtype == torch.bool:
-        raise NotImplementedError("dtype must be a number type, not torch.bool")
+    dim, dtype = wrap_dim(dim, input.dim()), _result_dtype(operator, input, dtype)
     # Kernels cast as they load, except from floats to integers, where torch has its own rules for overflow.
-    read_as = dtype if is_integral(dtype) and not is_integral(input.dtype) else input.dtype
-    inputs = (Spec.contiguous(input.shape, read_as), describe_offsets(offsets, input.device))
-    outputs = (Spec.contiguous(input.shape, dtype),)
-    return Scan(input.device, inputs, outputs, "sum", *extents, bool(exclusive), bool(reverse))
+    items = Spec.contiguous(input.shape, dtype if is_integral(dtype) and not is_integral(input.dtype) else input.dtype)
+    boundaries = describe_offsets(offsets, input.device)
+    dtypes = (dtype, torch.int64) if operator in ("cummax", "cummin") else (dtype,)
+    outputs = tuple(items._replace(dtype=each) for each in dtypes)
+    extents = split_at(input.shape, dim)
+    return Scan(
+        input.device, (items, boundaries), outputs, operator, dim, *extents, bool(exclusive), bool(reverse), boundaries
+    )
+
+
+def describe_lengths(
+    lengths: Tensor, dim: int, dtype: torch.dtype | None, checks: bool, out: tuple[Tensor, ...]
+) -> Scan:
+    check_tensor(lengths, "lengths")
+    if not is_integral(lengths.dtype):
+        raise RuntimeError(f"lengths must hold integers, not {lengths.dtype}")
+    dtype = (torch.int32 if lengths.dtype == torch.int32 else torch.int64) if dtype is None else dtype
+    _check_dtype(dtype)
+    if dtype not in INTEGERS or not dtype.is_signed:
+        raise RuntimeError(f"dtype must be a signed integer type, not {dtype}")
+    dim = wrap_dim(dim, lengths.dim())
+    shape = list(lengths.shape or (1,))
+    shape[dim] += 1
+    inputs, outputs = (Spec.contiguous(lengths.shape, lengths.dtype),), (Spec.contiguous(shape, dtype),)
+    return Scan(
+        lengths.device, inputs, outputs, "lengths", dim, *split_at(shape, dim), exclusive=True, checks_lengths=checks
+    )
+
+
+def _check_broadcasts(tensor: Tensor, name: str, shape: tuple[int, ...], target: str) -> None:
+    pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
+    if tensor.dim() > len(shape) or any(size != 1 and size != full for size, full in pairs):
+        raise RuntimeError(f"{name} of shape {list(tensor.shape)} does not broadcast to {target}, {list(shape)}")
+
+
+def _slopes_shape(a: Tensor, shape: tuple[int, ...], dim: int) -> tuple[int, ...]:
+    """Kernels broadcast `a` over all of outer, length or inner; within each of the three it is expanded first."""
+    given = (1,) * (len(shape) - a.dim()) + tuple(a.shape)
+    parts = (slice(dim), slice(dim, dim + 1), slice(dim + 1, None))
+    wanted = [size for part in parts for size in (given if math.prod(given[part]) == 1 else shape)[part]]
+    while len(wanted) > a.dim() and wanted[0] == 1:
+        del wanted[0]
+    return tuple(wanted)
+
+
+def describe_recurrence(
+    b: Tensor,
+    a: Tensor | None,
+    number: Any,
+    initial: Tensor | None,
+    dim: int,
+    reverse: bool,
+    adjoint: bool,
+    out: tuple[Tensor, ...],
+) -> Scan:
+    check_tensor(b, "b")
+    check_flags(reverse=reverse)
+    dim, shape = wrap_dim(dim, b.dim()), tuple(b.shape)
+    # A 0-d CPU tensor may join tensors on any device.
+    for name, tensor in (("a", a), ("initial", initial)):
+        if tensor is not None:
+            check_tensor(tensor, name, None if tensor.is_cpu and not tensor.dim() else b.device)
+    dtype = torch.result_type(b, (1j if isinstance(number, complex) else 1) if a is None else a)
+    if initial is not None and (initial.dim() or initial.is_complex()):
+        dtype = torch.result_type(torch.empty(1, dtype=dtype, device="meta"), initial)
+    dtype = torch.get_default_dtype() if is_integral(dtype) else dtype
+
+    slopes = state = None
+    if a is not None:
+        _check_broadcasts(a, "a", shape, "b")
+        if a.device == b.device:
+            slopes = Spec.contiguous(_slopes_shape(a, shape, dim), a.dtype)
+    if initial is not None:
+        state = Spec.contiguous(shape[:dim] + shape[dim + 1 :], at_least_float32(dtype))
+        _check_broadcasts(initial, "initial", state.shape, "b without dim")
+    inputs, outputs = (Spec.contiguous(shape, b.dtype), slopes, None, state), (Spec.contiguous(shape, dtype),)
+    options = {"reverse": bool(reverse), "adjoint": adjoint, "slopes": slopes, "initial": state}
+    return Scan(b.device, inputs, outputs, "affine", dim, *split_at(shape, dim), **options)  # type: ignore[arg-type]

@@ -1,28 +1,177 @@
-"""Derivatives, in terms of the scans themselves."""
+"""Derivatives, in terms of the scans themselves, so they are repeatable and can be differentiated again."""
 
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from gpuprims import scan
-from gpuprims.runtime.operation import Gradient
+from gpuprims.runtime.case import at_least_float32
+from gpuprims.runtime.offsets import segment_heads
+from gpuprims.runtime.operation import Gradient, is_eager, is_plain
 
 
-def _save_cumsum(
-    ctx: Any, result: Tensor, input: Tensor, offsets: Tensor | None, dim: int, _: Any, exclusive: bool, reverse: bool
-) -> None:
-    ctx.save_for_backward(offsets)
-    ctx.dim, ctx.exclusive, ctx.reverse, ctx.dtype = dim, exclusive, reverse, input.dtype
+@dataclass(frozen=True)
+class Direction:
+    """The way that a scan ran."""
+
+    dim: int
+    reverse: bool
+    offsets: Tensor | None = None
+
+    @property
+    def opposite(self) -> "Direction":
+        return replace(self, reverse=not self.reverse)
+
+    def align(self, along_dim: Tensor, like: Tensor) -> Tensor:
+        return along_dim.view(-1, *[1] * (like.dim() - 1 - self.dim % like.dim()))
+
+    def at_heads(self, tensor: Tensor, value: float) -> Tensor:
+        """Put `value` where a segment starts."""
+        if self.offsets is None:
+            return tensor
+        return tensor.masked_fill(
+            self.align(segment_heads(self.offsets, tensor.shape[self.dim], self.reverse), tensor), value
+        )
+
+    def first(self, tensor: Tensor) -> Tensor:
+        return tensor.narrow(self.dim, -1 if self.reverse else 0, 1)
+
+    def previous(self, tensor: Tensor, fill: float, initial: Tensor | None = None) -> Tensor:
+        """Each item's predecessor in its segment."""
+        edge = torch.full_like(self.first(tensor), fill) if initial is None else initial.to(tensor)
+        rest = tensor.narrow(self.dim, int(self.reverse), tensor.shape[self.dim] - 1)
+        return self.at_heads(torch.cat([rest, edge] if self.reverse else [edge, rest], self.dim), fill)
+
+    def gather_back(self, slopes: Tensor, upstream: Tensor) -> Tensor:
+        """r[t] = upstream[t] + slopes[t + 1] * r[t + 1], against this direction. A zero slope stops it."""
+        options = (self.dim, not self.reverse, True)
+        return scan.operations.linear_recurrence.call((upstream, slopes, None, None), options)
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return torch.atleast_1d(tensor.to(at_least_float32(tensor.dtype)))
+
+
+def _for_input(gradient: Tensor, dtype: torch.dtype) -> Tensor:
+    return gradient if dtype.is_complex else gradient.real
+
+
+def _saving(saves_input: bool, result_part: int | None) -> Any:
+    def save(
+        ctx: Any, result: Any, input: Tensor, offsets: Tensor | None, dim: int, reverse: bool, *options: Any
+    ) -> None:
+        kept = None if result_part is None else result[result_part] if isinstance(result, tuple) else result
+        ctx.save_for_backward(offsets, input if saves_input else None, kept)
+        ctx.dim, ctx.reverse, ctx.exclusive, ctx.dtype = dim, reverse, bool(options and options[0]), input.dtype
+
+    return save
 
 
 def _cumsum_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
-    (offsets,) = ctx.saved_tensors
-    upstream = upstream if ctx.dtype.is_complex else upstream.real
-    wider = ctx.dtype if ctx.dtype.itemsize > upstream.dtype.itemsize else None
-    sums = scan.cumsum(
-        upstream, ctx.dim, dtype=wider, exclusive=ctx.exclusive, reverse=not ctx.reverse, offsets=offsets
-    )
-    return (sums,)
+    upstream = _for_input(upstream, ctx.dtype)
+    options = (ctx.dim, not ctx.reverse, ctx.exclusive, torch.promote_types(ctx.dtype, upstream.dtype))
+    return (scan.operations.cumsum.call((upstream, ctx.saved_tensors[0]), options),)
 
 
-CUMSUM = Gradient(_save_cumsum, _cumsum_backward)
+def _cumprod_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
+    """The product before each item, times what follows it. There is no division, so zeros are no trouble."""
+    offsets, input, _ = ctx.saved_tensors
+    if not input.numel():
+        return (torch.zeros_like(input),)
+    direction, items = Direction(ctx.dim, ctx.reverse, offsets), _widened(input.to(upstream.dtype)).conj()
+    upstream = direction.opposite.previous(_widened(upstream), 0) if ctx.exclusive else torch.atleast_1d(upstream)
+    before = scan.cumprod(items, ctx.dim, exclusive=True, reverse=ctx.reverse, offsets=offsets)
+    after = direction.gather_back(direction.at_heads(items, 0), upstream)
+    gradient = before * after.masked_fill((before == 0) & ~after.isfinite(), 0)  # a zero absorbs an overflow here too
+    return (_for_input(gradient, ctx.dtype).view(input.shape),)
+
+
+def _logcumsumexp_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
+    """Each item's share of its own total, times the upstream values as they decay from later totals to that one."""
+    offsets, input, result = ctx.saved_tensors
+    if not input.numel():
+        return (torch.zeros_like(input),)
+    direction, items, totals = Direction(ctx.dim, ctx.reverse, offsets), _widened(input), torch.atleast_1d(result)
+    if ctx.exclusive or items.dtype != input.dtype:
+        totals = scan.logcumsumexp(items, ctx.dim, reverse=ctx.reverse, offsets=offsets)
+    upstream = direction.opposite.previous(_widened(upstream), 0) if ctx.exclusive else torch.atleast_1d(upstream)
+    finite_totals = totals.masked_fill(totals == -math.inf, 0)
+    # Millions of decays are multiplied together, so each needs more than float32's precision.
+    wide = items.dtype if items.is_mps else torch.promote_types(items.dtype, torch.float64)
+    decays = direction.at_heads((direction.previous(totals, -math.inf) - finite_totals).to(wide).exp(), 0)
+    gradient = (items - finite_totals).exp().conj() * direction.gather_back(decays.conj(), upstream)
+    return (gradient.view(input.shape),)
+
+
+def _extreme_backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor]:
+    """Each winner gets the sum over the run of steps that it won; a scatter would add them in any order."""
+    indices = ctx.saved_tensors[2]
+    if indices.numel() <= 1:
+        return (upstream,)
+    direction = Direction(ctx.dim, ctx.reverse)
+    is_beaten = indices != direction.align(torch.arange(indices.shape[ctx.dim], device=indices.device), indices)
+    return (direction.gather_back(is_beaten, upstream).masked_fill(is_beaten, 0),)
+
+
+def _save_recurrence(
+    ctx: Any,
+    result: Tensor,
+    b: Tensor,
+    a: Tensor | None,
+    number: Any,
+    initial: Tensor | None,
+    dim: int,
+    reverse: bool,
+    adjoint: bool,
+) -> None:
+    ctx.save_for_backward(a, initial, result if ctx.needs_input_grad[1] else None)
+    ctx.number, ctx.dim, ctx.reverse, ctx.adjoint, ctx.dtype = number, dim, reverse, adjoint, b.dtype
+
+
+def _times_previous(factors: Tensor, states: Tensor, direction: Direction, initial: Tensor | None) -> Tensor:
+    if torch.is_grad_enabled() or not (is_eager() and is_plain(factors) and is_plain(states)):
+        return factors * direction.previous(states, 0, initial)
+    # Without a graph to build, one flat pass needs no shifted copy. It is wrong only at each line's first step.
+    product, shift = torch.empty_like(factors), math.prod(factors.shape[direction.dim :][1:])
+    later, earlier = slice(shift, None), slice(None, -shift)
+    later, earlier = (earlier, later) if direction.reverse else (later, earlier)
+    torch.mul(factors.view(-1)[later], states.view(-1)[earlier], out=product.view(-1)[later])
+    edge = direction.first(product)
+    edge.zero_() if initial is None else edge.copy_(direction.first(factors) * initial)
+    return product
+
+
+def _recurrence_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+    """The recurrence and its adjoint are each other's derivative."""
+    a, initial, result = ctx.saved_tensors
+    _, needs_a, _, needs_initial = ctx.needs_input_grad[:4]
+    if not upstream.numel():
+        return _for_input(upstream, ctx.dtype), *(
+            None if x is None else torch.zeros_like(x) for x in (a, None, initial)
+        )
+    number = ctx.number.conjugate() if isinstance(ctx.number, complex) else ctx.number
+    slopes = None if a is None else a.conj()
+    options = (ctx.dim, not ctx.reverse, not ctx.adjoint)
+    to_b = scan.operations.linear_recurrence.call((upstream, slopes, number, None), options)
+
+    direction, lines = Direction(ctx.dim, ctx.reverse), torch.atleast_1d(to_b)
+    to_a = to_initial = None
+    if needs_a and ctx.adjoint:
+        to_a = _times_previous(torch.atleast_1d(result).conj(), lines, direction.opposite, None)
+    elif needs_a:
+        start = None if initial is None else initial.conj().expand(lines.select(ctx.dim, 0).shape).unsqueeze(ctx.dim)
+        to_a = _times_previous(lines, torch.atleast_1d(result).conj(), direction, start)
+    if needs_initial:
+        first_slopes = number if slopes is None else direction.first(slopes.to(lines.device).expand(lines.shape))
+        to_initial = _for_input((first_slopes * direction.first(lines)).squeeze(ctx.dim), initial.dtype)
+    return _for_input(to_b, ctx.dtype), None if to_a is None else _for_input(to_a, a.dtype), None, to_initial
+
+
+CUMSUM = Gradient(_saving(False, None), _cumsum_backward)
+CUMPROD = Gradient(_saving(True, None), _cumprod_backward)
+LOGCUMSUMEXP = Gradient(_saving(True, 0), _logcumsumexp_backward)
+EXTREME = Gradient(_saving(False, 1), _extreme_backward)
+RECURRENCE = Gradient(_save_recurrence, _recurrence_backward)

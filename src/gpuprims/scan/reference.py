@@ -1,32 +1,34 @@
 """The torch backend."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.offsets import assert_offsets, boundaries_passed
+from gpuprims.runtime.case import is_integral
+from gpuprims.runtime.offsets import assert_offsets, segment_heads
 from gpuprims.scan.case import Scan
 
 State = tuple[Tensor, ...]  # each [outer, length, inner]
 Combine = Callable[[State, State], State]
+
+IDENTITIES = {"sum": 0, "lengths": 0, "prod": 1, "logsumexp": -math.inf}
 
 
 def _scan_in_pairs(state: State, heads: Tensor, combine: Combine) -> State:
     """An inclusive scan that restarts at `heads`, in linear work: scan the pairs, then fill in between them."""
     length = heads.shape[1]
     if length < 2:
-        return state
-
-    def every_second(parts: State, start: int, stop: int) -> State:
-        return tuple(part[:, start:stop:2] for part in parts)
+        return tuple(part.clone() for part in state)
 
     def extend(earlier: State, start: int) -> State:
-        later = every_second(state, start, length)
+        later = tuple(part[:, start::2] for part in state)
         joined = combine(earlier, later)
         return tuple(torch.where(heads[:, start::2], own, both) for own, both in zip(later, joined, strict=True))
 
-    pairs = extend(every_second(state, 0, length - 1), 1)
+    pairs = extend(tuple(part[:, : length - 1 : 2] for part in state), 1)
     odd = _scan_in_pairs(pairs, heads[:, : length - 1 : 2] | heads[:, 1::2], combine)
     even = extend(tuple(part[:, : (length - 1) // 2] for part in odd), 2)
     return tuple(
@@ -35,27 +37,118 @@ def _scan_in_pairs(state: State, heads: Tensor, combine: Combine) -> State:
     )
 
 
-def _heads(case: Scan, offsets: Tensor) -> Tensor:
-    """Where a segment starts, in the order of the scan, as [1, length, 1]."""
-    assert_offsets(offsets, case.length)
-    segments = boundaries_passed(offsets, case.length)
-    segments = segments.flip(0) if case.reverse else segments
-    return (segments != segments.roll(1)).view(1, -1, 1)
+def _multiply(earlier: State, later: State) -> State:
+    """The second part says whether an item is inf or NaN; short of that, zero absorbs an overflow."""
+    product, is_nonfinite = earlier[0] * later[0], earlier[1] | later[1]
+    return product.masked_fill(product.isnan() & ~is_nonfinite, 0), is_nonfinite
 
 
-def cumsum(case: Scan, input: Tensor, offsets: Tensor | None) -> Tensor:
+def _compose(earlier: State, later: State) -> State:
+    """Maps h -> slope * h + value, as (value, slope). A state of zero outlasts a slope that overflowed."""
+    slope = later[1].masked_fill((earlier[0] == 0) & later[1].isinf(), 0)
+    return slope * earlier[0] + later[0], earlier[1] * later[1]
+
+
+def _extreme(is_as_good: Callable[[Tensor, Tensor], Tensor]) -> Combine:
+    def combine(earlier: State, later: State) -> State:
+        wins = is_as_good(later[0], earlier[0]) | later[0].isnan()
+        return torch.where(wins, later[0], earlier[0]), torch.where(wins, later[1], earlier[1])
+
+    return combine
+
+
+_COMBINE: dict[str, Combine] = {
+    "sum": lambda earlier, later: (earlier[0] + later[0],),
+    "prod": _multiply,
+    "logsumexp": lambda earlier, later: (torch.logaddexp(earlier[0], later[0]),),
+    "cummax": _extreme(torch.ge),
+    "cummin": _extreme(torch.le),
+}
+_UNSEGMENTED: dict[str, Callable[[Tensor], State]] = {
+    "sum": lambda items: (items.cumsum(1),),
+    "prod": lambda items: (items.cumprod(1),),
+    "logsumexp": lambda items: (items.logcumsumexp(1),),
+    "cummax": lambda items: tuple(items.cummax(1)),
+    "cummin": lambda items: tuple(items.cummin(1)),
+}
+
+
+def _arrange(case: Scan, tensor: Tensor) -> Tensor:
+    """Widen, and lay out as [outer, length, inner] in the order of the scan."""
     dtype = case.outputs[0].dtype
-    items = input.to(dtype).reshape(case.outer, case.length, case.inner)
-    # Serial float32 sums would stall on long rows of 16-bit floats; Apple's GPUs have nothing wider.
-    wide = torch.float32 if input.is_mps else torch.float64
-    items = items.to(wide if dtype.is_floating_point else case.accumulator)
-    items = items.flip(1) if case.reverse else items
-    heads = None if offsets is None else _heads(case, offsets)
+    wide = (
+        torch.float32
+        if tensor.is_mps
+        else torch.promote_types(dtype, torch.float64)
+        if not is_integral(dtype)
+        else torch.int64
+    )
+    items = tensor.to(case.device, wide).expand(case.outputs[0].shape).reshape(case.outer, case.length, case.inner)
+    return items.flip(1) if case.reverse else items
+
+
+def _restore(case: Scan, results: Tensor, dtype: torch.dtype) -> Tensor:
+    return (results.flip(1) if case.reverse else results).to(dtype).reshape(case.outputs[0].shape)
+
+
+def _delay(items: Tensor, fill: float) -> Tensor:
+    return torch.cat([torch.full_like(items[:, :1], fill), items[:, :-1]], 1)
+
+
+def scan(case: Scan, input: Tensor, offsets: Tensor | None) -> Tensor | tuple[Tensor, Tensor]:
+    dtype, has_indices = case.outputs[0].dtype, len(case.outputs) > 1
+    items = _arrange(case, input.to(dtype))
+    # int64 orders uint64 rightly once the top bit is flipped.
+    flip = torch.iinfo(torch.int64).min if has_indices and dtype == torch.uint64 else 0
+    items = items ^ flip if flip else items
+    heads = None
+    if offsets is not None:
+        assert_offsets(offsets, case.length)
+        heads = segment_heads(offsets, case.length, case.reverse).view(1, -1, 1)
+        heads = heads.flip(1) if case.reverse else heads
+    elif case.operator == "prod" and not input.is_cpu:  # a GPU's cumprod lets an overflow turn a zero into NaN
+        heads = items.new_zeros(1, case.length, 1, dtype=torch.bool)
     if case.exclusive:
-        items = torch.cat([torch.zeros_like(items[:, :1]), items[:, :-1]], 1)
-        items = items if heads is None else items.masked_fill(heads, 0)
+        items = _delay(items, IDENTITIES[case.operator])
+        items = items if heads is None else items.masked_fill(heads, IDENTITIES[case.operator])
+
     if heads is None:
-        sums = items.cumsum(1, dtype=items.dtype)
+        results = _UNSEGMENTED[case.operator](items)
     else:
-        (sums,) = _scan_in_pairs((items.clone(),), heads, lambda earlier, later: (earlier[0] + later[0],))
-    return (sums.flip(1) if case.reverse else sums).to(dtype).reshape(input.shape)
+        state: State = (items, ~items.isfinite()) if case.operator == "prod" else (items,)
+        if has_indices:
+            state = (items, torch.arange(case.length, device=case.device)[:, None].expand(items.shape).contiguous())
+        results = _scan_in_pairs(state, heads, _COMBINE[case.operator])
+    values = _restore(case, results[0] ^ flip if flip else results[0], dtype)
+    if not has_indices:
+        return values
+    return values, _restore(case, case.length - 1 - results[1] if case.reverse else results[1], torch.int64)
+
+
+def assert_lengths(case: Scan, offsets: Tensor) -> None:
+    if case.checks_lengths:
+        totals = offsets.view(case.outer, case.length, case.inner)[:, -1]
+        torch._assert_async((totals >= 0).all(), "lengths must not be negative, and their total must fit the dtype")
+
+
+def lengths_to_offsets(case: Scan, lengths: Tensor) -> Tensor:
+    dtype = case.outputs[0].dtype
+    items = _delay(case.padded(lengths.long()), 0)
+    sums = items.cumsum(1)
+    is_malformed = ((items < 0) | (sums < 0) | (sums > torch.iinfo(dtype).max)).any(1, keepdim=True)
+    offsets = _restore(case, sums.masked_fill(is_malformed, -1), dtype)
+    assert_lengths(case, offsets)
+    return offsets
+
+
+def linear_recurrence(case: Scan, b: Tensor, a: Tensor | None, number: Any, initial: Tensor | None) -> Tensor:
+    values = _arrange(case, b)
+    slopes = torch.full_like(values, number) if a is None else _arrange(case, a)
+    slopes = _delay(slopes, 0) if case.adjoint else slopes
+    cuts = slopes == 0
+    start = values.new_zeros(())
+    if initial is not None and case.initial is not None:
+        start = initial.to(values).expand(case.initial.shape).reshape(case.outer, 1, case.inner)
+    first = values[:, :1] + slopes[:, :1] * torch.where(cuts[:, :1], 0, start)
+    results = _scan_in_pairs((torch.cat([first, values[:, 1:]], 1), slopes.contiguous()), cuts, _compose)
+    return _restore(case, results[0], case.outputs[0].dtype)

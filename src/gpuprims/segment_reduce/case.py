@@ -67,6 +67,8 @@ class Reduction(Case):
         dtype = self.outputs[0].dtype
         check_fits(initial, dtype, "initial")
         rounded = torch.tensor(initial, dtype=dtype, device="cpu").item()
+        if is_integral(dtype) and rounded != initial:
+            raise RuntimeError(f"initial must be a value of {dtype}, not {initial}")
         return rounded, rounded
 
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
@@ -95,7 +97,9 @@ def describe(
 ) -> Reduction:
     check_tensor(data, "data")
     check_flags(unsafe=unsafe)
-    if not isinstance(reduce, str) or reduce not in REDUCTIONS:
+    if not isinstance(reduce, str):
+        raise TypeError(f"reduce must be a str, not {type(reduce).__name__}")
+    if reduce not in REDUCTIONS:
         raise RuntimeError(f"reduce must be one of {', '.join(REDUCTIONS)}, not {reduce!r}")
     reduce = REDUCTIONS[reduce]
     if (reduce == "mean" and is_integral(data.dtype)) or (reduce in ("max", "min") and data.is_complex()):

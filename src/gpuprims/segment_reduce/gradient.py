@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims import segment_reduce
+from gpuprims import scan, segment_reduce
 from gpuprims.runtime.backend import preference, use_backend
 from gpuprims.runtime.case import at_least_float32
 from gpuprims.runtime.offsets import boundaries_passed
@@ -50,14 +50,20 @@ class _Spread(torch.autograd.Function):
 
 
 def _products_of_others(data: Tensor, segments: Segments) -> Tensor:
-    items = data.to(torch.promote_types(data.dtype, torch.float64))
-    is_zero = items == 0
-    factors = items.masked_fill(is_zero, 1)
-    others = segments.spread(segments.reduce(factors, "prod")) / factors
-    other_zeros = segments.spread(segments.reduce(is_zero, "sum")) - is_zero.long()
-    zeros = items.masked_fill(~is_zero, 0)  # a lone other zero stays a factor, for the second derivative
-    lone_zero = segments.spread(segments.reduce(zeros, "sum")) - zeros
-    return others * torch.where(other_zeros == 0, 1, lone_zero * (other_zeros == 1))
+    """The product before each item times the product after it. There is no division, so zeros are no trouble."""
+    offsets, axis, items = segments.offsets, segments.axis, data
+    if offsets.dim() > 1:  # scans take one set of offsets, so the rows are laid end to end
+        starts = torch.arange(offsets[..., 0].numel(), device=data.device) * data.shape[axis]
+        offsets, axis, items = (offsets.flatten(0, -2) + starts[:, None]).flatten(), 0, data.flatten(0, axis)
+    offsets = scan.cummax(offsets.long().clamp(0, items.shape[axis])).values  # `unsafe` lets malformed ones through
+    wide = torch.promote_types(data.dtype, torch.float32 if data.is_mps else torch.float64)
+    before, after = (
+        scan.cumprod(items, axis, dtype=wide, exclusive=True, reverse=reverse, offsets=offsets)
+        for reverse in (False, True)
+    )
+    others = (before * after).view(data.shape)
+    is_finite = segments.spread(segments.reduce(~data.isfinite(), "max").to(data.dtype)) == 0
+    return others.masked_fill(others.isnan() & is_finite, 0)  # zero absorbs an overflow
 
 
 def _save(

@@ -1,5 +1,7 @@
 """The torch backend."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -30,6 +32,11 @@ def segment_reduce(
     slots = boundaries_passed(offsets, case.length)[:, :, None].expand(items.shape)
     totals = items.new_full((case.outer, case.segments + 2, case.inner), start)
     totals = totals.scatter_reduce(1, slots, items, _SCATTER_NAMES[case.operator])[:, 1:-1]
+    if case.reduce == "prod" and data.is_floating_point() and math.isfinite(start):  # zero absorbs an overflow
+        nonfinite = slots.new_zeros(case.outer, case.segments + 2, case.inner).scatter_add(
+            1, slots, (~items.isfinite()).long()
+        )
+        totals = totals.masked_fill(totals.isnan() & (nonfinite[:, 1:-1] == 0), 0)
     if case.reduce == "mean":
         counts = offsets.diff()[:, :, None]
         totals = torch.where(counts > 0, totals / counts.clamp(min=1), empty)

@@ -5,6 +5,7 @@ import functools
 import torch
 from torch import Tensor
 
+from gpuprims.runtime.checks import as_pair
 from gpuprims.runtime.operation import Operation
 from gpuprims.sort import case, gradient, policy, reference  # noqa: F401  (policy registers the kernels)
 
@@ -48,9 +49,7 @@ def sort(
     """Sort along `dim`, or within each segment between `offsets`. Always stable, whatever `stable` says."""
     if out is None:
         return torch.return_types.sort(_sort.call((input, offsets), (dim, descending, index_dtype)))
-    if not isinstance(out, tuple | list) or len(out) != 2:
-        raise TypeError("out must be a pair of Tensors: the values and the indices")
-    _sort.call((input, offsets), (dim, descending, index_dtype), tuple(out))
+    _sort.call((input, offsets), (dim, descending, index_dtype), as_pair(out))
     return torch.return_types.sort(out)
 
 

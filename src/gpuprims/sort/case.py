@@ -68,7 +68,7 @@ def describe(
     check_flags(descending=descending)
     outer, length, inner = split_at(input.shape, wrap_dim(dim, input.dim()))
     if input.is_complex():
-        raise ValueError(f"input must be real, since {input.dtype} has no order")
+        raise NotImplementedError(f"input must be real, since {input.dtype} has no order")
     if index_dtype not in INDEX_DTYPES:
         raise RuntimeError(f"index_dtype must be torch.int32 or torch.int64, not {index_dtype}")
     if index_dtype == torch.int32 and length > 2**31:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.case import Case, Launch, Spec, at_least_float32, is_integral
+from gpuprims.runtime.case import Case, Launch, Spec, at_least_float32, is_integral, strides_in_order
 from gpuprims.runtime.checks import INT64_LIMIT, check_fits, check_tensor
 from gpuprims.vectoradd.layout import Dimension, merge_dimensions, result_spec
 
@@ -76,22 +76,35 @@ class AddN(Sum):
             launch = prepare(self)
             return lambda *arguments: launch(1, arguments[-1], *arguments[:-1])
 
-        # A longer list goes in batches, through a running total that is as wide as the arithmetic.
+        # A longer list goes in batches, through a running total that is as wide as the arithmetic. Each batch walks
+        # the whole list's dimensions, since those are what the kernel was chosen for.
         (output,) = self.outputs
-        total = Spec.contiguous(output.shape, at_least_float32(output.dtype))
-        starts = range(MAX_TERMS, len(self.terms), MAX_TERMS - 1)
-        begin = prepare(replace(self, terms=self.terms[:MAX_TERMS], outputs=(total,)))
-        batches = []
-        for start in starts:
-            terms = (total, *self.terms[start : start + MAX_TERMS - 1])
-            batches.append(prepare(replace(self, terms=terms, outputs=(output if start == starts[-1] else total,))))
+        total = Spec.contiguous((output.numel,), at_least_float32(output.dtype))
+        sizes = [dimension.size for dimension in self.dimensions]
+        strides = list(zip(*(dimension.strides for dimension in self.dimensions), strict=True))
+        strides.append(strides_in_order(sizes, range(len(sizes))))
+        specs, total_at = (output, *self.terms, total), len(self.terms) + 1
+
+        def prepare_batch(tensors: list[int]) -> Launch:
+            batch = replace(self, outputs=(specs[tensors[0]],), terms=tuple(specs[at] for at in tensors[1:]))  # type: ignore[arg-type]
+            batch.dimensions = list(map(Dimension, sizes, zip(*(strides[at] for at in tensors), strict=True)))
+            return prepare(batch)
+
+        starts = range(2, total_at, MAX_TERMS - 1)
+        batches = [
+            [
+                0 if start == starts[-1] else total_at,
+                1 if start == starts[0] else total_at,
+                *range(start, min(start + MAX_TERMS - 1, total_at)),
+            ]
+            for start in starts
+        ]
+        launches = list(map(prepare_batch, batches))
 
         def add_in_batches(*arguments: Tensor) -> None:
-            *tensors, out = arguments
-            running = total.empty(self.device)
-            begin(1, running, *tensors[:MAX_TERMS])
-            for start, batch in zip(starts, batches, strict=True):
-                batch(1, out if start == starts[-1] else running, running, *tensors[start : start + MAX_TERMS - 1])
+            tensors = (arguments[-1], *arguments[:-1], total.empty(self.device))
+            for batch, launch in zip(batches, launches, strict=True):
+                launch(1, *(tensors[at] for at in batch))
 
         return add_in_batches
 

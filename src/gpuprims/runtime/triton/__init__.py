@@ -2,6 +2,7 @@
 
 import struct
 
+import numpy
 import torch
 import triton
 import triton.language as tl
@@ -13,7 +14,15 @@ def triton_dtype(dtype: torch.dtype) -> tl.dtype:
 
 def number_bits(number: float, dtype: torch.dtype) -> int:
     """A kernel takes Python floats as float32, so a number of any `dtype` travels as the bits of an int64."""
+    if dtype == torch.float32 and isinstance(number, int):  # by way of float64 it would round twice
+        number = float(numpy.int64(number).astype(numpy.float32))
     return struct.unpack("q", struct.pack("d", number))[0] if dtype.is_floating_point else int(number)
+
+
+@triton.jit
+def count_tiles(size: tl.tensor, TILE: tl.constexpr) -> tl.tensor:
+    """For a positive size. tl.cdiv overflows just below 2^31."""
+    return (size - 1) // TILE + 1
 
 
 @triton.jit

@@ -1,6 +1,7 @@
 """The associative operators of Triton's scans and reductions, named by a constexpr string.
 
-A run sums up a range of items. It is a tuple: the state since the range's last head, and then its flags.
+A run sums up a range of items. It is a tuple: the state since the range's last head, in one part or
+two, and then its flags.
 """
 
 import triton
@@ -45,22 +46,130 @@ def _min(earlier: tl.tensor, earlier_flags: tl.tensor, later: tl.tensor, later_f
 
 
 @triton.jit
-def lift(items: tl.tensor, heads: tl.tensor) -> tl.tuple:
-    """The run of each item alone."""
-    flags = tl.where(heads, HEAD, 0) | tl.where(items - items != 0, NONFINITE, 0)
-    return items, flags
+def _lengths(earlier: tl.tensor, earlier_flags: tl.tensor, later: tl.tensor, later_flags: tl.tensor) -> tl.tuple:
+    """A negative length, or a total that wraps, turns all later sums into -1."""
+    both = earlier + later
+    return tl.where(earlier | later | both < 0, -1, both), later_flags
+
+
+@triton.jit
+def _pair_unless_head(
+    first: tl.tensor,
+    second: tl.tensor,
+    earlier_flags: tl.tensor,
+    later: tl.tensor,
+    later_second: tl.tensor,
+    later_flags: tl.tensor,
+) -> tl.tuple:
+    first, flags = _unless_head(first, earlier_flags, later, later_flags)
+    return first, tl.where(later_flags & HEAD != 0, later_second, second), flags
+
+
+@triton.jit
+def _logsumexp(
+    earlier: tl.tensor,
+    earlier_scale: tl.tensor,
+    earlier_flags: tl.tensor,
+    later: tl.tensor,
+    later_scale: tl.tensor,
+    later_flags: tl.tensor,
+) -> tl.tuple:
+    """log(scale) + largest, kept apart so that no logarithm is taken until the result."""
+    weight = tl.exp(tl.where(earlier == later, 0, -tl.abs(earlier - later)))  # inf - inf is NaN
+    first = tl.where(earlier >= later, earlier, later)
+    second = tl.where(earlier >= later, earlier_scale + later_scale * weight, earlier_scale * weight + later_scale)
+    return _pair_unless_head(first, second, earlier_flags, later, later_scale, later_flags)
+
+
+@triton.jit
+def _cummax(
+    earlier: tl.tensor,
+    earlier_step: tl.tensor,
+    earlier_flags: tl.tensor,
+    later: tl.tensor,
+    later_step: tl.tensor,
+    later_flags: tl.tensor,
+) -> tl.tuple:
+    wins = ((later >= earlier) | (later != later) | (earlier_step < 0)) & (later_step >= 0)
+    first, second = tl.where(wins, later, earlier), tl.where(wins, later_step, earlier_step)
+    return _pair_unless_head(first, second, earlier_flags, later, later_step, later_flags)
+
+
+@triton.jit
+def _cummin(
+    earlier: tl.tensor,
+    earlier_step: tl.tensor,
+    earlier_flags: tl.tensor,
+    later: tl.tensor,
+    later_step: tl.tensor,
+    later_flags: tl.tensor,
+) -> tl.tuple:
+    wins = ((later <= earlier) | (later != later) | (earlier_step < 0)) & (later_step >= 0)
+    first, second = tl.where(wins, later, earlier), tl.where(wins, later_step, earlier_step)
+    return _pair_unless_head(first, second, earlier_flags, later, later_step, later_flags)
+
+
+@triton.jit
+def _affine(
+    earlier: tl.tensor,
+    earlier_slope: tl.tensor,
+    earlier_flags: tl.tensor,
+    later: tl.tensor,
+    later_slope: tl.tensor,
+    later_flags: tl.tensor,
+) -> tl.tuple:
+    """The map h -> slope * h + value. A state of zero outlasts a slope that overflowed."""
+    absorbs = (earlier == 0) & (tl.abs(later_slope) == float("inf"))
+    first, second = tl.where(absorbs, later, later_slope * earlier + later), earlier_slope * later_slope
+    return _pair_unless_head(first, second, earlier_flags, later, later_slope, later_flags)
+
+
+@triton.jit
+def lift(items: tl.tensor, heads: tl.tensor, OPERATOR: tl.constexpr, second: tl.tensor = None) -> tl.tuple:
+    """The run of each item alone. `second` is its step for cummax and cummin, and its slope for affine."""
+    flags = tl.where(heads, HEAD, 0) | tl.zeros(items.shape, tl.int32)
+    if OPERATOR == "prod":
+        run: tl.tuple = items, flags | tl.where(items - items != 0, NONFINITE, 0)
+    elif OPERATOR == "logsumexp":
+        run = items, tl.full(items.shape, 1, items.dtype), flags
+    elif OPERATOR == "cummax" or OPERATOR == "cummin":
+        run = items, second, flags
+    elif OPERATOR == "affine":
+        run = items, second, flags | tl.where(second == 0, HEAD, 0)
+    else:
+        run = items, flags
+    return run
+
+
+@triton.jit
+def identity(like: tl.tuple, OPERATOR: tl.constexpr, FLAGS: tl.constexpr = 0) -> tl.tuple:
+    """The run of no items, for the operators of scans."""
+    FIRST: tl.constexpr = 1 if OPERATOR == "prod" else float("-inf") if OPERATOR == "logsumexp" else 0
+    SECOND: tl.constexpr = 1 if OPERATOR == "affine" else 0 if OPERATOR == "logsumexp" else -1
+    first, flags = tl.full(like[0].shape, FIRST, like[0].dtype), tl.full(like[0].shape, FLAGS, tl.int32)
+    return (first, tl.full(like[0].shape, SECOND, like[1].dtype), flags) if len(like) == 3 else (first, flags)
 
 
 @triton.jit
 def combine(earlier: tl.tuple, later: tl.tuple, OPERATOR: tl.constexpr) -> tl.tuple:
     if OPERATOR == "sum":
-        run = _sum(earlier[0], earlier[1], later[0], later[1])
+        run = _sum(*earlier, *later)
     elif OPERATOR == "prod":
-        run = _prod(earlier[0], earlier[1], later[0], later[1])
+        run = _prod(*earlier, *later)
     elif OPERATOR == "max":
-        run = _max(earlier[0], earlier[1], later[0], later[1])
-    else:
-        run = _min(earlier[0], earlier[1], later[0], later[1])
+        run = _max(*earlier, *later)
+    elif OPERATOR == "min":
+        run = _min(*earlier, *later)
+    elif OPERATOR == "lengths":
+        run = _lengths(*earlier, *later)
+    elif OPERATOR == "logsumexp":
+        run = _logsumexp(*earlier, *later)
+    elif OPERATOR == "cummax":
+        run = _cummax(*earlier, *later)
+    elif OPERATOR == "cummin":
+        run = _cummin(*earlier, *later)
+    elif OPERATOR == "affine":
+        run = _affine(*earlier, *later)
     return run
 
 
@@ -75,11 +184,32 @@ def scan(run: tl.tuple, AXIS: tl.constexpr, OPERATOR: tl.constexpr, HAS_HEADS: t
         run = tl.associative_scan(run, AXIS, _prod)
     elif OPERATOR == "max":
         run = tl.associative_scan(run, AXIS, _max)
-    else:
+    elif OPERATOR == "min":
         run = tl.associative_scan(run, AXIS, _min)
+    elif OPERATOR == "lengths":
+        run = tl.associative_scan(run, AXIS, _lengths)
+    elif OPERATOR == "logsumexp":
+        run = tl.associative_scan(run, AXIS, _logsumexp)
+    elif OPERATOR == "cummax":
+        run = tl.associative_scan(run, AXIS, _cummax)
+    elif OPERATOR == "cummin":
+        run = tl.associative_scan(run, AXIS, _cummin)
+    elif OPERATOR == "affine":
+        run = tl.associative_scan(run, AXIS, _affine)
+    return run
+
+
+@triton.jit
+def select(condition: tl.tensor, chosen: tl.tuple, otherwise: tl.tuple) -> tl.tuple:
+    run: tl.tuple = ()
+    for part in tl.static_range(len(chosen)):
+        run += (tl.where(condition, chosen[part], otherwise[part]),)
     return run
 
 
 @triton.jit
 def pick_run(run: tl.tuple, chosen: tl.tensor, AXIS: tl.constexpr) -> tl.tuple:
-    return pick(run[0], chosen, AXIS), pick(run[1], chosen, AXIS)
+    picked: tl.tuple = ()
+    for part in tl.static_range(len(run)):
+        picked += (pick(run[part], chosen, AXIS),)
+    return picked

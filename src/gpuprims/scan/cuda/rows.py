@@ -1,16 +1,12 @@
 """Launches rows.cu."""
 
-import functools
-
-import torch
-
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch
-from gpuprims.runtime.cuda import VECTOR_BYTES, divisor, entry_point, pack, with_scratch
+from gpuprims.runtime.cuda import VECTOR_BYTES
 from gpuprims.scan.case import Scan
+from gpuprims.scan.cuda.job import item_sizes
+from gpuprims.scan.cuda.tiles import items_to_fill, prepare_tiles
 from gpuprims.scan.policy import Rows
-
-MAX_THREAD_ITEMS = 64  # a thread's heads are the bits of one word
 
 
 def declines(case: Scan, policy: Rows, gpu: Gpu) -> str | None:
@@ -18,29 +14,8 @@ def declines(case: Scan, policy: Rows, gpu: Gpu) -> str | None:
 
 
 def prepare(case: Scan, policy: Rows, gpu: Gpu) -> Launch:
-    dtype = case.outputs[0].dtype
-    narrowest, widest = sorted((case.item_dtype.itemsize, dtype.itemsize))
-    items = min(max(policy.thread_bytes // widest, VECTOR_BYTES // narrowest), MAX_THREAD_ITEMS)
-    run = entry_point(
-        __file__,
-        gpu,
-        In=case.item_dtype,
-        Out=dtype,
-        Accumulator=case.accumulator,
-        Operator="Sum<Accumulator>",
-        kExclusive=case.exclusive,
-        kReverse=case.reverse,
-        kThreads=policy.threads,
-        kItems=items,
-        kTicket=policy.ticket,
-    )
-    offsets = case.offsets
-    shape = pack(
-        case.outer,
-        *divisor(case.length, 64),
-        sum(1 << item for item in range(0, items, case.length)),
-        offsets.numel if offsets else 0,
-        offsets is not None and offsets.dtype == torch.int64,
-        policy.prefetch_bytes,
-    )
-    return with_scratch(functools.partial(run, shape))
+    items = items_to_fill(case, policy.small_thread_bytes)
+    if case.outer * case.length > policy.threads**2 * items:
+        items = items_to_fill(case, policy.thread_bytes)
+    items = max(items, VECTOR_BYTES // min(item_sizes(case)))
+    return prepare_tiles(__file__, case, policy, gpu, items, columns=1, kFastPath=policy.fast, kStreams=policy.streams)

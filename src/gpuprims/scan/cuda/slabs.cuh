@@ -9,8 +9,9 @@ namespace gpuprims {
 template <class T, int kItems>
 struct Slabs {
   static constexpr int kWidth = kVectorBytes / sizeof(T), kVectors = kItems / kWidth, kWarpItems = kWarpSize * kItems;
-  static constexpr int kWarpBytes = kWarpItems * sizeof(T);
   T* memory;
+
+  __device__ explicit Slabs(char* memory) : memory(reinterpret_cast<T*>(memory)) {}
 
   // Vectors are permuted within each 128 bytes, so that neither way of access has bank conflicts.
   __device__ T* at(unsigned item) const {
@@ -29,19 +30,29 @@ struct Slabs {
         copy_async<kVectorBytes>(at(item), source + item);
       }
     } else {
-      int end = int(clamp(count, 0, kWarpItems));
-#pragma unroll 8
-      for (int item = lane; item < end; item += kWarpSize) copy_async<sizeof(T)>(at(item), source + item);
+      gather(count, [=](int item) { return source + item; });
     }
   }
 
+  template <class AddressOf>
+  __device__ void gather(int64_t count, AddressOf address_of) const {
+    int end = int(clamp(count, 0, kWarpItems));
+#pragma unroll 8
+    for (int item = threadIdx.x % kWarpSize; item < end; item += kWarpSize)
+      copy_async<sizeof(T)>(at(item), address_of(item));
+  }
+
+  template <bool kStreams>
   __device__ void store(T* target, int64_t count) const {
     int lane = threadIdx.x % kWarpSize;
     if (count >= kWarpItems && is_aligned(target)) {
 #pragma unroll
       for (int i = 0; i < kVectors; i++) {
         int item = (i * kWarpSize + lane) * kWidth;
-        store_vector(target + item, load_vector<kWidth>(at(item)));
+        if (kStreams)
+          __stcs((uint4*)(target + item), *(uint4*)at(item));
+        else
+          store_vector(target + item, load_vector<kWidth>(at(item)));
       }
     } else {
       int end = int(clamp(count, 0, kWarpItems));

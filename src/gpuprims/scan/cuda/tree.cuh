@@ -1,8 +1,8 @@
 // Passes totals from tile to tile, through a tree whose shape depends on the tile's index alone.
 //
 // Level 0 holds each tile's total. The last child of a node adds up its siblings and publishes the node. A tile's
-// prefix is the earlier siblings of its ancestors, at most 31 on each level. No tile waits for another's prefix, and
-// every wait is for a tile with a lower index, so nothing deadlocks if tiles start in the order of their indices.
+// prefix is the earlier siblings of its ancestors, so no tile waits for another's prefix. Every wait is for a block
+// with a lower index, and blocks start in the order of their indices, as CUB's scan also assumes.
 #pragma once
 
 #include <gpuprims/segmented.cuh>
@@ -26,8 +26,7 @@ struct Slot {
     }
   }
 
-  __device__ Run<Operator> await() const {
-    constexpr int kPauseNanoseconds = 40;
+  __device__ Run<Operator> await(int pause_nanoseconds) const {
     while (true) {
       Payload payload;
       uint64_t flags = kReady | kHasHead;
@@ -39,63 +38,55 @@ struct Slot {
         flags &= word;
       }
       if (flags & kReady) return {payload.value(), (flags & kHasHead) != 0};
-      __nanosleep(kPauseNanoseconds);
+      __nanosleep(pause_nanoseconds);
     }
   }
 };
 
+// A node has a slot for each of 2^lane_bits columns; thread i is in column i % 2^lane_bits.
 template <class Operator>
 struct Tree {
-  static constexpr int kRadixBits = 5, kRadix = 1 << kRadixBits, kMaxLevels = 7;
   Slot<Operator>* slots;
-  int tiles;
+  int tiles, radix_bits, lane_bits, pause;
 
-  __host__ __device__ static int64_t slots_below(int level, int tiles) {
-    int64_t slots = 0;
-    for (int below = 0; below < level; below++) slots += tiles >> below * kRadixBits;
-    return slots;
+  __host__ __device__ int nodes_below(int level) const {
+    int nodes = 0;
+    for (int left = tiles; level > 0 && left; level--, left >>= radix_bits) nodes += left;
+    return nodes;
   }
 
-  // By a whole warp. Nodes that end before tile `oldest` are left out.
-  __device__ Run<Operator> earlier_siblings(int level, int tile, int oldest) const {
-    int lane = threadIdx.x % kWarpSize, node = tile >> level * kRadixBits;
-    int sibling = node - node % kRadix + lane;
-    Run<Operator> run = Run<Operator>::empty();
-    if (sibling < node && sibling >= oldest >> level * kRadixBits)
-      run = slots[slots_below(level, tiles) + sibling].await();
-    return shuffle_from(scan_warp(run), kWarpSize - 1);
-  }
+  __host__ __device__ int64_t slot_count() const { return int64_t(nodes_below(INT32_MAX)) << lane_bits; }
 
-  // By a whole block, a warp to each level: publishes `total`, and returns the run of the tiles before this one.
-  // `oldest` is at or before the tile in which this tile's first segment starts.
+  // By a whole block: publishes `total`, and returns the run of the tiles before this one. `oldest` is at or before
+  // the tile in which this tile's first segment starts. `of_warps` is as for scan_block.
   template <int kThreads>
-  __device__ Run<Operator> exchange(int tile, int oldest, const Run<Operator>& total) const {
-    __shared__ Run<Operator> of_levels[kMaxLevels];
-    int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize;
-    int levels = max(1, ceil_div(32 - __clz(tile ^ oldest), kRadixBits));
+  __device__ Run<Operator> exchange(int tile, int oldest, const Run<Operator>& total, Run<Operator>* of_warps) const {
+    int lanes = 1 << lane_bits, group = threadIdx.x >> lane_bits, last_child = (1 << radix_bits) - 1;
+    auto ancestor = [&](int of, int level) { return of >> min(level * radix_bits, 31); };
+    auto slot = [&](int level, int node) {
+      return slots + (int64_t(nodes_below(level) + node) << lane_bits) + (threadIdx.x & (lanes - 1));
+    };
+    if (group == 0) slot(0, tile)->publish(total);
 
-    if (warp == 0) {
-      Run<Operator> node = total;
-      for (int level = 0;; level++) {
-        if (lane == 0) slots[slots_below(level, tiles) + (tile >> level * kRadixBits)].publish(node);
-        bool is_last_child = (tile >> level * kRadixBits) % kRadix == kRadix - 1;
-        if (level > 0 && !is_last_child) break;
-        Run<Operator> siblings = earlier_siblings(level, tile, oldest);
-        if (level == 0 && lane == 0) of_levels[0] = siblings;
-        if (!is_last_child) break;
-        node = siblings.then(node);
+    Run<Operator> before = Run<Operator>::empty();
+    bool ends_parent = true;
+    for (int level = 0;;) {
+      ends_parent &= (ancestor(tile, level) & last_child) == last_child;
+      if (!ends_parent && ancestor(tile, level) == ancestor(oldest, level)) return before;
+      // The block reads as many levels at once as it has threads for, the highest first. But a parent is published
+      // before anything above it is awaited, or the parents would form one long chain.
+      int levels = ends_parent ? 1 : kThreads >> (lane_bits + radix_bits);
+      int own_level = level + levels - 1 - (group >> radix_bits);
+      Run<Operator> run = Run<Operator>::empty();
+      if (own_level >= level) {
+        int node = ancestor(tile, own_level), sibling = (node & ~last_child) + (group & last_child);
+        if (sibling < node && sibling >= ancestor(oldest, own_level)) run = slot(own_level, sibling)->await(pause);
       }
-    } else {
-      for (int level = warp; level < levels; level += kThreads / kWarpSize - 1) {
-        Run<Operator> siblings = earlier_siblings(level, tile, oldest);
-        if (lane == 0) of_levels[level] = siblings;
-      }
+      __syncthreads();  // the last scan is done with of_warps
+      before = scan_block<kThreads>(run, of_warps, lanes).total.then(before);
+      level += levels;
+      if (ends_parent && group == 0) slot(level, ancestor(tile, level))->publish(before.then(total));
     }
-    __syncthreads();
-
-    Run<Operator> before = of_levels[levels - 1];
-    for (int level = levels - 2; level >= 0; level--) before = before.then(of_levels[level]);
-    return before;
   }
 };
 

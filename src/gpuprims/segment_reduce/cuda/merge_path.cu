@@ -3,7 +3,7 @@
 // One kernel cuts the path of path.cuh into tiles. In the next, a block stages a tile's rows in shared memory, and each
 // thread walks kSteps steps of it and writes the segments that it holds whole. A scan of the block completes those that
 // cross threads, and join.cuh those that cross tiles. No block waits for another, and there are no float atomics.
-#include <gpuprims/memory.cuh>
+#include <gpuprims/box.cuh>
 #include <gpuprims/offsets.cuh>
 #include <gpuprims/operators.cuh>
 #include <gpuprims/segmented.cuh>
@@ -30,35 +30,6 @@ __global__ __launch_bounds__(kSearchThreads) void cut_path(const __grid_constant
   if (thread % kSearchLanes == 0) job.ends_before[tile] = ends;
 }
 
-// Starts to copy `rows` rows of `columns` items to shared memory without their gaps, and returns where they begin.
-__device__ const In* stage_rows(const Job& job, char* memory, const In* source, int rows, int columns) {
-  In* target = reinterpret_cast<In*>(memory);
-  if (!is_aligned(source, kLoadBytes)) {
-    for (int i = threadIdx.x; i < rows * columns; i += kThreads) {
-      copy_async<sizeof(In)>(target + i, source + i / columns * job.shape.columns + i % columns);
-    }
-  } else if (job.strips > 1) {
-    int column = (threadIdx.x & (job.lanes() - 1)) * kWidth;
-    if (column >= columns) return target;
-#pragma unroll 4
-    for (int row = threadIdx.x >> job.shape.lane_bits; row < rows; row += kThreads >> job.shape.lane_bits) {
-      copy_async<kLoadBytes>(target + row * columns + column, source + row * job.shape.columns + column);
-    }
-  } else {
-    // Shifted to the source's own alignment, all but the two ends move as whole vectors.
-    constexpr int kPerVector = kVectorBytes / sizeof(In);
-    int shift = reinterpret_cast<uintptr_t>(source) / sizeof(In) % kPerVector, items = rows * columns;
-    int head = min((kPerVector - shift) % kPerVector, items), body = (items - head) / kPerVector * kPerVector;
-    target += shift;
-    for (int i = head + threadIdx.x * kPerVector; i < head + body; i += kThreads * kPerVector) {
-      copy_async<kVectorBytes>(target + i, source + i);
-    }
-    if (int i = threadIdx.x < head ? threadIdx.x : threadIdx.x + body; i < items)
-      copy_async<sizeof(In)>(target + i, source + i);
-  }
-  return target;
-}
-
 __global__ __launch_bounds__(kThreads) void reduce_tiles(const __grid_constant__ Job job) {
   extern __shared__ __align__(16) char memory[];
   __shared__ unsigned end_masks[kThreads];  // for each group of lanes, which of its steps end a segment
@@ -81,7 +52,9 @@ __global__ __launch_bounds__(kThreads) void reduce_tiles(const __grid_constant__
   int rows = int(clamp(last_row - first_row, 0, tile_steps - ends));
   int columns = int(min(shape.columns - first_column, int64_t(lanes * kWidth)));
   const In* source = job.data + first_row * shape.columns + first_column;
-  const In* staged = stage_rows(job, memory, source, rows, columns);
+  Box<kThreads> box{rows, columns, shape.columns};
+  In* staged = is_aligned(source, kLoadBytes) ? box.place(memory, source) : reinterpret_cast<In*>(memory);
+  box.load(staged, source);
   __syncthreads();
 
   bool is_valid = ends == claimed_ends && (tile > 0 || job.offsets.is_valid(0));

@@ -13,7 +13,7 @@ from torch import Tensor
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.offsets import assert_offsets
-from gpuprims.runtime.triton import count_offsets_up_to, number_bits, number_from_bits, triton_dtype
+from gpuprims.runtime.triton import count_offsets_up_to, count_tiles, number_bits, number_from_bits, triton_dtype
 from gpuprims.runtime.triton.operators import HEAD, combine, lift, pick_run, scan
 from gpuprims.segment_reduce.case import Reduction, declines_layout
 from gpuprims.segment_reduce.policy import Tiles
@@ -23,7 +23,7 @@ JOIN_ITEMS = 128
 
 @triton.jit
 def _own_tile(columns: tl.tensor, COLUMNS: tl.constexpr) -> tl.tuple:
-    strips = tl.cdiv(columns, COLUMNS)
+    strips = count_tiles(columns, COLUMNS)
     program = tl.program_id(0).to(tl.int64)
     return program // strips, program % strips * COLUMNS + tl.arange(0, COLUMNS)[None, :]
 
@@ -32,7 +32,7 @@ def _own_tile(columns: tl.tensor, COLUMNS: tl.constexpr) -> tl.tuple:
 def _finish(
     run: tl.tuple, count: tl.tensor, initial: tl.tensor, OPERATOR: tl.constexpr, AVERAGES: tl.constexpr
 ) -> tl.tensor:
-    start = lift(tl.broadcast_to(number_from_bits(initial, run[0].dtype), run[0].shape), False)
+    start = lift(tl.broadcast_to(number_from_bits(initial, run[0].dtype), run[0].shape), False, OPERATOR)
     total = combine(start, (run[0], run[1] & ~HEAD), OPERATOR)[0]
     if AVERAGES:  # Triton's float32 division is approximate
         count = tl.broadcast_to(count, total.shape).to(total.dtype)
@@ -67,7 +67,7 @@ def reduce_tiles(
     segment = count_offsets_up_to(Offsets, row, tl.load(Passed + tile), tl.load(Passed + tile + 1)) - 1
     has_segment = (segment >= 0) & (segment < segments)
     start, end = tl.load(Offsets + segment, has_segment, 0), tl.load(Offsets + segment + 1, has_segment, 0)
-    run = scan(lift(items, row == start), 0, OPERATOR, True)
+    run = scan(lift(items, row == start, OPERATOR), 0, OPERATOR, True)
 
     is_end = inside & has_segment & (row + 1 == end)
     total = _finish(run, end - start, initial, OPERATOR, AVERAGES)

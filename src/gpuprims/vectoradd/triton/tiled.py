@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
-from gpuprims.runtime.triton import number_bits, number_from_bits, triton_dtype
+from gpuprims.runtime.triton import count_tiles, number_bits, number_from_bits, triton_dtype
 from gpuprims.vectoradd.case import Sum
 from gpuprims.vectoradd.layout import Dimension, crossing_dimension
 from gpuprims.vectoradd.policy import Tiled
@@ -71,7 +71,7 @@ def add_tiled(
     HEIGHT: tl.constexpr,
 ) -> None:
     tile = tl.program_id(0).to(INDEX)
-    tiles_along, tiles_across = tl.cdiv(sizes[0], WIDTH), tl.cdiv(sizes[1], HEIGHT)
+    tiles_along, tiles_across = count_tiles(sizes[0], WIDTH), count_tiles(sizes[1], HEIGHT)
     left, top = tile % tiles_along * WIDTH, tile // tiles_along % tiles_across * HEIGHT
     x = left + tl.arange(0, WIDTH)[None, :]
     y = top + tl.arange(0, HEIGHT)[:, None]

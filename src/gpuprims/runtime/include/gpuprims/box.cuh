@@ -1,0 +1,91 @@
+// Moves a rectangle of a row-major array between global and shared memory, by a whole block. In shared memory its rows
+// have no gaps.
+#pragma once
+
+#include <gpuprims/memory.cuh>
+
+namespace gpuprims {
+
+template <int kThreads>
+struct Box {
+  int rows, columns;
+  int64_t pitch;  // between rows in global memory
+
+  // Where to put a box so that it moves as whole vectors. `memory` is aligned, and has a vector to spare.
+  template <class T>
+  __device__ T* place(char* memory, const T* global) const {
+    return reinterpret_cast<T*>(memory + (columns == pitch ? reinterpret_cast<uintptr_t>(global) % kVectorBytes : 0));
+  }
+
+  // Starts the copy; see wait_for_copies.
+  template <class T>
+  __device__ void load(T* shared, const T* global) const {
+    for_each_piece(shared, global, [](auto items, T* to, const T* from) { copy_async<items * sizeof(T)>(to, from); });
+  }
+
+  template <class T>
+  __device__ void store(const T* shared, T* global) const {
+    for_each_piece(shared, global,
+                   [](auto items, const T* from, T* to) { store_vector(to, load_vector<items>(from)); });
+  }
+
+  template <class T>
+  __device__ void prefetch(const T* global) const {
+    constexpr int kFetchItems = 64 / sizeof(T);
+    if (columns == pitch) {
+      if (threadIdx.x == 0) gpuprims::prefetch(global, rows * columns * sizeof(T));
+      return;
+    }
+    for_each_cell(ceil_div(columns, kFetchItems), [&](int row, int cell) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(global + row * pitch + cell * kFetchItems));
+    });
+  }
+
+  // Lays the threads over rows of `cells` cells, of which there are at most kThreads.
+  template <class Visit>
+  __device__ void for_each_cell(int cells, Visit visit) const {
+    int bits = 32 - __clz(cells - 1), cell = threadIdx.x & ((1 << bits) - 1);
+    if (cell >= cells) return;
+#pragma unroll 8
+    for (int row = threadIdx.x >> bits; row < rows; row += kThreads >> bits) visit(row, cell);
+  }
+
+ private:
+  // Calls move(items, shared, global) with the widest pieces that the alignment allows.
+  template <class Shared, class Global, class Move>
+  __device__ void for_each_piece(Shared* shared, Global* global, Move move) const {
+    constexpr int kWidth = kVectorBytes / sizeof(Shared), kWordWidth = ceil_div(sizeof(uint32_t), sizeof(Shared));
+    constexpr std::integral_constant<int, 1> kItem;
+    constexpr std::integral_constant<int, kWidth> kVector;
+    uintptr_t here = reinterpret_cast<uintptr_t>(shared) / sizeof(Shared),
+              there = reinterpret_cast<uintptr_t>(global) / sizeof(Shared);
+    if (columns == pitch) {
+      int items = rows * columns, head = (here - there) % kWidth ? items : min(int(-there % kWidth), items);
+      int body = (items - head) / kWidth * kWidth;
+#pragma unroll 4
+      for (int i = head + threadIdx.x * kWidth; i < head + body; i += kThreads * kWidth)
+        move(kVector, shared + i, global + i);
+#pragma unroll 1
+      for (int loose = threadIdx.x; loose < items - body; loose += kThreads) {
+        int i = loose < head ? loose : loose + body;
+        move(kItem, shared + i, global + i);
+      }
+      return;
+    }
+    auto move_rows = [&](auto width) {
+      for_each_cell(columns / width, [&](int row, int cell) {
+        move(width, shared + row * columns + cell * width, global + row * pitch + cell * width);
+      });
+    };
+    unsigned misalignment = unsigned(here | there | columns | pitch);
+    if (misalignment % kWidth == 0) {
+      move_rows(kVector);
+    } else if (kWordWidth > 1 && misalignment % kWordWidth == 0) {
+      move_rows(std::integral_constant<int, kWordWidth>());
+    } else {
+      move_rows(kItem);
+    }
+  }
+};
+
+}  // namespace gpuprims

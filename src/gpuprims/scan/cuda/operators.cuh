@@ -1,0 +1,68 @@
+// The operators that only scans have.
+#pragma once
+
+#include <gpuprims/operators.cuh>
+
+namespace gpuprims {
+
+// Sums lengths. A negative one, or a total past the limit, turns this and all later sums into -1.
+template <class Out>
+struct SumOfLengths : OfPlainValues<int64_t> {
+  __device__ static State identity() { return 0; }
+  __device__ static State combine(State earlier, State later) {
+    State both = wrapping_add(earlier, later);
+    return (earlier | later | both) < 0 || both > kHighest<Out> ? -1 : both;
+  }
+};
+
+// log(scale) + largest, kept apart so that no logarithm is taken until the result.
+template <class T>
+struct LogSumExp {
+  struct State {
+    T largest, scale;
+  };
+
+  __device__ static State identity() { return {kLowest<T>, 0}; }
+  __device__ static State lift(T item) { return {item, 1}; }
+  __device__ static T result(State state) { return state.largest + log(state.scale); }
+
+  __device__ static State combine(State earlier, State later) {
+    T weight = earlier.largest == later.largest ? 1 : exp(-fabs(earlier.largest - later.largest));  // inf - inf is NaN
+    return earlier.largest >= later.largest ? State{earlier.largest, fma(later.scale, weight, earlier.scale)}
+                                            : State{later.largest, fma(earlier.scale, weight, later.scale)};
+  }
+};
+
+// The extreme value and its step. The last tie and the last NaN win.
+template <class T, class Step, bool kIsMax>
+struct Extreme {
+  struct State {
+    T value;
+    Step step;
+  };
+
+  __device__ static State identity() { return {kIsMax ? kLowest<T> : kHighest<T>, -1}; }
+  __device__ static T result(State state) { return state.value; }
+
+  __device__ static State combine(State earlier, State later) {
+    bool wins = (kIsMax ? later.value >= earlier.value : later.value <= earlier.value) || later.value != later.value;
+    return wins && later.step >= 0 ? later : earlier;
+  }
+};
+
+// The map h -> slope * h + value.
+template <class T>
+struct Affine {
+  struct State {
+    T value, slope;
+  };
+
+  __device__ static State identity() { return {0, 1}; }
+
+  __device__ static State combine(State earlier, State later) {
+    bool absorbs = earlier.value == 0 && isinf(later.slope);  // a state of zero outlasts a slope that overflowed
+    return {absorbs ? later.value : fma(later.slope, earlier.value, later.value), earlier.slope * later.slope};
+  }
+};
+
+}  // namespace gpuprims

@@ -1,0 +1,38 @@
+"""The registered scans. The public functions, the derivatives and other primitives all call these."""
+
+import functools
+
+from gpuprims.runtime.operation import Gradient, Operation
+from gpuprims.scan import case, gradient, policy, reference  # noqa: F401  (policy registers the kernels)
+
+
+def _define(name: str, operator: str, derivative: Gradient, options: str = "", result: str = "Tensor") -> Operation:
+    schema = f"{name}(Tensor input, Tensor? offsets, int dim, bool reverse{options}) -> {result}"
+    return Operation("scan", schema, 2, functools.partial(case.describe, operator), reference.scan, derivative)
+
+
+cumsum = _define("cumsum", "sum", gradient.CUMSUM, ", bool exclusive, ScalarType? dtype")
+cumprod = _define("cumprod", "prod", gradient.CUMPROD, ", bool exclusive, ScalarType? dtype")
+logcumsumexp = _define("logcumsumexp", "logsumexp", gradient.LOGCUMSUMEXP, ", bool exclusive")
+cummax = _define("cummax", "cummax", gradient.EXTREME, result="(Tensor, Tensor)")
+cummin = _define("cummin", "cummin", gradient.EXTREME, result="(Tensor, Tensor)")
+
+# Without `checks`, malformed lengths make the last offset -1.
+lengths_to_offsets = Operation(
+    "scan",
+    "lengths_to_offsets(Tensor lengths, int dim, ScalarType? dtype, bool checks) -> Tensor",
+    1,
+    case.describe_lengths,
+    reference.lengths_to_offsets,
+)
+
+# `number` stands in for `a` when that is None.
+linear_recurrence = Operation(
+    "scan",
+    "linear_recurrence(Tensor b, Tensor? a, Scalar? number, Tensor? initial, int dim, bool reverse, bool adjoint)"
+    " -> Tensor",
+    4,
+    case.describe_recurrence,
+    reference.linear_recurrence,
+    gradient.RECURRENCE,
+)

@@ -1,0 +1,141 @@
+import pytest
+import torch
+from support import FLOATS, assert_equal, assert_within, inf, nan, random, scan_shape
+
+from gpuprims.scan import linear_recurrence
+
+KERNELS = ["rows", "columns", "lines"]
+
+
+def serially(a, b, dim, initial=0, reverse=False):
+    a, b = (torch.as_tensor(x, dtype=torch.float64).expand(b.shape).movedim(dim, 0).numpy() for x in (a, b))
+    state, states = torch.as_tensor(initial, dtype=torch.float64).numpy(), b.copy()
+    for step in range(len(b))[:: -1 if reverse else 1]:
+        states[step] = state = a[step] * state + b[step]
+    return torch.from_numpy(states).movedim(0, dim)
+
+
+def check(backend, a, b, dim, kernel=None, **options):
+    actual = backend.run(linear_recurrence, a, b, dim, kernel=kernel, **options)
+    magnitudes = options | {"initial": abs(options.get("initial", 0))}
+    assert_within(actual, serially(a, b, dim, **options), serially(abs(a), b.abs(), dim, **magnitudes), roundings=1)
+    return actual
+
+
+def gates(shape, dtype=torch.float32):
+    """So near 1 in magnitude that the state crosses many tiles, and the order of those matters."""
+    return ((1 - torch.rand(shape) * 1e-4) * random(shape).sign()).to(dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_gated_rnn(backend, kernel, dtype):
+    shape = scan_shape(backend, kernel)
+    a, b, initial = gates(shape, dtype), random(shape, dtype), random(shape[::2], dtype)
+    assert check(backend, a, b, 1, kernel, initial=initial, reverse=dtype.itemsize == 4).dtype == dtype
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_discounted_returns(backend, kernel):
+    rewards = random(scan_shape(backend, kernel))
+    check(backend, 0.9999, rewards, 1, kernel, reverse=True)
+    is_running = torch.rand(rewards.shape) > 0.01
+    check(backend, 0.99 * is_running, rewards, 1, kernel, reverse=True, initial=2.5)
+
+
+@pytest.mark.parametrize("kept", [(0,), (1,), (2,), (0, 1), (1, 2), ()], ids=str)
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_broadcast_slopes(backend, kernel, kept):
+    shape = scan_shape(backend, kernel)
+    check(backend, gates([size if dim in kept else 1 for dim, size in enumerate(shape)]), random(shape), 1, kernel)
+
+
+def test_slopes_and_initial_of_fewer_dimensions(backend):
+    b = random((2, 3, 5))
+    check(backend, gates((3, 1)), b, -1, initial=random(3))
+    check(backend, gates(5), b.transpose(0, 1), 0, initial=random((2, 1)))
+    on_the_cpu = linear_recurrence(torch.tensor(0.5), backend.put(b), initial=torch.tensor(2.0))
+    torch.testing.assert_close(on_the_cpu.cpu(), serially(0.5, b, -1, 2).float())
+
+
+@pytest.mark.parametrize("width", [1, 2, 64])
+def test_tiles_compose_in_order_through_every_level(gpu_backend, width):
+    """With slopes of 1 and -1 the arithmetic is exact and has a closed form, but the maps do not commute."""
+    shape = (2**24 // width + 3, width)
+    a, b = (torch.randint(2, shape, device="cuda") * 2.0 - 1 for _ in range(2))
+    signs = (a < 0).t().cumsum(1).t() % 2 * -2 + 1
+    assert_equal(gpu_backend.run(linear_recurrence, a, b, 0), (signs * (signs * b.long()).t().cumsum(1).t()).float())
+
+
+def test_a_zero_slope_cuts_off_all_earlier_state(backend):
+    size = backend.size(150, 30_000)
+    a, b = torch.full((size,), 1e30), torch.zeros(size)
+    a[size // 2], b[0], b[1], b[-1] = 0, 1, nan, 3
+    result = backend.run(linear_recurrence, a, b, initial=inf)
+    assert result[1 : size // 2].isnan().all()
+    assert_equal(result[size // 2 :], b[size // 2 :])
+
+
+def test_promotion(backend):
+    half, ints = random(5, torch.half), torch.arange(5)
+    for a, b, initial, dtype in [
+        (2, ints, None, torch.float32),
+        (ints > 1, half, 0.5, torch.half),
+        (gates(5), half, None, torch.float32),
+        (0.5, half[None], random(1, torch.float64), torch.float64),
+    ]:
+        assert backend.run(linear_recurrence, a, b, initial=initial).dtype == dtype
+    assert_equal(backend.run_anywhere(linear_recurrence, 1j, torch.ones(3)), torch.tensor([1, 1 + 1j, 1j]))
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (2, 0), (2, 1)])
+def test_degenerate_shapes(backend, shape):
+    a, b, initial = (x.requires_grad_() for x in backend.put((random(shape), random(shape), random(shape[:-1]))))
+    result, start = linear_recurrence(a, b, initial=initial), initial[..., None] if shape else initial
+    inputs, expected = (a, b, initial), a * start + b
+    torch.testing.assert_close(result, expected)
+    torch.testing.assert_close(torch.autograd.grad(result.sum(), inputs), torch.autograd.grad(expected.sum(), inputs))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda b: linear_recurrence([1], b), TypeError, "a must"),
+        (lambda b: linear_recurrence(1, [1]), TypeError, "b must"),
+        (lambda b: linear_recurrence(b, b[0]), RuntimeError, "a of shape"),
+        (lambda b: linear_recurrence(1, b, initial=b[0]), RuntimeError, "initial of shape"),
+        (lambda b: linear_recurrence(1, b, initial="0"), TypeError, "initial"),
+        (lambda b: linear_recurrence(b.to("meta"), b), RuntimeError, "a is on"),
+        (lambda b: linear_recurrence(1, b, 2), IndexError, "dim"),
+    ],
+)
+def test_errors(backend, call, error, message):
+    with pytest.raises(error, match=message):
+        call(backend.put(random((2, 3))))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(("dim", "slopes"), [(1, (2, 3, 2)), (2, (3, 1)), (-3, ())])
+def test_gradients(backend, dim, slopes, reverse):
+    a, b, initial = backend.put(
+        (random(slopes, torch.float64), random((2, 3, 2), torch.float64), random(1, torch.float64))
+    )
+    a.view(-1)[1:2] = 0
+
+    def function(a, b, initial):
+        return linear_recurrence(a, b, dim, initial=initial, reverse=reverse) * linear_recurrence(0.5, b, dim)
+
+    inputs = [x.requires_grad_() for x in (a, b, initial)]
+    assert torch.autograd.gradcheck(function, inputs, fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_gradients_across_tiles(backend, kernel):
+    a, b, upstream = (random(scan_shape(backend, kernel), torch.float64) for _ in range(3))
+    a = a.sigmoid() * (a > -2)
+    to_b = serially(a.roll(-1, 1), upstream, 1, reverse=True)
+    to_a = to_b * serially(a, b, 1).roll(1, 1).index_fill(1, torch.tensor(0), 0)
+    inputs = [x.requires_grad_() for x in backend.put((a, b))]
+    actual = torch.autograd.grad(linear_recurrence(*inputs, 1), inputs, backend.put(upstream))
+    torch.testing.assert_close(actual, (to_a, to_b), check_device=False)
