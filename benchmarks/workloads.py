@@ -50,7 +50,7 @@ class Workload:
     build: Callable[[], Problem]
 
 
-def row(name: str, target: Target, build: Callable[..., Problem], *args: Any, **kwargs: Any) -> Workload:
+def row(name: str, target: Target, build: Callable[..., Problem], /, *args: Any, **kwargs: Any) -> Workload:
     return Workload(name, target, functools.partial(build, *args, **kwargs))
 
 
@@ -90,8 +90,10 @@ WORKLOADS = [
     row("scan/recurrence f32 [16,4096,1024] dim1", RAGGED, recurrence, (16, 4096, 1024), f32, 1),
     row("scan/recurrence bf16 [16,4096,1024] dim1", RAGGED, recurrence, (16, 4096, 1024), bf16, 1),
     row("scan/recurrence f32 [16,4096,1024] dim1 per channel", RAGGED, recurrence, (16, 4096, 1024), f32, 1, (1024,)),
-    row("scan/recurrence+backward f32 [8,1024,4096] dim2", RAGGED, recurrence, (8, 1024, 4096), f32, 2, backward=True),
-    row("scan/recurrence+backward f32 [8,4096,1024] dim1", RAGGED, recurrence, (8, 4096, 1024), f32, 1, backward=True),
+    row("scan/recurrence+backward f32 [16,1024,4096] dim2", RAGGED,
+        recurrence, (16, 1024, 4096), f32, 2, backward=True),
+    row("scan/recurrence+backward f32 [16,4096,1024] dim1", RAGGED,
+        recurrence, (16, 4096, 1024), f32, 1, backward=True),
 
     row("sort/values f32 leaderboard 1e5", 25, sort_values, (10**5,), f32, leaderboard),
     row("sort/values f32 leaderboard 1e6", 45, sort_values, (10**6,), f32, leaderboard),

@@ -56,6 +56,7 @@ def test_slopes_and_initial_of_fewer_dimensions(backend):
     check(backend, gates(5), b.transpose(0, 1), 0, initial=random((2, 1)))
     on_the_cpu = linear_recurrence(torch.tensor(0.5), backend.put(b), initial=torch.tensor(2.0))
     torch.testing.assert_close(on_the_cpu.cpu(), serially(0.5, b, -1, 2).float())
+    assert_equal(linear_recurrence(1, backend.put(torch.ones(2)), initial=torch.tensor(2.0)), [3, 4])
 
 
 @pytest.mark.parametrize("width", [1, 2, 64])

@@ -202,8 +202,9 @@ def test_float32_never_steps_down(gpu_backend):
 def test_scratch_is_under_a_hundredth(gpu_backend, shape):
     x = torch.ones(shape, device="cuda")
     torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
     cumsum(x, 0, out=x)
-    assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < x.nbytes / 100
+    assert torch.cuda.max_memory_allocated() - before < x.nbytes / 100
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

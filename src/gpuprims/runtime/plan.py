@@ -19,8 +19,8 @@ def as_tuple(result: Result) -> tuple[Tensor, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
-def conform(tensor: Tensor, spec: Spec) -> Tensor:
-    return tensor if spec.matches(tensor) else spec.empty(tensor.device).copy_(tensor)
+def _conforms(tensor: Tensor, spec: Spec, device: torch.device) -> bool:
+    return tensor.device == device and spec.matches(tensor)
 
 
 def make_plan(
@@ -42,7 +42,10 @@ def make_plan(
 
 def _through_torch(case: Case, reference: Callable[..., Result]) -> Plan:
     def plan(*operands: Any) -> Result:
-        results = tuple(map(conform, as_tuple(reference(case, *operands)), case.outputs))
+        results = tuple(
+            result if spec.matches(result) else spec.empty(case.device).copy_(result)
+            for result, spec in zip(as_tuple(reference(case, *operands)), case.outputs, strict=True)
+        )
         # Autograd forbids in-place changes to a view that a custom function made; a detached one is no view.
         results = tuple(result.detach() if result._is_view() else result for result in results)
         return results if len(results) > 1 else results[0]
@@ -51,14 +54,16 @@ def _through_torch(case: Case, reference: Callable[..., Result]) -> Plan:
 
 
 def _copying_inputs(case: Case, launch: Launch, operands: Sequence[Any]) -> Launch:
-    copies = [(at, spec) for at, spec in enumerate(case.inputs) if spec and not spec.matches(operands[at])]
+    copies = [
+        (at, spec) for at, spec in enumerate(case.inputs) if spec and not _conforms(operands[at], spec, case.device)
+    ]
     if not copies:
         return launch
 
     def launch_on_copies(*arguments: Any) -> None:
         conformed = list(arguments)
         for at, spec in copies:
-            conformed[at] = conform(arguments[at], spec)
+            conformed[at] = spec.empty(case.device).copy_(arguments[at])
         launch(*conformed)
 
     return launch_on_copies
@@ -95,24 +100,26 @@ def _on_device(index: int, plan: Plan) -> Plan:
 def _writing(case: Case, launch: Launch | None, compute: Plan, operands: Sequence[Any], out: Sequence[Tensor]) -> Plan:
     """Launch straight into `out` where that is safe, and otherwise copy the result there."""
     count = len(operands)
-    pairs = []  # each input and output that could share memory
-    for source, operand in enumerate(operands):
-        if isinstance(operand, Tensor) and operand.device == case.device and not operand.is_meta:
-            read = Spec.of(operand)
-            for target, written in enumerate(map(Spec.of, out), count):
-                may_coincide = case.works_in_place and written.matches(operand)
-                extents = (read.span * read.dtype.itemsize, written.span * written.dtype.itemsize)
-                pairs.append((source, target, *extents, may_coincide))
+    targets = []  # each output, with the inputs that could share its memory
+    for target, written in enumerate(map(Spec.of, out), count):
+        sources = [
+            (source, -Spec.of(operand).span * operand.itemsize, case.works_in_place and written.matches(operand))
+            for source, operand in enumerate(operands)
+            if isinstance(operand, Tensor) and operand.device == case.device and not operand.is_meta
+        ]
+        targets.append((target, written.span * written.dtype.itemsize, sources))
     increment_version = torch._C._increment_version
 
     def plan(*arguments: Any) -> None:
         direct = launch
-        for source, target, source_bytes, target_bytes, may_coincide in pairs:
-            gap = arguments[source].data_ptr() - arguments[target].data_ptr()
-            if -source_bytes < gap < target_bytes and (gap or not may_coincide):
-                if case.is_elementwise:
-                    _refuse_overlap(arguments[source], arguments[target])
-                direct = None
+        for target, clear_above, sources in targets:
+            address = arguments[target].data_ptr()
+            for source, clear_below, may_coincide in sources:
+                gap = arguments[source].data_ptr() - address
+                if clear_below < gap < clear_above and (gap or not may_coincide):
+                    if case.is_elementwise:
+                        _refuse_overlap(arguments[source], arguments[target])
+                    direct = None
         if direct is None:
             copy_to_out(compute(*arguments[:count]), arguments[count:], arguments[:count])
         else:

@@ -1,5 +1,6 @@
 """A bounded cache of plans, keyed on the metadata of a call's arguments and never on their contents or addresses."""
 
+import operator
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -13,48 +14,50 @@ from gpuprims.runtime.plan import Plan
 MAX_KEYS = 2048
 MAX_PLANS_PER_KEY = 16
 
-Guard = Callable[[Any], bool]
+Arguments = tuple[Any, ...]
+Guard = Callable[[Arguments], bool]
 
 
-def _guard(value: object) -> Guard:
-    if isinstance(value, Tensor):
-        # In one call, where Python would need eight: the type, dtype, device, sizes, strides, requires_grad and
-        # dispatch keys. Those include the thread's, so dispatch modes, tracing and torch.func fail the guard.
-        return TensorGuards(value, dynamic_dims_sizes=None, dynamic_dims_strides=None).check  # type: ignore[call-arg]
-    kind = type(value)
-    return lambda other: type(other) is kind
+def _check_like(*tensors: Tensor) -> Callable[..., bool]:
+    """One call where Python would need eight for each tensor: type, dtype, device, sizes, strides, requires_grad and
+    dispatch keys. Those include the thread's, so dispatch modes, tracing and torch.func fail the check."""
+    return TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check  # type: ignore[call-arg]
 
 
-class PlanCache:
-    """`key` holds whatever a plan depends on besides its arguments' metadata, their number included."""
+def _guard(arguments: Arguments) -> Guard:
+    positions = [at for at, value in enumerate(arguments) if isinstance(value, Tensor)]
+    tensors = [arguments[at] for at in positions]
+    kinds = [(at, type(value)) for at, value in enumerate(arguments) if at not in positions]
+    take = operator.itemgetter(*positions if len(positions) > 1 else [slice(positions[0], positions[0] + 1)])
+    check = _check_like(*tensors)
+    if len(set(map(id, tensors))) < len(tensors):  # torch's check refuses a tensor that comes twice
+        checks = list(map(_check_like, tensors))
+        check = lambda *others: all(own(other) for own, other in zip(checks, others, strict=True))  # noqa: E731
+    # Integers may be promoted to it.
+    default_dtype = torch.get_default_dtype() if any(is_integral(tensor.dtype) for tensor in tensors) else None
 
-    def __init__(self) -> None:
-        self._plans: dict[Hashable, tuple[tuple[tuple[tuple[int, Guard], ...], Plan], ...]] = {}
+    def guard(arguments: Arguments) -> bool:
+        for at, kind in kinds:
+            if type(arguments[at]) is not kind:
+                return False
+        return check(*take(arguments)) and (default_dtype is None or default_dtype is torch.get_default_dtype())
 
-    def __len__(self) -> int:
-        return len(self._plans)
+    return guard
 
-    def find(self, key: Hashable, arguments: tuple[Any, ...]) -> Plan | None:
+
+class PlanCache(dict[Hashable, tuple[tuple[Guard, Plan], ...]]):
+    """A key holds whatever a plan depends on besides its arguments' metadata, their number included."""
+
+    def find(self, key: Hashable, arguments: Arguments) -> Plan | None:
         try:
-            candidates = self._plans[key]
+            for guard, plan in self[key]:
+                if guard(arguments):
+                    return plan
         except (KeyError, TypeError):  # an option that cannot be hashed gets its error from the checks
-            return None
-        for guards, plan in candidates:
-            for at, guard in guards:
-                if not guard(arguments[at]):
-                    break
-            else:
-                return plan
+            pass
         return None
 
-    def add(self, key: Hashable, arguments: tuple[Any, ...], plan: Plan) -> None:
-        if len(self._plans) >= MAX_KEYS:
+    def add(self, key: Hashable, arguments: Arguments, plan: Plan) -> None:
+        if len(self) >= MAX_KEYS:
             self.clear()
-        guards = tuple(enumerate(map(_guard, arguments)))
-        if any(isinstance(value, Tensor) and is_integral(value.dtype) for value in arguments):
-            default = torch.get_default_dtype()  # which integers may be promoted to
-            guards += ((0, lambda _: torch.get_default_dtype() is default),)
-        self._plans[key] = ((guards, plan), *self._plans.get(key, ())[: MAX_PLANS_PER_KEY - 1])
-
-    def clear(self) -> None:
-        self._plans.clear()
+        self[key] = ((_guard(arguments), plan), *self.get(key, ())[: MAX_PLANS_PER_KEY - 1])

@@ -1,4 +1,4 @@
-"""scan's kernels in the order that they are tried. Values are measured on an H100 unless they say otherwise."""
+"""scan's kernels in the order that they are tried. Values are measured on an H100; other GPUs inherit them."""
 
 from dataclasses import dataclass
 
@@ -10,23 +10,23 @@ MIB = 2**20
 @dataclass(frozen=True, kw_only=True)
 class Tiles:
     threads: int = 256
-    blocks: int = 6  # of a sum that a multiprocessor should hold; other operators need more registers
-    thread_bytes: int = 128  # of shared memory
+    sum_blocks: int = 6  # that a multiprocessor should hold
+    blocks: int = 4  # the same for the other operators, which need more registers
+    thread_bytes: int = 128  # of input
+    most_thread_bytes: int = 384  # of shared memory
     radix: int = 32  # of the tree between tiles
     prefetch_bytes: int = 8 * MIB  # how much traffic ahead of its own tile a block asks the L2 cache for input
-    pause: int = 40
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rows(Tiles):
     small_thread_bytes: int = 64  # for inputs whose tiles then fit one level of the tree
-    fast: bool = True
-    streams: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Columns(Tiles):
     strip_bytes: int = 128
+    fan_in: int = 4  # slots of the tree that a thread reads at once
 
 
 @dataclass(frozen=True)
@@ -50,18 +50,14 @@ class Boxes:
     least_chains: int  # for each multiprocessor; with this many, one program walks a whole chain
 
 
-# Derived: these have no bulk prefetch, and sm_89's shared memory holds two tiles.
-_SM_80 = {"prefetch_bytes": 0, "blocks": 4}
-_SM_89 = {"prefetch_bytes": 0, "blocks": 3}
-
-register("scan.cuda.rows", Rows(), sm_80=Rows(**_SM_80), sm_89=Rows(**_SM_89))
+register("scan.cuda.rows", Rows())
 register(
     "scan.cuda.lines",
     Lines(threads=128, registers=32, busy_threads=512, least_bytes=1900, least_row_bytes=128, short_length=32),
 )
-register("scan.cuda.columns", Columns(), sm_80=Columns(**_SM_80), sm_89=Columns(**_SM_89))
+register("scan.cuda.columns", Columns())
 register(
     "scan.triton.boxes",
-    Boxes(warps=4, items=2048, columns=32, chunks=4, fan_in=256, least_radix=8, least_chains=3),
+    Boxes(warps=2, items=1024, columns=32, chunks=4, fan_in=64, least_radix=8, least_chains=3),
     interpreter=Boxes(warps=1, items=32, columns=4, chunks=2, fan_in=8, least_radix=2, least_chains=3),
 )

@@ -200,6 +200,21 @@ def scan(run: tl.tuple, AXIS: tl.constexpr, OPERATOR: tl.constexpr, HAS_HEADS: t
 
 
 @triton.jit
+def reduce(run: tl.tuple, AXIS: tl.constexpr, OPERATOR: tl.constexpr) -> tl.tuple:
+    """The last of `scan` at less cost, for a run with no heads, and operators whose order does not matter."""
+    if OPERATOR == "sum":
+        total = tl.sum(run[0], AXIS, keep_dims=True)
+        run = total, tl.zeros(total.shape, tl.int32)
+    elif OPERATOR == "prod":
+        run = tl.reduce(run, AXIS, _prod, keep_dims=True)
+    elif OPERATOR == "logsumexp":
+        largest = tl.max(run[0], AXIS, keep_dims=True)
+        scale = tl.sum(run[1] * tl.exp(tl.where(run[0] == largest, 0, run[0] - largest)), AXIS, keep_dims=True)
+        run = largest, scale, tl.zeros(scale.shape, tl.int32)
+    return run
+
+
+@triton.jit
 def select(condition: tl.tensor, chosen: tl.tuple, otherwise: tl.tuple) -> tl.tuple:
     run: tl.tuple = ()
     for part in tl.static_range(len(chosen)):

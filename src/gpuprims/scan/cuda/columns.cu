@@ -24,7 +24,7 @@ struct Staging {
     };
     output = kOutputReusesInput ? 0 : size(sizeof(In));
     slopes = output + size(sizeof(Out));
-    indices = slopes + size(kHasSlopes * sizeof(Slope));
+    indices = slopes + size(kStagesSlopes * sizeof(Slope));
     of_warps = indices + size(kHasIndices * sizeof(int64_t));
     bytes = of_warps + (kWarps << tiling.lane_bits) * sizeof(Run<Operator>);
   }
@@ -53,7 +53,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_columns(const __grid_c
   Staging at(job.tiling);
   Part part(job, blockIdx.x);
   Box<kThreads> box = part.box(job, job.rows());
-  bool has_dense_slopes = kHasSlopes && job.slopes_are_dense();
+  bool has_dense_slopes = kStagesSlopes && job.slopes_are_dense();
   In* input = box.place(memory + at.input, job.input + part.first);
   Out* output =
       kOutputReusesInput ? reinterpret_cast<Out*>(input) : box.place(memory + at.output, job.output + part.first);
@@ -61,15 +61,11 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_columns(const __grid_c
   int64_t* indices = box.place(memory + at.indices, job.indices + part.first);
 
   // Load.
-  if (int64_t block = blockIdx.x + job.tiling.blocks_ahead; block > blockIdx.x && block < gridDim.x) {
-    Part ahead(job, unsigned(block));
-    ahead.box(job, job.shape.input_rows).prefetch(job.input + ahead.first);
-    if (has_dense_slopes) ahead.box(job, job.rows()).prefetch(job.slopes + ahead.first);
-  }
+  if (job.strips == 1) job.prefetch_ahead_of(part.tile);  // for strips it measured slower
   part.box(job, job.shape.input_rows).load(input, job.input + part.first);
   if (has_dense_slopes) {
     box.load(slopes, job.slopes + part.first);
-  } else if (kHasSlopes) {
+  } else if (kStagesSlopes) {
     box.for_each_cell(box.columns, [&](int row, int column) {
       copy_async<sizeof(Slope)>(slopes + row * box.columns + column,
                                 job.slope_at(part.first_row + row, part.first_column + column));
@@ -77,7 +73,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_columns(const __grid_c
   }
   int lane_bits = int(job.tiling.lane_bits), lane = threadIdx.x & ((1 << lane_bits) - 1),
       group = threadIdx.x >> lane_bits;
-  Walker walker(job, part.tile, group, part.first_column + lane);
+  Walker walker(job, part.tile, group, part.first_column + min(lane, box.columns - 1));
   wait_for_copies();
   __syncthreads();
 
@@ -95,11 +91,11 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_columns(const __grid_c
 #pragma unroll
       for (int i = 0; i < kBatch && batch + i < kItems; i++) {
         items[i] = input[own + (batch + i) * stride];
-        if (kHasSlopes) own_slopes[i] = slopes[own + (batch + i) * stride];
+        if (kStagesSlopes) own_slopes[i] = slopes[own + (batch + i) * stride];
       }
 #pragma unroll
       for (int i = 0; i < kBatch && batch + i < kItems; i++) {
-        Result result = walker.advance(batch + i, items[i], own_slopes[i], true, stores);
+        Result result = walker.advance(batch + i, items[i], own_slopes[i], stores);
         if (stores) output[own + (batch + i) * stride] = result.value;
         if (stores && kHasIndices) indices[own + (batch + i) * stride] = result.index;
       }

@@ -1,9 +1,12 @@
 """Launches columns.cu."""
 
+import math
+
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch
+from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
+from gpuprims.runtime.cuda import VECTOR_BYTES
 from gpuprims.scan.case import Scan
-from gpuprims.scan.cuda.tiles import MAX_THREAD_ITEMS, items_to_fill, prepare_tiles
+from gpuprims.scan.cuda.tiles import MAX_THREAD_ITEMS, prepare_tiles, stages_slopes, thread_items
 from gpuprims.scan.policy import Columns
 
 WARP_SIZE = 32
@@ -13,8 +16,19 @@ def declines(case: Scan, policy: Columns, gpu: Gpu) -> str | None:
     return None
 
 
+def _strip_columns(case: Scan, policy: Columns) -> int:
+    if case.inner <= WARP_SIZE:
+        return case.inner
+    # Each column of a tile has a slot in the tree, so wide states take narrow strips, to keep the scratch small.
+    size = case.outputs[0].dtype.itemsize
+    is_pair = case.operator not in ("sum", "lengths") and not stages_slopes(case)
+    widest = min(policy.strip_bytes // size // (2 if is_pair else 1), WARP_SIZE)
+    vector = math.gcd(case.inner, VECTOR_BYTES // size)
+    return ceil_div(case.inner, ceil_div(case.inner, widest) * vector) * vector
+
+
 def prepare(case: Scan, policy: Columns, gpu: Gpu) -> Launch:
-    # An odd number of rows puts the groups of a warp in different banks.
-    items = min(items_to_fill(case, policy.thread_bytes) + 1, MAX_THREAD_ITEMS - 1)
-    strip = min(max(policy.strip_bytes // case.outputs[0].dtype.itemsize, 16), WARP_SIZE)
-    return prepare_tiles(__file__, case, policy, gpu, items, case.inner if case.inner <= WARP_SIZE else strip)
+    columns, items = _strip_columns(case, policy), thread_items(case, policy, gpu, policy.thread_bytes)
+    # Where lanes are idle, the others take more rows. An odd number puts the groups of a warp in different banks.
+    items = min(items * (4 * next_power_of_two(columns) // columns) // 4 | 1, MAX_THREAD_ITEMS - 1)
+    return prepare_tiles(__file__, case, policy, gpu, items, columns, policy.fan_in)

@@ -20,7 +20,7 @@ constexpr int kGroup =
 struct Staging {
   static constexpr int kWarpItems = kWarpSize * kItems;
   static constexpr int kOutputAt = kOutputReusesInput ? 0 : sizeof(In), kSlopesAt = kOutputAt + sizeof(Out);
-  static constexpr int kIndicesAt = kSlopesAt + kHasSlopes * sizeof(Slope);
+  static constexpr int kIndicesAt = kSlopesAt + kStagesSlopes * sizeof(Slope);
   static constexpr int kBytes = kWarpItems * (kIndicesAt + kHasIndices * sizeof(int64_t));
   Slabs<In, kItems> input;
   Slabs<Out, kItems> output;
@@ -45,49 +45,41 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_rows(const __grid_cons
       int64_t(in_memory_order(tile, job.tiles)) * kTileItems + in_memory_order(warp, kWarps) * Staging::kWarpItems;
   int64_t count = job.rows() - first;
   staged.input.load(job.input + first, job.shape.input_rows - first);
-  if (kHasSlopes && job.slopes_are_dense()) {
+  if (kStagesSlopes && job.slopes_are_dense()) {
     staged.slopes.load(job.slopes + first, count);
-  } else if (kHasSlopes) {
+  } else if (kStagesSlopes) {
     staged.slopes.gather(count, [&](int item) { return job.slope_at(first + item, 0); });
   }
-  if (int64_t ahead = tile + job.tiling.blocks_ahead; threadIdx.x == 0 && ahead > tile && ahead < job.tiles - 1) {
-    int64_t wanted = in_memory_order(ahead, job.tiles) * kTileItems;
-    prefetch(job.input + wanted, kTileItems * sizeof(In));
-    if (kHasSlopes && job.slopes_are_dense()) prefetch(job.slopes + wanted, kTileItems * sizeof(Slope));
-  }
+  job.prefetch_ahead_of(tile);
   Walker walker(job, tile, threadIdx.x, 0);
-  bool warp_has_head = !kFastPath || __any_sync(kAllLanes, walker.heads != 0);
   wait_for_copies();
   __syncwarp();
 
   // Scan.
-  auto walk = [&](Walker& walker, auto stores, auto may_be_head) {
+  walker.scan(tile, 0, 0, of_warps, [&](Walker& walker, auto stores) {
 #pragma unroll
     for (int group = 0; group < kItems / kGroup; group++) {
       int at = in_memory_order(lane, kWarpSize) * kItems + in_memory_order(group, kItems / kGroup) * kGroup;
       auto items = staged.input.read<kGroup>(at);
       Vector<Slope, kGroup> slopes;
-      if (kHasSlopes) slopes = staged.slopes.read<kGroup>(at);
+      if (kStagesSlopes) slopes = staged.slopes.read<kGroup>(at);
       Vector<Out, kGroup> values;
       Vector<int64_t, kGroup> indices;
 #pragma unroll
       for (int step = 0; step < kGroup; step++) {
         int i = in_memory_order(step, kGroup);
-        Result result = walker.advance(group * kGroup + step, items[i], slopes[i], may_be_head, stores);
+        Result result = walker.advance(group * kGroup + step, items[i], slopes[i], stores);
         values[i] = result.value, indices[i] = result.index;
       }
       if (stores) staged.output.write(at, values);
       if (stores && kHasIndices) staged.indices.write(at, indices);
     }
-  };
-  walker.scan(tile, 0, 0, of_warps, [&](Walker& walker, auto stores) {
-    warp_has_head ? walk(walker, stores, std::true_type()) : walk(walker, stores, std::false_type());
   });
   __syncwarp();
 
   // Store.
-  staged.output.store<kStreams>(job.output + first, count);
-  if (kHasIndices) staged.indices.store<kStreams>(job.indices + first, count);
+  staged.output.store(job.output + first, count);
+  if (kHasIndices) staged.indices.store(job.indices + first, count);
 }
 
 Answer run(cudaStream_t stream, const Shape& shape, const Tiling& tiling, Scratch scratch, SCAN_ARGUMENTS) {

@@ -42,17 +42,13 @@ struct Slabs {
       copy_async<sizeof(T)>(at(item), address_of(item));
   }
 
-  template <bool kStreams>
   __device__ void store(T* target, int64_t count) const {
     int lane = threadIdx.x % kWarpSize;
     if (count >= kWarpItems && is_aligned(target)) {
 #pragma unroll
       for (int i = 0; i < kVectors; i++) {
         int item = (i * kWarpSize + lane) * kWidth;
-        if (kStreams)
-          __stcs((uint4*)(target + item), *(uint4*)at(item));
-        else
-          store_vector(target + item, load_vector<kWidth>(at(item)));
+        store_vector(target + item, load_vector<kWidth>(at(item)));
       }
     } else {
       int end = int(clamp(count, 0, kWarpItems));

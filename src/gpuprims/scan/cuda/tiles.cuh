@@ -8,26 +8,38 @@
 
 constexpr int kWarps = kThreads / kWarpSize, kSearchLanes = 8, kPrepareThreads = 256;
 constexpr bool kOutputReusesInput = sizeof(In) == sizeof(Out);
+constexpr bool kHasLineSlopes = kHasSlopes && !kStagesSlopes;  // one slope serves a whole line
+
+// A float32 result cannot see the last bits of its float64 state.
+using TreeSlot = Slot<Operator, std::is_same_v<Accumulator, double> && sizeof(Out) < sizeof(double)>;
 
 using Heads = std::conditional_t<(kItems > 32), unsigned long long, unsigned>;  // a bit for each of a thread's items
 
 struct Tiling {
   int64_t lane_bits, strip_columns;  // 2^lane_bits threads lie across a strip
-  int64_t radix_bits, blocks_ahead /* whose input a block prefetches */, pause;
+  int64_t radix_bits, tiles_ahead /* whose input a block prefetches */;
   uint64_t line_heads;  // of a thread whose first item starts a line
 };
 
 struct TiledJob : Job {
   Tiling tiling;
   int tile_rows, tiles, strips;
-  Slot<Operator>* slots;  // null when no line crosses from one tile into the next
+  TreeSlot* slots;  // null when no line crosses from one tile into the next
   int64_t strip_slots;
   int64_t* first_boundary;  // of each tile, and one past the last; null without offsets
 
   __device__ Boundaries boundaries() const { return {offsets, shape.outer}; }
 
-  __host__ __device__ Tree<Operator> tree(int strip, int lane_bits) const {
-    return {slots + strip * strip_slots, tiles, int(tiling.radix_bits), lane_bits, int(tiling.pause)};
+  __device__ void prefetch_ahead_of(int tile) const {
+    int64_t ahead = tile + tiling.tiles_ahead, items = tile_rows * shape.inner;
+    if (threadIdx.x != 0 || ahead == tile || ahead >= tiles - 1) return;
+    int64_t first = in_memory_order(ahead, tiles) * items;
+    prefetch(input + first, int(items * sizeof(In)));
+    if (kStagesSlopes && slopes_are_dense()) prefetch(slopes + first, int(items * sizeof(Slope)));
+  }
+
+  __host__ __device__ Tree<Operator, TreeSlot> tree(int strip, int lane_bits) const {
+    return {slots + strip * strip_slots, tiles, int(tiling.radix_bits), lane_bits};
   }
 };
 
@@ -63,6 +75,7 @@ struct Walker {
   int64_t column, line;
   Step step;
   Heads heads;
+  Slope line_slope;
   State state = Operator::identity();
   bool was_cut = false;
 
@@ -73,9 +86,12 @@ struct Walker {
     int64_t until_line = place.step <= 0 ? -place.step : job.length() - place.step;
     heads = until_line < kItems ? Heads(job.tiling.line_heads << until_line) : 0;
     heads &= Heads(-1) >> (8 * sizeof(Heads) - kItems);
+    if (kHasLineSlopes) line_slope = *job.slope_at(outer(), 0, column);
     wait_for_previous_kernel();
     if (job.first_boundary) heads |= segment_heads(in_memory_order(tile, job.tiles), group);
   }
+
+  __device__ int64_t outer() const { return in_memory_order(min(line, job.shape.outer - 1), job.shape.outer); }
 
   __device__ Heads segment_heads(int64_t tile_in_memory, int group) const {
     __shared__ Heads of_groups[kThreads];
@@ -91,10 +107,12 @@ struct Walker {
   }
 
   // Takes this thread's i-th item.
-  __device__ Result advance(int i, In item, Slope slope, bool may_be_head, bool is_stored) {
-    if (may_be_head && (heads >> i & 1))
-      state = job.start(in_memory_order(min(line, job.shape.outer - 1), job.shape.outer), column);
-    Result result = job.advance(state, was_cut, item, slope, step);
+  __device__ Result advance(int i, In item, Slope slope, bool is_stored) {
+    if (heads >> i & 1) {
+      state = job.start(outer(), column);
+      if (kHasLineSlopes) line_slope = *job.slope_at(outer(), 0, column);
+    }
+    Result result = job.advance(state, was_cut, item, kHasLineSlopes ? line_slope : slope, step);
     if (++step == Step(job.length())) {
       if (is_stored && line < job.shape.outer) job.check(result);
       step = 0, line++;
@@ -112,7 +130,7 @@ struct Walker {
     if (job.slots) {
       int64_t since_line = max(Place(job, tile, 0).step, int64_t(0));
       int oldest = tile - int(ceil_div(since_line, (kThreads >> lane_bits) * kItems));
-      before = job.tree(strip, lane_bits).exchange<kThreads>(tile, oldest, total, of_warps).then(before);
+      before = job.tree(strip, lane_bits).exchange<kThreads, kFanIn>(tile, oldest, total, of_warps).then(before);
     }
     state = before.state;
     walk(*this, std::true_type());
@@ -127,7 +145,7 @@ Answer launch_tiles(cudaStream_t stream, const Job& arguments, const Tiling& til
   job.strips = int(ceil_div(job.shape.inner, tiling.strip_columns));
   if (job.tiles > 1 && job.tile_rows % job.length() != 0) {
     job.strip_slots = job.tree(0, int(tiling.lane_bits)).slot_count();
-    job.slots = scratch.take<Slot<Operator>>(job.strips * job.strip_slots);
+    job.slots = scratch.take<TreeSlot>(job.strips * job.strip_slots);
   }
   if (job.offsets.count) job.first_boundary = scratch.take<int64_t>(job.tiles + 1);
   if (scratch.is_query) return scratch.size();

@@ -12,31 +12,49 @@ from gpuprims.scan.policy import Tiles
 MAX_THREAD_ITEMS = 64  # a thread's heads are the bits of one word
 
 
-def items_to_fill(case: Scan, thread_bytes: int) -> int:
-    """The power of two whose items take nearest to `thread_bytes` of shared memory."""
-    sizes = item_sizes(case)
-    staged = sum(sizes) - (sizes[0] if sizes[0] == sizes[1] else 0)
-    return min(next_power_of_two(thread_bytes * 3 // 4 // staged), MAX_THREAD_ITEMS)
+def stages_slopes(case: Scan) -> bool:
+    return case.slope_strides[1] != 0
+
+
+def staged_bytes(case: Scan) -> int:
+    """The shared memory that one item takes. An output as wide as the input replaces it."""
+    read, written, *others = item_sizes(case)
+    return read + written * (written != read) + sum(others) * (case.slopes is None or stages_slopes(case))
+
+
+def thread_items(case: Scan, policy: Tiles, gpu: Gpu, input_bytes: int) -> int:
+    """The power of two that holds `input_bytes` of input, or the largest that fits shared memory."""
+    most_bytes = min(policy.most_thread_bytes, gpu.shared_bytes // 2 // policy.threads)
+    fitting = next_power_of_two(most_bytes // staged_bytes(case) + 1) // 2
+    return min(input_bytes // case.item_dtype.itemsize, fitting, MAX_THREAD_ITEMS)
 
 
 def prepare_tiles(
-    module_file: str, case: Scan, policy: Tiles, gpu: Gpu, items: int, columns: int, **extra: int
+    module_file: str, case: Scan, policy: Tiles, gpu: Gpu, items: int, columns: int, fan_in: int = 1
 ) -> Launch:
     """Each thread takes `items` rows of one column, and each tile `columns` columns."""
     lanes = next_power_of_two(columns)
     groups = policy.threads // lanes
-    tiles = ceil_div(case.outer * case.length, groups * items)
+    tile_items = groups * items * columns
     # With one level, a tile waits for no parent.
-    radix = groups if tiles <= groups else min(groups, policy.radix)
-    tile_traffic = groups * items * columns * sum(item_sizes(case))
+    widest = groups * fan_in
+    radix = widest if ceil_div(case.outer * case.length, groups * items) <= widest else min(widest, policy.radix)
     tiling = pack(
         lanes.bit_length() - 1,
         columns,
         radix.bit_length() - 1,
-        policy.prefetch_bytes // tile_traffic,
-        policy.pause,
+        policy.prefetch_bytes // (tile_items * sum(item_sizes(case))),
         sum(1 << item for item in range(0, items, case.length)),
     )
-    blocks = policy.blocks if case.operator == "sum" else policy.blocks * 2 // 3
-    run = prepare_job(module_file, case, gpu, kThreads=policy.threads, kItems=items, kBlocks=blocks, **extra)
+    fitting = gpu.shared_bytes // (tile_items * staged_bytes(case))
+    run = prepare_job(
+        module_file,
+        case,
+        gpu,
+        kThreads=policy.threads,
+        kItems=items,
+        kBlocks=min(policy.sum_blocks if case.operator == "sum" else policy.blocks, fitting),
+        kFanIn=fan_in,
+        kStagesSlopes=stages_slopes(case),
+    )
     return with_scratch(functools.partial(run, tiling))

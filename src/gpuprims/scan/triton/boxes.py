@@ -14,7 +14,7 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.runtime.triton import count_offsets_up_to, count_tiles, number_bits, number_from_bits, triton_dtype
-from gpuprims.runtime.triton.operators import HEAD, combine, identity, lift, pick_run, scan, select
+from gpuprims.runtime.triton.operators import HEAD, combine, identity, lift, pick_run, reduce, scan, select
 from gpuprims.scan.case import Scan
 from gpuprims.scan.policy import Boxes
 from gpuprims.scan.reference import assert_lengths
@@ -107,8 +107,8 @@ def scan_boxes(
                 run = select(heads | (step == 0), identity(run, OPERATOR, HEAD if HAS_HEADS else 0), run)
 
             # Scan.
-            if OPERATOR == "sum" and not HAS_HEADS and not STORES:
-                carry = carry[0] + tl.sum(run[0], 1, keep_dims=True), carry[1]
+            if not STORES and not HAS_HEADS and (OPERATOR == "sum" or (OPERATOR == "prod" or OPERATOR == "logsumexp")):
+                carry = combine(carry, reduce(run, 1, OPERATOR), OPERATOR)
             else:
                 run = combine(carry, scan(run, 1, OPERATOR, HAS_HEADS), OPERATOR)
                 carry = pick_run(run, is_last, 1)

@@ -50,7 +50,9 @@ def _earlier_siblings(
     Words = _words(Nodes, start + node - node % RADIX + sibling, like[0].shape[2], WORDS)
     words = tl.load(Words, is_earlier, READY, volatile=True)
     while tl.min(words) < READY:
-        words = tl.load(Words, is_earlier, READY, volatile=True)
+        # Eager polling would crowd out the very stores that it waits for.
+        tl.inline_asm_elementwise("nanosleep.u32 200; mov.u32 $0, 0;", "=r", [], tl.int32, is_pure=False, pack=1)
+        words = tl.load(Words, words < READY, words, volatile=True)
 
     word = tl.arange(0, WORDS)[None, None, None, :]
     halves = (words & PAYLOAD) << word % 2 * 32

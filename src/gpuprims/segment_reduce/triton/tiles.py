@@ -29,6 +29,13 @@ def _own_tile(columns: tl.tensor, COLUMNS: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def _bounds(Offsets: tl.tensor, segment: tl.tensor, has_segment: tl.tensor, rows: tl.tensor) -> tl.tuple:
+    """Clamped, so that a malformed offset never leads outside the data."""
+    start, end = tl.load(Offsets + segment, has_segment, 0), tl.load(Offsets + segment + 1, has_segment, 0)
+    return tl.maximum(start.to(tl.int64), 0), tl.minimum(end.to(tl.int64), rows)
+
+
+@triton.jit
 def _finish(
     run: tl.tuple, count: tl.tensor, initial: tl.tensor, OPERATOR: tl.constexpr, AVERAGES: tl.constexpr
 ) -> tl.tensor:
@@ -66,7 +73,7 @@ def reduce_tiles(
 
     segment = count_offsets_up_to(Offsets, row, tl.load(Passed + tile), tl.load(Passed + tile + 1)) - 1
     has_segment = (segment >= 0) & (segment < segments)
-    start, end = tl.load(Offsets + segment, has_segment, 0), tl.load(Offsets + segment + 1, has_segment, 0)
+    start, end = _bounds(Offsets, segment, has_segment, rows)
     run = scan(lift(items, row == start, OPERATOR), 0, OPERATOR, True)
 
     is_end = inside & has_segment & (row + 1 == end)
@@ -78,13 +85,14 @@ def reduce_tiles(
     tl.store(Flags + share, run[1] & ~HEAD, is_share)
 
 
-@triton.jit(do_not_specialize=["segments", "initial"])
+@triton.jit(do_not_specialize=["rows", "segments", "initial"])
 def join_tiles(
     Offsets: tl.tensor,
     Passed: tl.tensor,
     Shares: tl.tensor,
     Flags: tl.tensor,
     Out: tl.tensor,
+    rows: tl.tensor,
     columns: tl.tensor,
     segments: tl.tensor,
     initial: tl.int64,
@@ -97,8 +105,7 @@ def join_tiles(
     tile, column = _own_tile(columns, COLUMNS)
     segment = tl.load(Passed + tile) - 1
     has_segment = (segment >= 0) & (segment < segments)
-    start = tl.maximum(tl.load(Offsets + segment, has_segment, 0).to(tl.int64), 0)
-    end = tl.load(Offsets + segment + 1, has_segment, 0)
+    start, end = _bounds(Offsets, segment, has_segment, rows)
     if has_segment & (start < tile * ROWS) & (end <= tile * ROWS + ROWS):
         head = 2 * tile * columns + column
         total = tl.load(Shares + head, column < columns, 0), tl.load(Flags + head, column < columns, 0).to(tl.int32)
@@ -135,9 +142,9 @@ def prepare(case: Reduction, policy: Tiles, gpu: Gpu) -> Launch:
         passed = torch.searchsorted(offsets, torch.arange(0, tiles * rows + 1, rows, device=case.device), right=True)
         shares = torch.empty(tiles, 2, case.inner, dtype=share_dtype, device=case.device)
         tensors = (offsets, passed, shares, torch.empty_like(shares, dtype=torch.int8), out)
-        numbers = (case.inner, case.segments, number_bits(initial, case.accumulator), *operator)
+        numbers = (case.length, case.inner, case.segments, number_bits(initial, case.accumulator), *operator)
         accumulator = triton_dtype(case.accumulator)
-        reduce_tiles[grid](data, *tensors, case.length, *numbers, accumulator, rows, columns, num_warps=policy.warps)
+        reduce_tiles[grid](data, *tensors, *numbers, accumulator, rows, columns, num_warps=policy.warps)
         if tiles > 1:
             join_tiles[grid](*tensors, *numbers, rows, columns, min(rows, JOIN_ITEMS), num_warps=policy.warps)
 

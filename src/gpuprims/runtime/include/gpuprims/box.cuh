@@ -29,18 +29,6 @@ struct Box {
                    [](auto items, const T* from, T* to) { store_vector(to, load_vector<items>(from)); });
   }
 
-  template <class T>
-  __device__ void prefetch(const T* global) const {
-    constexpr int kFetchItems = 64 / sizeof(T);
-    if (columns == pitch) {
-      if (threadIdx.x == 0) gpuprims::prefetch(global, rows * columns * sizeof(T));
-      return;
-    }
-    for_each_cell(ceil_div(columns, kFetchItems), [&](int row, int cell) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(global + row * pitch + cell * kFetchItems));
-    });
-  }
-
   // Lays the threads over rows of `cells` cells, of which there are at most kThreads.
   template <class Visit>
   __device__ void for_each_cell(int cells, Visit visit) const {

@@ -46,16 +46,16 @@ template <class T>
 struct Prod<T, false> {
   struct State {
     T value;
-    int has_nonfinite_item;
+    T poison;  // NaN if an item is inf or NaN, and otherwise zero
   };
 
-  __device__ static State identity() { return {1, false}; }
-  __device__ static State lift(T item) { return {item, !isfinite(item)}; }
+  __device__ static State identity() { return {1, 0}; }
+  __device__ static State lift(T item) { return {item, item * 0}; }
   __device__ static T result(State state) { return state.value; }
 
   __device__ static State combine(State earlier, State later) {
-    State both{earlier.value * later.value, earlier.has_nonfinite_item | later.has_nonfinite_item};
-    if (isnan(both.value) && !both.has_nonfinite_item) both.value = earlier.value == 0 ? earlier.value : later.value;
+    State both{earlier.value * later.value, earlier.poison + later.poison};
+    if (isnan(both.value) && both.poison == 0) both.value = earlier.value == 0 ? earlier.value : later.value;
     return both;
   }
 };
