@@ -86,6 +86,7 @@ def test_a_device_that_is_not_the_current_one(gpu_backend, call):
 
 MALFORMED = {
     "scan": "gpuprims.scan.cumsum(x, offsets=offsets)",
+    "scan_lines": "gpuprims.scan.cumsum(x[:4000].view(20, 200), 0, offsets=offsets)",
     "sort": "gpuprims.sort.sort(x[:4000], offsets=offsets)",
     "segment_reduce": "gpuprims.segment_reduce.segment_reduce(x, 'sum', offsets=offsets)",
 }
@@ -95,6 +96,7 @@ MALFORMED = {
     ("primitive", "offsets"),
     [
         ("scan", [0, 9, 8]),
+        ("scan_lines", [0, 21]),
         ("sort", [-1, 3]),
         ("segment_reduce", [0, 50_001]),
         ("segment_reduce", [0, 40_000, 9, 50_000]),

@@ -77,6 +77,33 @@ def test_a_zero_slope_cuts_off_all_earlier_state(backend):
     assert_equal(result[size // 2 :], b[size // 2 :])
 
 
+def test_an_infinite_state_outlasts_slopes_that_underflow(backend):
+    b = torch.zeros(backend.size(150, 30_000))
+    b[0] = inf
+    assert_equal(backend.run(linear_recurrence, -1e-20, b), torch.tensor([inf, -inf]).repeat(len(b) // 2))
+
+
+def test_gradients_of_wider_scalars_on_the_cpu(backend):
+    a, initial = (torch.tensor(value, requires_grad=True) for value in (0.99, 0.0))
+    linear_recurrence(a, backend.put(torch.ones(200, dtype=torch.half)), initial=initial).sum().backward()
+    torch.testing.assert_close((a.grad.item(), initial.grad.item()), (544579.0, 85.736), rtol=2e-3, atol=0)
+
+
+def test_torch_func_at_zero_slopes():
+    gradient = torch.func.grad(lambda a: linear_recurrence(a, torch.tensor([1.0, 2, 3]), initial=1).sum())
+    assert_equal(gradient(torch.tensor([0, 0.5, 0])), [1.5, 1, 2.5])
+
+
+def test_a_compiled_function_serves_every_discount(backend):
+    torch.compiler.reset()
+    compiled = torch.compile(linear_recurrence, fullgraph=True, dynamic=True, backend="aot_eager")
+    b = backend.put(random(9))
+    for step in range(12):
+        torch.testing.assert_close(
+            compiled(0.5 + step / 30, b, initial=step + 0.5), linear_recurrence(0.5 + step / 30, b, initial=step + 0.5)
+        )
+
+
 def test_promotion(backend):
     half, ints = random(5, torch.half), torch.arange(5)
     for a, b, initial, dtype in [

@@ -323,6 +323,34 @@ def test_gradients_at_zeros_and_infinities(backend):
     assert_equal(gradient_of(backend, lambda x: cummax(x).values, [1, 0, 2, 0], [1, 2, inf, 1]), [3, 0, inf, 0])
 
 
+def test_gradients_whose_factors_leave_the_range(backend):
+    gradient = gradient_of(backend, cumprod, [1e-30, 1e-30, 1e30, 1e30], [1] * 4)
+    torch.testing.assert_close(gradient, torch.tensor([1e30, 1e30, 1e-30, 1e-30]), rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("last", [nan, inf])
+def test_an_exclusive_scans_last_item_has_no_effect(backend, last):
+    assert_equal(gradient_of(backend, lambda x: cumprod(x, exclusive=True), [2, 3, last], [1] * 3), [4, 2, 0])
+    assert_equal(gradient_of(backend, lambda x: logcumsumexp(x, exclusive=True), [0, last], [1] * 2), [1, 0])
+
+
+def test_torch_func_at_minus_infinity():
+    gradient = torch.func.grad(lambda x: logcumsumexp(x)[2])(torch.tensor([-inf, -inf, 0, 1]))
+    assert_equal(gradient, [0, 0, 1, 0])
+
+
+def test_small_terms_of_many_long_lines_are_not_lost(gpu_backend):
+    x = torch.full((4096, 65536), -17.0, device="cuda")
+    x[0] = 0
+    torch.testing.assert_close(logcumsumexp(x, 0)[:, -1].cpu(), x[:, -1].cpu().double().logcumsumexp(0).float())
+
+
+def test_out_that_is_the_offsets(backend):
+    offsets = backend.put(torch.arange(backend.size(100, 50_000)) // 2 * 2)
+    expected = cumsum(offsets, offsets=offsets)
+    assert_equal(cumsum(offsets.clone(), offsets=offsets, out=offsets), expected)
+
+
 def test_gradient_of_a_long_logcumsumexp(gpu_backend):
     x, upstream = torch.randn(2**22, device="cuda", requires_grad=True), torch.rand(2**22, device="cuda")
     wide = x.detach().double()

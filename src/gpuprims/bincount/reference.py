@@ -1,9 +1,9 @@
 """The torch backend."""
 
-import torch
 from torch import Tensor
 
 from gpuprims.bincount.case import Count
+from gpuprims.runtime.case import widest_float
 
 
 def slots_of(input: Tensor, bins: int) -> Tensor:
@@ -17,6 +17,6 @@ def bincount(case: Count, input: Tensor, weights: Tensor | None) -> Tensor:
     if weights is None:
         addends = slots.new_ones(()).expand(slots.shape)
     else:
-        addends = weights.to(torch.float32 if input.is_mps else torch.float64).reshape(slots.shape)
+        addends = weights.to(widest_float(input)).reshape(slots.shape)
     totals = addends.new_zeros(case.outer, case.bins + 1, case.inner).scatter_add(1, slots, addends)
     return totals[:, :-1].to(case.outputs[0].dtype).reshape(case.outputs[0].shape)

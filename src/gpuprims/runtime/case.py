@@ -21,7 +21,7 @@ def strides_in_order(shape: Sequence[int], fastest_first: Sequence[int]) -> tupl
     for dim in fastest_first:
         strides[dim] = step
         size = shape[dim]
-        step = step * (max(size, 1) if type(size) is int else torch.sym_max(size, 1))
+        step = step * (max(size, 1) if type(size) is int else torch.sym_max(size, 1))  # type: ignore[assignment]
     return tuple(strides)
 
 
@@ -85,7 +85,7 @@ class Case:
     # What kernels write. An `out=` that differs gets a copy of the result.
     outputs: tuple[Spec, ...]
 
-    works_in_place: ClassVar[bool] = False  # an output may be the very memory of an input
+    in_place_operands: ClassVar[float] = 0  # how many leading operands may be the very memory of an output
     is_elementwise: ClassVar[bool] = False  # `out=` follows torch's elementwise rules: it casts, and may not overlap
 
     @property
@@ -107,6 +107,11 @@ def next_power_of_two(value: int) -> int:
 
 def at_least_float32(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
+
+
+def widest_float(like: Tensor, dtype: torch.dtype = torch.float32) -> torch.dtype:
+    """float64, or complex128 if `dtype` is complex; Apple's GPUs stop at half that width."""
+    return torch.promote_types(dtype, torch.float32 if like.is_mps else torch.float64)
 
 
 def is_integral(dtype: torch.dtype) -> bool:

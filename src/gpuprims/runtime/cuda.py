@@ -17,7 +17,7 @@ from gpuprims.runtime.unit import Parameter, Unit
 VECTOR_BYTES = 16
 
 # Inductor's allocator call: it skips the dispatcher, and so takes half the time of torch.empty. On the current device.
-empty_cuda: Callable[..., Tensor] = torch._C._dynamo.guards._empty_strided_cuda
+empty_cuda: Callable[..., Tensor] = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 
 
 @functools.cache

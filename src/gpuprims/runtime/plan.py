@@ -19,10 +19,6 @@ def as_tuple(result: Result) -> tuple[Tensor, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
-def _conforms(tensor: Tensor, spec: Spec, device: torch.device) -> bool:
-    return tensor.device == device and spec.matches(tensor)
-
-
 def make_plan(
     case: Case, launch: Launch | None, reference: Callable[..., Result], operands: Sequence[Any], out: Sequence[Tensor]
 ) -> Plan:
@@ -54,9 +50,7 @@ def _through_torch(case: Case, reference: Callable[..., Result]) -> Plan:
 
 
 def _copying_inputs(case: Case, launch: Launch, operands: Sequence[Any]) -> Launch:
-    copies = [
-        (at, spec) for at, spec in enumerate(case.inputs) if spec and not _conforms(operands[at], spec, case.device)
-    ]
+    copies = [(at, spec) for at, spec in enumerate(case.inputs) if spec and not spec.matches(operands[at])]
     if not copies:
         return launch
 
@@ -103,7 +97,11 @@ def _writing(case: Case, launch: Launch | None, compute: Plan, operands: Sequenc
     targets = []  # each output, with the inputs that could share its memory
     for target, written in enumerate(map(Spec.of, out), count):
         sources = [
-            (source, -Spec.of(operand).span * operand.itemsize, case.works_in_place and written.matches(operand))
+            (
+                source,
+                -Spec.of(operand).span * operand.itemsize,
+                source < case.in_place_operands and written.matches(operand),
+            )
             for source, operand in enumerate(operands)
             if isinstance(operand, Tensor) and operand.device == case.device and not operand.is_meta
         ]

@@ -21,7 +21,7 @@ Guard = Callable[[Arguments], bool]
 def _check_like(*tensors: Tensor) -> Callable[..., bool]:
     """One call where Python would need eight for each tensor: type, dtype, device, sizes, strides, requires_grad and
     dispatch keys. Those include the thread's, so dispatch modes, tracing and torch.func fail the check."""
-    return TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check  # type: ignore[call-arg]
+    return TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
 def _guard(arguments: Arguments) -> Guard:

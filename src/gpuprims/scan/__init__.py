@@ -9,11 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.checks import as_number, as_pair
+from gpuprims.runtime.case import widest_float
+from gpuprims.runtime.checks import as_number, as_pair, check_tensor
 from gpuprims.runtime.operation import Operation
 from gpuprims.scan import operations
 
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "lengths_to_offsets", "linear_recurrence", "logcumsumexp"]
+
+_OPERAND = "a Tensor or a number"
 
 
 def _scan(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...], out: Tensor | None) -> Tensor:
@@ -113,9 +116,17 @@ def linear_recurrence(
     `a` is a number or broadcasts to `b`; `initial` (default 0) broadcasts to `b` without `dim`. Where `a` is zero, no
     earlier state passes, not even inf or NaN.
     """
-    if initial is not None and not isinstance(initial, Tensor) and isinstance(b, Tensor):
-        initial = as_number(initial, "initial", "a Tensor or a number")
-        dtype = torch.complex128 if isinstance(initial, complex) else torch.float32 if b.is_mps else torch.float64
-        initial = b.new_full((), initial, dtype=dtype)
-    slopes = (a, None) if isinstance(a, Tensor) else (None, as_number(a, "a", "a Tensor or a number"))
-    return operations.linear_recurrence.call((b, *slopes, initial), (dim, reverse, False))
+    check_tensor(b, "b")
+    # A compiled graph is specialised on the value of a number, so it takes a tensor wherever that promotes alike.
+    may_vary = torch.compiler.is_compiling() and b.is_floating_point() and b.dim() > 0
+    slopes = (_beside(b, a, "a"), None) if may_vary or isinstance(a, Tensor) else (None, as_number(a, "a", _OPERAND))
+    initial = None if initial is None else _beside(b, initial, "initial")
+    return operations.linear_recurrence.call((b, *slopes, initial), (dim, reverse, False, None))
+
+
+def _beside(b: Tensor, value: Any, name: str) -> Tensor:
+    """Bring a number or a 0-d CPU tensor to `b`'s device, by arithmetic, since a copy would wait for the GPU."""
+    if isinstance(value, Tensor):
+        is_scalar = value.is_cpu and not b.is_cpu and value.dim() == 0
+        return b.new_ones((), dtype=value.dtype) * value if is_scalar else value
+    return b.new_ones((), dtype=widest_float(b)) * as_number(value, name, _OPERAND)

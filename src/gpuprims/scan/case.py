@@ -31,7 +31,7 @@ class Scan(Case):
     slopes: Spec | None = None
     initial: Spec | None = None
 
-    works_in_place = True
+    in_place_operands = 1
 
     @property
     def item_dtype(self) -> torch.dtype:
@@ -56,6 +56,17 @@ class Scan(Case):
         return at_least_float32(dtype)
 
     @property
+    def has_pair_state(self) -> bool:
+        return self.operator not in ("sum", "lengths")
+
+    @property
+    def longest_serial_run(self) -> float:
+        """How many steps may be added one after another before the accumulator's rounding shows in the result."""
+        if self.accumulator != torch.float32 or len(self.outputs) > 1:
+            return math.inf
+        return 128 if self.outputs[0].dtype == torch.float32 else 4096
+
+    @property
     def step_dtype(self) -> torch.dtype:
         return torch.int32 if self.length < 2**31 - 2**16 else torch.int64
 
@@ -70,11 +81,9 @@ class Scan(Case):
 
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
         launch = prepare(self)
-        if self.operator == "affine" and self.slopes:
-            return lambda b, a, number, initial, out: launch(b, None, a, initial, out, None)
         if self.operator == "affine":
             return lambda b, a, number, initial, out: launch(
-                b, None, float(number if a is None else a), initial, out, None
+                b, None, float(number) if a is None else a, initial, out, None
             )
         if self.operator == "lengths" and self.outer == 1:
             return lambda lengths, out: launch(lengths, None, 0, None, out, None)
@@ -168,6 +177,12 @@ def _slopes_shape(a: Tensor, shape: tuple[int, ...], dim: int) -> tuple[int, ...
     return tuple(wanted)
 
 
+def _recurrence_dtype(b: Tensor, a: Tensor | complex, initial: Tensor | None) -> torch.dtype:
+    dtype = torch.result_type(b, a)
+    dtype = torch.get_default_dtype() if is_integral(dtype) else dtype
+    return dtype if initial is None else torch.result_type(torch.empty(1, dtype=dtype, device="meta"), initial)
+
+
 def describe_recurrence(
     b: Tensor,
     a: Tensor | None,
@@ -176,25 +191,21 @@ def describe_recurrence(
     dim: int,
     reverse: bool,
     adjoint: bool,
+    dtype: torch.dtype | None,
     out: tuple[Tensor, ...],
 ) -> Scan:
     check_tensor(b, "b")
     check_flags(reverse=reverse)
     dim, shape = wrap_dim(dim, b.dim()), tuple(b.shape)
-    # A 0-d CPU tensor may join tensors on any device.
     for name, tensor in (("a", a), ("initial", initial)):
         if tensor is not None:
-            check_tensor(tensor, name, None if tensor.is_cpu and not tensor.dim() else b.device)
-    dtype = torch.result_type(b, (1j if isinstance(number, complex) else 1) if a is None else a)
-    if initial is not None and (initial.dim() or initial.is_complex()):
-        dtype = torch.result_type(torch.empty(1, dtype=dtype, device="meta"), initial)
-    dtype = torch.get_default_dtype() if is_integral(dtype) else dtype
+            check_tensor(tensor, name, b.device)
+    dtype = dtype or _recurrence_dtype(b, (1j if isinstance(number, complex) else 1) if a is None else a, initial)
 
     slopes = state = None
     if a is not None:
         _check_broadcasts(a, "a", shape, "b")
-        if a.device == b.device:
-            slopes = Spec.contiguous(_slopes_shape(a, shape, dim), a.dtype)
+        slopes = Spec.contiguous(_slopes_shape(a, shape, dim), a.dtype)
     if initial is not None:
         state = Spec.contiguous(shape[:dim] + shape[dim + 1 :], at_least_float32(dtype))
         _check_broadcasts(initial, "initial", state.shape, "b without dim")

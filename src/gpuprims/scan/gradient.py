@@ -1,6 +1,7 @@
 """Derivatives, in terms of the scans themselves, so they are repeatable and can be differentiated again."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gpuprims import scan
-from gpuprims.runtime.case import at_least_float32
+from gpuprims.runtime.case import at_least_float32, widest_float
 from gpuprims.runtime.offsets import segment_heads
 from gpuprims.runtime.operation import Gradient, is_eager, is_plain
 
@@ -45,14 +46,10 @@ class Direction:
         rest = tensor.narrow(self.dim, int(self.reverse), tensor.shape[self.dim] - 1)
         return self.at_heads(torch.cat([rest, edge] if self.reverse else [edge, rest], self.dim), fill)
 
-    def gather_back(self, slopes: Tensor, upstream: Tensor) -> Tensor:
+    def gather_back(self, slopes: Tensor, upstream: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """r[t] = upstream[t] + slopes[t + 1] * r[t + 1], against this direction. A zero slope stops it."""
-        options = (self.dim, not self.reverse, True)
+        options = (self.dim, not self.reverse, True, dtype)
         return scan.operations.linear_recurrence.call((upstream, slopes, None, None), options)
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    return torch.atleast_1d(tensor.to(at_least_float32(tensor.dtype)))
 
 
 def _for_input(gradient: Tensor, dtype: torch.dtype) -> Tensor:
@@ -76,34 +73,46 @@ def _cumsum_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
     return (scan.operations.cumsum.call((upstream, ctx.saved_tensors[0]), options),)
 
 
-def _cumprod_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
+def _from_inclusive(rule: Callable[..., Tensor], identity: float) -> Callable[..., tuple[Tensor]]:
+    """An exclusive scan is the inclusive one of each item's predecessor, so one rule serves both."""
+
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
+        offsets, input, result = ctx.saved_tensors
+        if not input.numel():
+            return (torch.zeros_like(input),)
+        direction, items = Direction(ctx.dim, ctx.reverse, offsets), torch.atleast_1d(input.to(upstream.dtype))
+        items = direction.previous(items, identity) if ctx.exclusive else items
+        gradient = rule(direction, items, result, torch.atleast_1d(upstream))
+        gradient = direction.opposite.previous(gradient, 0) if ctx.exclusive else gradient
+        return (_for_input(gradient, ctx.dtype).view(input.shape),)
+
+    return backward
+
+
+def _cumprod_rule(direction: Direction, items: Tensor, _: None, upstream: Tensor) -> Tensor:
     """The product before each item, times what follows it. There is no division, so zeros are no trouble."""
-    offsets, input, _ = ctx.saved_tensors
-    if not input.numel():
-        return (torch.zeros_like(input),)
-    direction, items = Direction(ctx.dim, ctx.reverse, offsets), _widened(input.to(upstream.dtype)).conj()
-    upstream = direction.opposite.previous(_widened(upstream), 0) if ctx.exclusive else torch.atleast_1d(upstream)
-    before = scan.cumprod(items, ctx.dim, exclusive=True, reverse=ctx.reverse, offsets=offsets)
-    after = direction.gather_back(direction.at_heads(items, 0), upstream)
-    gradient = before * after.masked_fill((before == 0) & ~after.isfinite(), 0)  # a zero absorbs an overflow here too
-    return (_for_input(gradient, ctx.dtype).view(input.shape),)
+    items, wide = items.conj(), widest_float(items, items.dtype)  # either factor alone may leave the result's range
+    before = scan.cumprod(
+        items, direction.dim, dtype=wide, exclusive=True, reverse=direction.reverse, offsets=direction.offsets
+    )
+    after = direction.gather_back(direction.at_heads(items, 0), upstream, wide)
+    # A zero absorbs an overflow here too. A second derivative needs the finite values that it multiplies.
+    if torch.is_grad_enabled():
+        return before * after.masked_fill((before == 0) & ~after.isfinite(), 0)
+    return (before * after).to(items.dtype).masked_fill_(before == 0, 0)
 
 
-def _logcumsumexp_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
+def _logcumsumexp_rule(direction: Direction, items: Tensor, result: Tensor, upstream: Tensor) -> Tensor:
     """Each item's share of its own total, times the upstream values as they decay from later totals to that one."""
-    offsets, input, result = ctx.saved_tensors
-    if not input.numel():
-        return (torch.zeros_like(input),)
-    direction, items, totals = Direction(ctx.dim, ctx.reverse, offsets), _widened(input), torch.atleast_1d(result)
-    if ctx.exclusive or items.dtype != input.dtype:
-        totals = scan.logcumsumexp(items, ctx.dim, reverse=ctx.reverse, offsets=offsets)
-    upstream = direction.opposite.previous(_widened(upstream), 0) if ctx.exclusive else torch.atleast_1d(upstream)
+    totals = torch.atleast_1d(result)
+    if items.dtype != at_least_float32(items.dtype):  # the rounded result is too coarse to take differences of
+        items = items.float()
+        totals = scan.logcumsumexp(items, direction.dim, reverse=direction.reverse, offsets=direction.offsets)
     finite_totals = totals.masked_fill(totals == -math.inf, 0)
     # Millions of decays are multiplied together, so each needs more than float32's precision.
-    wide = items.dtype if items.is_mps else torch.promote_types(items.dtype, torch.float64)
-    decays = direction.at_heads((direction.previous(totals, -math.inf) - finite_totals).to(wide).exp(), 0)
-    gradient = (items - finite_totals).exp().conj() * direction.gather_back(decays.conj(), upstream)
-    return (gradient.view(input.shape),)
+    decays = (direction.previous(totals, -math.inf) - finite_totals).to(widest_float(items, items.dtype)).exp()
+    decayed = direction.gather_back(direction.at_heads(decays, 0).conj(), upstream, items.dtype)
+    return (items - finite_totals).exp().conj() * decayed
 
 
 def _extreme_backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor]:
@@ -126,6 +135,7 @@ def _save_recurrence(
     dim: int,
     reverse: bool,
     adjoint: bool,
+    _: torch.dtype | None,
 ) -> None:
     ctx.save_for_backward(a, initial, result if ctx.needs_input_grad[1] else None)
     ctx.number, ctx.dim, ctx.reverse, ctx.adjoint, ctx.dtype = number, dim, reverse, adjoint, b.dtype
@@ -135,7 +145,10 @@ def _times_previous(factors: Tensor, states: Tensor, direction: Direction, initi
     if torch.is_grad_enabled() or not (is_eager() and is_plain(factors) and is_plain(states)):
         return factors * direction.previous(states, 0, initial)
     # Without a graph to build, one flat pass needs no shifted copy. It is wrong only at each line's first step.
-    product, shift = torch.empty_like(factors), math.prod(factors.shape[direction.dim :][1:])
+    product, shift = (
+        torch.empty_like(factors, dtype=torch.result_type(factors, states)),
+        math.prod(factors.shape[direction.dim :][1:]),
+    )
     later, earlier = slice(shift, None), slice(None, -shift)
     later, earlier = (earlier, later) if direction.reverse else (later, earlier)
     torch.mul(factors.view(-1)[later], states.view(-1)[earlier], out=product.view(-1)[later])
@@ -154,7 +167,14 @@ def _recurrence_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...
         )
     number = ctx.number.conjugate() if isinstance(ctx.number, complex) else ctx.number
     slopes = None if a is None else a.conj()
-    options = (ctx.dim, not ctx.reverse, not ctx.adjoint)
+    # The sum over a broadcast `a` or `initial` could overflow a narrower type than its own.
+    is_wider = any(needed and x.itemsize > upstream.itemsize for needed, x in ((needs_a, a), (needs_initial, initial)))
+    options = (
+        ctx.dim,
+        not ctx.reverse,
+        not ctx.adjoint,
+        at_least_float32(upstream.dtype) if is_wider else upstream.dtype,
+    )
     to_b = scan.operations.linear_recurrence.call((upstream, slopes, number, None), options)
 
     direction, lines = Direction(ctx.dim, ctx.reverse), torch.atleast_1d(to_b)
@@ -165,13 +185,13 @@ def _recurrence_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...
         start = None if initial is None else initial.conj().expand(lines.select(ctx.dim, 0).shape).unsqueeze(ctx.dim)
         to_a = _times_previous(lines, torch.atleast_1d(result).conj(), direction, start)
     if needs_initial:
-        first_slopes = number if slopes is None else direction.first(slopes.to(lines.device).expand(lines.shape))
+        first_slopes = number if slopes is None else direction.first(slopes.expand(lines.shape))
         to_initial = _for_input((first_slopes * direction.first(lines)).squeeze(ctx.dim), initial.dtype)
     return _for_input(to_b, ctx.dtype), None if to_a is None else _for_input(to_a, a.dtype), None, to_initial
 
 
-CUMSUM = Gradient(_saving(False, None), _cumsum_backward)
-CUMPROD = Gradient(_saving(True, None), _cumprod_backward)
-LOGCUMSUMEXP = Gradient(_saving(True, 0), _logcumsumexp_backward)
-EXTREME = Gradient(_saving(False, 1), _extreme_backward)
-RECURRENCE = Gradient(_save_recurrence, _recurrence_backward)
+CUMSUM: Gradient = Gradient(_saving(False, None), _cumsum_backward)
+CUMPROD: Gradient = Gradient(_saving(True, None), _from_inclusive(_cumprod_rule, 1))
+LOGCUMSUMEXP: Gradient = Gradient(_saving(True, 0), _from_inclusive(_logcumsumexp_rule, -math.inf))
+EXTREME: Gradient = Gradient(_saving(False, 1), _extreme_backward)
+RECURRENCE: Gradient = Gradient(_save_recurrence, _recurrence_backward)

@@ -26,11 +26,11 @@ lengths_to_offsets = Operation(
     reference.lengths_to_offsets,
 )
 
-# `number` stands in for `a` when that is None.
+# `number` stands in for `a` when that is None. The derivatives use `adjoint`, and `dtype` for a wider result.
 linear_recurrence = Operation(
     "scan",
-    "linear_recurrence(Tensor b, Tensor? a, Scalar? number, Tensor? initial, int dim, bool reverse, bool adjoint)"
-    " -> Tensor",
+    "linear_recurrence(Tensor b, Tensor? a, Scalar? number, Tensor? initial, int dim, bool reverse, bool adjoint,"
+    " ScalarType? dtype) -> Tensor",
     4,
     case.describe_recurrence,
     reference.linear_recurrence,

@@ -10,12 +10,13 @@ MIB = 2**20
 @dataclass(frozen=True, kw_only=True)
 class Tiles:
     threads: int = 256
-    sum_blocks: int = 6  # that a multiprocessor should hold
-    blocks: int = 4  # the same for the other operators, which need more registers
+    blocks: int = 6  # that a multiprocessor should hold
+    heavy_blocks: int = 4  # the same where the kernel needs more registers
     thread_bytes: int = 128  # of input
     most_thread_bytes: int = 384  # of shared memory
-    radix: int = 32  # of the tree between tiles
-    prefetch_bytes: int = 8 * MIB  # how much traffic ahead of its own tile a block asks the L2 cache for input
+    radix: int  # of the tree between tiles
+    prefetch_bytes: int = 12 * MIB  # of traffic between a tile and the one it prefetches, with reads counted twice
+    prefetch_columns: int = 128  # wider rows are not prefetched
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,7 @@ class Rows(Tiles):
 @dataclass(frozen=True, kw_only=True)
 class Columns(Tiles):
     strip_bytes: int = 128
-    fan_in: int = 4  # slots of the tree that a thread reads at once
+    reach: int = 32  # nodes of the tree that a block reads at once
 
 
 @dataclass(frozen=True)
@@ -45,19 +46,48 @@ class Boxes:
     items: int
     columns: int  # the most that one box spans
     chunks: int  # boxes to a program, where a line takes several programs
+    light_chunks: int  # the same for integers and float64, whose second reads would otherwise miss the cache
+    bytes_per_word: int  # of input for each word of the tree, at least; this bounds the scratch
     fan_in: int  # words of the tree that a program reads at once
     least_radix: int
     least_chains: int  # for each multiprocessor; with this many, one program walks a whole chain
 
 
-register("scan.cuda.rows", Rows())
+register("scan.cuda.rows", Rows(radix=32))
 register(
     "scan.cuda.lines",
-    Lines(threads=128, registers=32, busy_threads=512, least_bytes=1900, least_row_bytes=128, short_length=32),
+    Lines(
+        threads=128,
+        registers=32,
+        busy_threads=4096,
+        least_bytes=1200,
+        least_row_bytes=128,
+        short_length=32,
+    ),
 )
-register("scan.cuda.columns", Columns())
+register("scan.cuda.columns", Columns(radix=8))
 register(
     "scan.triton.boxes",
-    Boxes(warps=2, items=1024, columns=32, chunks=4, fan_in=64, least_radix=8, least_chains=3),
-    interpreter=Boxes(warps=1, items=32, columns=4, chunks=2, fan_in=8, least_radix=2, least_chains=3),
+    Boxes(
+        warps=2,
+        items=1024,
+        columns=32,
+        chunks=4,
+        light_chunks=2,
+        bytes_per_word=1024,
+        fan_in=64,
+        least_radix=8,
+        least_chains=3,
+    ),
+    interpreter=Boxes(
+        warps=1,
+        items=32,
+        columns=4,
+        chunks=2,
+        light_chunks=2,
+        bytes_per_word=0,
+        fan_in=8,
+        least_radix=2,
+        least_chains=3,
+    ),
 )

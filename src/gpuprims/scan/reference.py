@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.case import is_integral
+from gpuprims.runtime.case import is_integral, widest_float
 from gpuprims.runtime.offsets import assert_offsets, segment_heads
+from gpuprims.runtime.operation import is_eager
 from gpuprims.scan.case import Scan
 
 State = tuple[Tensor, ...]  # each [outer, length, inner]
@@ -44,9 +45,17 @@ def _multiply(earlier: State, later: State) -> State:
 
 
 def _compose(earlier: State, later: State) -> State:
-    """Maps h -> slope * h + value, as (value, slope). A state of zero outlasts a slope that overflowed."""
-    slope = later[1].masked_fill((earlier[0] == 0) & later[1].isinf(), 0)
-    return slope * earlier[0] + later[0], earlier[1] * later[1]
+    """Maps h -> slope * h + value, as (value, slope, whether a slope was zero).
+
+    A cut still multiplies a finite state, so that torch.func sees its derivative.
+    """
+    state, (value, slope, is_cut) = earlier[0], later
+    state = state.masked_fill(is_cut & ~state.isfinite(), 0)
+    # A state of zero outlasts a slope that overflowed, and an infinite one a slope that underflowed.
+    factor = slope.masked_fill((is_cut & ~slope.isfinite()) | ((state == 0) & slope.isinf()), 0)
+    if not slope.is_complex():
+        factor = torch.where((slope == 0) & state.isinf(), 1 - 2 * slope.signbit(), factor)
+    return factor * state + value, earlier[1] * slope, earlier[2] | is_cut
 
 
 def _extreme(is_as_good: Callable[[Tensor, Tensor], Tensor]) -> Combine:
@@ -76,13 +85,7 @@ _UNSEGMENTED: dict[str, Callable[[Tensor], State]] = {
 def _arrange(case: Scan, tensor: Tensor) -> Tensor:
     """Widen, and lay out as [outer, length, inner] in the order of the scan."""
     dtype = case.outputs[0].dtype
-    wide = (
-        torch.float32
-        if tensor.is_mps
-        else torch.promote_types(dtype, torch.float64)
-        if not is_integral(dtype)
-        else torch.int64
-    )
+    wide = torch.int64 if is_integral(dtype) else widest_float(tensor, dtype)
     items = tensor.to(case.device, wide).expand(case.outputs[0].shape).reshape(case.outer, case.length, case.inner)
     return items.flip(1) if case.reverse else items
 
@@ -91,8 +94,21 @@ def _restore(case: Scan, results: Tensor, dtype: torch.dtype) -> Tensor:
     return (results.flip(1) if case.reverse else results).to(dtype).reshape(case.outputs[0].shape)
 
 
+def _no_heads(case: Scan) -> Tensor:
+    return torch.zeros(1, case.length, 1, dtype=torch.bool, device=case.device)
+
+
 def _delay(items: Tensor, fill: float) -> Tensor:
     return torch.cat([torch.full_like(items[:, :1], fill), items[:, :-1]], 1)
+
+
+def _scan_inclusively(case: Scan, items: Tensor, heads: Tensor | None) -> State:
+    if heads is None:
+        return _UNSEGMENTED[case.operator](items)
+    state: State = (items, ~items.isfinite()) if case.operator == "prod" else (items,)
+    if len(case.outputs) > 1:
+        state = (items, torch.arange(case.length, device=case.device)[:, None].expand(items.shape).contiguous())
+    return _scan_in_pairs(state, heads, _COMBINE[case.operator])
 
 
 def scan(case: Scan, input: Tensor, offsets: Tensor | None) -> Tensor | tuple[Tensor, Tensor]:
@@ -107,18 +123,16 @@ def scan(case: Scan, input: Tensor, offsets: Tensor | None) -> Tensor | tuple[Te
         heads = segment_heads(offsets, case.length, case.reverse).view(1, -1, 1)
         heads = heads.flip(1) if case.reverse else heads
     elif case.operator == "prod" and not input.is_cpu:  # a GPU's cumprod lets an overflow turn a zero into NaN
-        heads = items.new_zeros(1, case.length, 1, dtype=torch.bool)
+        heads = _no_heads(case)
     if case.exclusive:
         items = _delay(items, IDENTITIES[case.operator])
         items = items if heads is None else items.masked_fill(heads, IDENTITIES[case.operator])
 
-    if heads is None:
-        results = _UNSEGMENTED[case.operator](items)
-    else:
-        state: State = (items, ~items.isfinite()) if case.operator == "prod" else (items,)
-        if has_indices:
-            state = (items, torch.arange(case.length, device=case.device)[:, None].expand(items.shape).contiguous())
-        results = _scan_in_pairs(state, heads, _COMBINE[case.operator])
+    results = _scan_inclusively(case, items, heads)
+    if case.operator == "logsumexp" and not is_eager() and not items.is_complex():
+        # torch.func differentiates these very ops, whose own derivatives are NaN at -inf.
+        (finite,) = _scan_inclusively(case, items.clamp(min=torch.finfo(items.dtype).min), heads)
+        results = (finite.masked_fill(results[0] == -math.inf, -math.inf),)
     values = _restore(case, results[0] ^ flip if flip else results[0], dtype)
     if not has_indices:
         return values
@@ -145,10 +159,10 @@ def linear_recurrence(case: Scan, b: Tensor, a: Tensor | None, number: Any, init
     values = _arrange(case, b)
     slopes = torch.full_like(values, number) if a is None else _arrange(case, a)
     slopes = _delay(slopes, 0) if case.adjoint else slopes
-    cuts = slopes == 0
     start = values.new_zeros(())
     if initial is not None and case.initial is not None:
         start = initial.to(values).expand(case.initial.shape).reshape(case.outer, 1, case.inner)
-    first = values[:, :1] + slopes[:, :1] * torch.where(cuts[:, :1], 0, start)
-    results = _scan_in_pairs((torch.cat([first, values[:, 1:]], 1), slopes.contiguous()), cuts, _compose)
+    maps = (values, slopes.contiguous(), slopes == 0)
+    first = _compose((start, start, maps[2][:, :1]), tuple(part[:, :1] for part in maps))[0]
+    results = _scan_in_pairs((torch.cat([first, values[:, 1:]], 1), *maps[1:]), _no_heads(case), _compose)
     return _restore(case, results[0], case.outputs[0].dtype)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gpuprims import scan, segment_reduce
 from gpuprims.runtime.backend import preference, use_backend
-from gpuprims.runtime.case import at_least_float32
+from gpuprims.runtime.case import at_least_float32, widest_float
 from gpuprims.runtime.offsets import boundaries_passed
 from gpuprims.runtime.operation import Gradient
 from gpuprims.segment_reduce.boundaries import to_offsets
@@ -56,7 +56,7 @@ def _products_of_others(data: Tensor, segments: Segments) -> Tensor:
         starts = torch.arange(offsets[..., 0].numel(), device=data.device) * data.shape[axis]
         offsets, axis, items = (offsets.flatten(0, -2) + starts[:, None]).flatten(), 0, data.flatten(0, axis)
     offsets = scan.cummax(offsets.long().clamp(0, items.shape[axis])).values  # `unsafe` lets malformed ones through
-    wide = torch.promote_types(data.dtype, torch.float32 if data.is_mps else torch.float64)
+    wide = widest_float(data, data.dtype)
     before, after = (
         scan.cumprod(items, axis, dtype=wide, exclusive=True, reverse=reverse, offsets=offsets)
         for reverse in (False, True)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.case import is_integral
+from gpuprims.runtime.case import is_integral, widest_float
 from gpuprims.runtime.offsets import assert_offsets, boundaries_passed
 from gpuprims.segment_reduce.case import Reduction
 
@@ -21,7 +21,7 @@ def segment_reduce(
     offsets = offsets.reshape(-1, case.segments + 1)
     start, empty = case.starting_values(initial)
 
-    wide = torch.float32 if data.is_mps else torch.promote_types(data.dtype, torch.float64)
+    wide = widest_float(data, data.dtype)
     items = data.to(torch.int64 if is_integral(data.dtype) else wide).reshape(case.outer, case.length, case.inner)
     # int64 orders uint64 rightly once the top bit is flipped.
     flip = torch.iinfo(torch.int64).min if case.outputs[0].dtype == torch.uint64 else 0

@@ -1,6 +1,7 @@
 """Checks a call of add or add_n, and reduces both to one job for the kernels: a sum of terms."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,7 +22,7 @@ class Sum(Case):
 
     terms: tuple[Spec | None, ...]  # None is a number; all after the first have one dtype
 
-    works_in_place = True
+    in_place_operands = math.inf
     is_elementwise = True
 
     @property

@@ -13,7 +13,7 @@ def _save_add(ctx: Any, result: Tensor, input: Tensor | None, other: Tensor | No
 
 
 def _add_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-    gradients = []
+    gradients: list[Tensor | None] = []
     for scale, needed, real in zip((1, ctx.alpha), ctx.needs_input_grad, ctx.drops_imaginary, strict=False):
         if needed:
             factor = scale.conjugate() if isinstance(scale, complex) else scale

@@ -118,9 +118,13 @@ def _affine(
     later_slope: tl.tensor,
     later_flags: tl.tensor,
 ) -> tl.tuple:
-    """The map h -> slope * h + value. A state of zero outlasts a slope that overflowed."""
-    absorbs = (earlier == 0) & (tl.abs(later_slope) == float("inf"))
-    first, second = tl.where(absorbs, later, later_slope * earlier + later), earlier_slope * later_slope
+    """The map h -> slope * h + value."""
+    # A state of zero outlasts a slope that overflowed, and an infinite one a slope that underflowed.
+    factor = later_slope * earlier
+    outlasts = (factor != factor) & (later_slope == later_slope)
+    is_negative = later_slope.to(tl.float32).to(tl.int32, bitcast=True) < 0
+    first = tl.where(outlasts, tl.where(is_negative, -earlier, earlier), factor) + later
+    second = earlier_slope * later_slope
     return _pair_unless_head(first, second, earlier_flags, later, later_slope, later_flags)
 
 

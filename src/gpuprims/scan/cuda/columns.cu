@@ -17,15 +17,13 @@ constexpr int kBatch = 6;
 struct Staging {
   int input = 0, output, slopes, indices, of_warps, bytes;
 
-  __host__ __device__ explicit Staging(const Tiling& tiling) {
-    int items = (kThreads >> tiling.lane_bits) * kItems * int(tiling.strip_columns);
-    auto size = [=](int item_bytes) {
-      return item_bytes ? (ceil_div(items * item_bytes, kVectorBytes) + 1) * kVectorBytes : 0;
-    };
-    output = kOutputReusesInput ? 0 : size(sizeof(In));
-    slopes = output + size(sizeof(Out));
-    indices = slopes + size(kStagesSlopes * sizeof(Slope));
-    of_warps = indices + size(kHasIndices * sizeof(int64_t));
+  __host__ __device__ Staging(const Shape& shape, const Tiling& tiling) {
+    int rows = (kThreads >> tiling.lane_bits) * kItems, items = rows * int(tiling.strip_columns);
+    auto size = [](int bytes) { return bytes ? (ceil_div(bytes, kVectorBytes) + 1) * kVectorBytes : 0; };
+    output = kOutputReusesInput ? 0 : size(items * sizeof(In));
+    slopes = output + size(items * sizeof(Out));
+    indices = slopes + size(kStagesSlopes * (shape.slope_strides[2] ? items : rows) * sizeof(Slope));
+    of_warps = indices + size(kHasIndices * items * sizeof(int64_t));
     bytes = of_warps + (kWarps << tiling.lane_bits) * sizeof(Run<Operator>);
   }
 };
@@ -50,10 +48,11 @@ struct Part {
 
 __global__ __launch_bounds__(kThreads, kBlocks) void scan_columns(const __grid_constant__ TiledJob job) {
   extern __shared__ __align__(16) char memory[];
-  Staging at(job.tiling);
+  Staging at(job.shape, job.tiling);
   Part part(job, blockIdx.x);
   Box<kThreads> box = part.box(job, job.rows());
   bool has_dense_slopes = kStagesSlopes && job.slopes_are_dense();
+  int slope_columns = job.shape.slope_strides[2] ? box.columns : 1;
   In* input = box.place(memory + at.input, job.input + part.first);
   Out* output =
       kOutputReusesInput ? reinterpret_cast<Out*>(input) : box.place(memory + at.output, job.output + part.first);
@@ -61,13 +60,13 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_columns(const __grid_c
   int64_t* indices = box.place(memory + at.indices, job.indices + part.first);
 
   // Load.
-  if (job.strips == 1) job.prefetch_ahead_of(part.tile);  // for strips it measured slower
+  if (part.strip == 0) job.prefetch_ahead_of(part.tile);
   part.box(job, job.shape.input_rows).load(input, job.input + part.first);
   if (has_dense_slopes) {
     box.load(slopes, job.slopes + part.first);
   } else if (kStagesSlopes) {
-    box.for_each_cell(box.columns, [&](int row, int column) {
-      copy_async<sizeof(Slope)>(slopes + row * box.columns + column,
+    box.for_each_cell(slope_columns, [&](int row, int column) {
+      copy_async<sizeof(Slope)>(slopes + row * slope_columns + column,
                                 job.slope_at(part.first_row + row, part.first_column + column));
     });
   }
@@ -78,8 +77,9 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_columns(const __grid_c
   __syncthreads();
 
   // Scan.
-  int own = in_memory_order(group * kItems, job.tile_rows) * box.columns + lane,
-      stride = kReverse ? -box.columns : box.columns;
+  int own_row = in_memory_order(group * kItems, job.tile_rows), direction = kReverse ? -1 : 1;
+  int own = own_row * box.columns + lane, stride = direction * box.columns;
+  const Slope* own_slope = slopes + own_row * slope_columns + min(lane, slope_columns - 1);
   auto* of_warps = reinterpret_cast<Run<Operator>*>(memory + at.of_warps);
   walker.scan(part.tile, part.strip, lane_bits, of_warps, [&](Walker& walker, auto stores) {
     if (lane >= box.columns) return;
@@ -91,7 +91,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_columns(const __grid_c
 #pragma unroll
       for (int i = 0; i < kBatch && batch + i < kItems; i++) {
         items[i] = input[own + (batch + i) * stride];
-        if (kStagesSlopes) own_slopes[i] = slopes[own + (batch + i) * stride];
+        if (kStagesSlopes) own_slopes[i] = own_slope[(batch + i) * direction * slope_columns];
       }
 #pragma unroll
       for (int i = 0; i < kBatch && batch + i < kItems; i++) {
@@ -110,7 +110,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_columns(const __grid_c
 
 Answer run(cudaStream_t stream, const Shape& shape, const Tiling& tiling, Scratch scratch, SCAN_ARGUMENTS) {
   Job job = make_job(shape, input, offsets, slopes, initial, output, indices);
-  return launch_tiles<scan_columns>(stream, job, tiling, scratch, Staging(tiling).bytes);
+  return launch_tiles<scan_columns>(stream, job, tiling, scratch, Staging(shape, tiling).bytes);
 }
 
 GPUPRIMS_EXPORT(run)

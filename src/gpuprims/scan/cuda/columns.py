@@ -6,7 +6,7 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.cuda import VECTOR_BYTES
 from gpuprims.scan.case import Scan
-from gpuprims.scan.cuda.tiles import MAX_THREAD_ITEMS, prepare_tiles, stages_slopes, thread_items
+from gpuprims.scan.cuda.tiles import MAX_THREAD_ITEMS, prepare_tiles, thread_items
 from gpuprims.scan.policy import Columns
 
 WARP_SIZE = 32
@@ -21,7 +21,7 @@ def _strip_columns(case: Scan, policy: Columns) -> int:
         return case.inner
     # Each column of a tile has a slot in the tree, so wide states take narrow strips, to keep the scratch small.
     size = case.outputs[0].dtype.itemsize
-    is_pair = case.operator not in ("sum", "lengths") and not stages_slopes(case)
+    is_pair = case.has_pair_state and not all(case.slope_strides[1:])
     widest = min(policy.strip_bytes // size // (2 if is_pair else 1), WARP_SIZE)
     vector = math.gcd(case.inner, VECTOR_BYTES // size)
     return ceil_div(case.inner, ceil_div(case.inner, widest) * vector) * vector
@@ -31,4 +31,6 @@ def prepare(case: Scan, policy: Columns, gpu: Gpu) -> Launch:
     columns, items = _strip_columns(case, policy), thread_items(case, policy, gpu, policy.thread_bytes)
     # Where lanes are idle, the others take more rows. An odd number puts the groups of a warp in different banks.
     items = min(items * (4 * next_power_of_two(columns) // columns) // 4 | 1, MAX_THREAD_ITEMS - 1)
-    return prepare_tiles(__file__, case, policy, gpu, items, columns, policy.fan_in)
+    groups = policy.threads // next_power_of_two(columns)
+    fan_in = max(policy.reach // groups // (2 if case.has_pair_state else 1), 1)
+    return prepare_tiles(__file__, case, policy, gpu, items, columns, fan_in, is_heavy=case.has_pair_state)

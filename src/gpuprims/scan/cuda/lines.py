@@ -13,6 +13,8 @@ from gpuprims.scan.policy import Lines
 def declines(case: Scan, policy: Lines, gpu: Gpu) -> str | None:
     if case.inner * case.item_dtype.itemsize < policy.least_row_bytes:
         return "the inner dimension is too narrow for a warp"
+    if case.length > case.longest_serial_run:
+        return "a serial float32 sum of this length would drift"
     is_short = case.length <= policy.short_length
     if not is_short and case.outer * case.inner * case.item_dtype.itemsize < policy.least_bytes * gpu.multiprocessors:
         return "there are too few lines to fill the GPU"

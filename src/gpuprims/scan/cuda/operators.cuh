@@ -67,8 +67,12 @@ struct Affine {
   __device__ static State identity() { return {0, 1}; }
 
   __device__ static State combine(State earlier, State later) {
-    bool absorbs = earlier.value == 0 && isinf(later.slope);  // a state of zero outlasts a slope that overflowed
-    return {absorbs ? later.value : fma(later.slope, earlier.value, later.value), earlier.slope * later.slope};
+    // A state of zero outlasts a slope that overflowed, and an infinite one a slope that underflowed.
+    T value = fma(later.slope, earlier.value, later.value);
+    if (isnan(value) && (earlier.value == 0 || later.slope == 0) && !isnan(later.slope)) {
+      value = fma(copysign(T(1), later.slope), earlier.value, later.value);
+    }
+    return {value, earlier.slope * later.slope};
   }
 };
 

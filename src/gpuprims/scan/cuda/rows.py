@@ -18,4 +18,5 @@ def prepare(case: Scan, policy: Rows, gpu: Gpu) -> Launch:
     if case.outer * case.length > policy.threads**2 * items:
         items = thread_items(case, policy, gpu, policy.thread_bytes)
     items = max(items, VECTOR_BYTES // min(item_sizes(case)))
-    return prepare_tiles(__file__, case, policy, gpu, items, columns=1)
+    is_heavy = case.has_pair_state and case.outputs[-1].dtype.itemsize == 8
+    return prepare_tiles(__file__, case, policy, gpu, items, columns=1, fan_in=1, is_heavy=is_heavy)

@@ -48,7 +48,8 @@ struct Slabs {
 #pragma unroll
       for (int i = 0; i < kVectors; i++) {
         int item = (i * kWarpSize + lane) * kWidth;
-        store_vector(target + item, load_vector<kWidth>(at(item)));
+        // Marked to leave the L2 cache first, which keeps it for the input that is being prefetched.
+        __stcs(reinterpret_cast<uint4*>(target + item), *reinterpret_cast<const uint4*>(at(item)));
       }
     } else {
       int end = int(clamp(count, 0, kWarpItems));

@@ -4,7 +4,7 @@ import functools
 
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
-from gpuprims.runtime.cuda import pack, with_scratch
+from gpuprims.runtime.cuda import VECTOR_BYTES, pack, with_scratch
 from gpuprims.scan.case import Scan
 from gpuprims.scan.cuda.job import item_sizes, prepare_job
 from gpuprims.scan.policy import Tiles
@@ -30,20 +30,23 @@ def thread_items(case: Scan, policy: Tiles, gpu: Gpu, input_bytes: int) -> int:
 
 
 def prepare_tiles(
-    module_file: str, case: Scan, policy: Tiles, gpu: Gpu, items: int, columns: int, fan_in: int = 1
+    module_file: str, case: Scan, policy: Tiles, gpu: Gpu, items: int, columns: int, fan_in: int, is_heavy: bool
 ) -> Launch:
-    """Each thread takes `items` rows of one column, and each tile `columns` columns."""
+    """Each thread takes `items` rows of one column, and each tile `columns` columns; see tree.cuh for `fan_in`."""
     lanes = next_power_of_two(columns)
     groups = policy.threads // lanes
     tile_items = groups * items * columns
     # With one level, a tile waits for no parent.
     widest = groups * fan_in
     radix = widest if ceil_div(case.outer * case.length, groups * items) <= widest else min(widest, policy.radix)
+    read = case.item_dtype.itemsize + (case.slopes.dtype.itemsize if case.slopes else 0)
+    band_traffic = groups * items * case.inner * (read + sum(item_sizes(case)))
+    has_even_strips = case.inner <= policy.prefetch_columns and case.inner * read % VECTOR_BYTES == 0
     tiling = pack(
         lanes.bit_length() - 1,
         columns,
         radix.bit_length() - 1,
-        policy.prefetch_bytes // (tile_items * sum(item_sizes(case))),
+        policy.prefetch_bytes // band_traffic if columns == case.inner or has_even_strips else 0,
         sum(1 << item for item in range(0, items, case.length)),
     )
     fitting = gpu.shared_bytes // (tile_items * staged_bytes(case))
@@ -53,7 +56,7 @@ def prepare_tiles(
         gpu,
         kThreads=policy.threads,
         kItems=items,
-        kBlocks=min(policy.sum_blocks if case.operator == "sum" else policy.blocks, fitting),
+        kBlocks=min(policy.heavy_blocks if is_heavy else policy.blocks, fitting),
         kFanIn=fan_in,
         kStagesSlopes=stages_slopes(case),
     )

@@ -135,11 +135,14 @@ def prepare(case: Scan, policy: Boxes, gpu: Gpu) -> Launch:
         columns = min(next_power_of_two(case.inner), policy.items // steps)
     rows = policy.items // columns // steps
     boxes, chains = ceil_div(case.length, steps), ceil_div(case.outer, rows) * ceil_div(case.inner, columns)
-    chunks = boxes
-    if chains < policy.least_chains * gpu.multiprocessors:
-        chunks = max(min(policy.chunks, boxes * chains // gpu.multiprocessors), 1)
-    programs = ceil_div(boxes, chunks)
     words = 4 if case.operator in PAIR_OPERATORS else 2
+    chunks = boxes
+    if chains < policy.least_chains * gpu.multiprocessors or boxes > case.longest_serial_run:
+        size = case.item_dtype.itemsize
+        chunks = policy.chunks if case.item_dtype.is_floating_point and size < 8 else policy.light_chunks
+        chunks = max(chunks, policy.bytes_per_word * words // (steps * size))
+        chunks = max(min(chunks, boxes * chains // gpu.multiprocessors), 1)
+    programs = ceil_div(boxes, chunks)
     radix = max(policy.fan_in // words // columns, policy.least_radix)
     chain_words = tree.count_nodes(programs, radix) * columns * words
     sizes = (
