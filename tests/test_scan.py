@@ -119,8 +119,16 @@ def test_columns_of_any_width(backend, width, dtype):
     if width > backend.size(17, inf):
         pytest.skip("the interpreter's tiles are narrow")
     rows = backend.size(300, 2_500_000) // width
-    for outer in (1, rows // 40 + 1):
+    for outer in (1, 7):
         check(backend, cumsum, random((outer, rows // outer, width), dtype), 1, "columns", reverse=True)
+    check(
+        backend,
+        cumsum,
+        random((backend.size(3, 300), 40, width), dtype),
+        1,
+        "columns" if width < 200 else None,
+        reverse=True,
+    )
 
 
 @pytest.mark.parametrize("mode", MODES, ids=str)
