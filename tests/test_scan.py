@@ -114,7 +114,7 @@ def test_rows_of_any_length(backend, length, reverse):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-@pytest.mark.parametrize("width", [2, 3, 17, 32, 33, 34, 64, 200])
+@pytest.mark.parametrize("width", [2, 3, 17, 32, 33, 34, 64, 101, 131, 200])
 def test_columns_of_any_width(backend, width, dtype):
     if width > backend.size(17, inf):
         pytest.skip("the interpreter's tiles are narrow")
@@ -126,9 +126,14 @@ def test_columns_of_any_width(backend, width, dtype):
         cumsum,
         random((backend.size(3, 300), 40, width), dtype),
         1,
-        "columns" if width < 200 else None,
+        "columns" if width < 100 else None,
         reverse=True,
     )
+
+
+@pytest.mark.parametrize("function", [cumprod, cummax])
+def test_pair_states_in_columns_that_span_several_warps(gpu_backend, function):
+    check(gpu_backend, function, items_for(function, (9001, 67), torch.float16), 0, "columns")
 
 
 @pytest.mark.parametrize("mode", MODES, ids=str)

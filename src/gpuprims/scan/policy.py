@@ -27,6 +27,8 @@ class Rows(Tiles):
 @dataclass(frozen=True, kw_only=True)
 class Columns(Tiles):
     strip_bytes: int = 128
+    uneven_bytes: int = 256  # shorter rows are one strip when they are no multiple of 16 bytes
+    fan_in: int = 4  # the most nodes of the tree that a thread reads at once
     reach: int = 32  # nodes of the tree that a block reads at once
 
 

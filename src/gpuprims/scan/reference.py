@@ -86,6 +86,8 @@ def _arrange(case: Scan, tensor: Tensor) -> Tensor:
     """Widen, and lay out as [outer, length, inner] in the order of the scan."""
     dtype = case.outputs[0].dtype
     wide = torch.int64 if is_integral(dtype) else widest_float(tensor, dtype)
+    if tensor.is_cpu and dtype == torch.float32 and case.operator in ("sum", "prod") and case.offsets is None:
+        wide = dtype  # the CPU's own kernels accumulate it in float64
     items = tensor.to(case.device, wide).expand(case.outputs[0].shape).reshape(case.outer, case.length, case.inner)
     return items.flip(1) if case.reverse else items
 

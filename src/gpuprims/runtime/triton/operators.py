@@ -82,6 +82,12 @@ def _logsumexp(
 
 
 @triton.jit
+def _later_wins(is_as_good: tl.tensor, later: tl.tensor, earlier_step: tl.tensor, later_step: tl.tensor) -> tl.tensor:
+    """The last tie and the last NaN win. A negative step marks the identity."""
+    return (is_as_good | (later != later) | (earlier_step < 0)) & (later_step >= 0)
+
+
+@triton.jit
 def _cummax(
     earlier: tl.tensor,
     earlier_step: tl.tensor,
@@ -90,7 +96,7 @@ def _cummax(
     later_step: tl.tensor,
     later_flags: tl.tensor,
 ) -> tl.tuple:
-    wins = ((later >= earlier) | (later != later) | (earlier_step < 0)) & (later_step >= 0)
+    wins = _later_wins(later >= earlier, later, earlier_step, later_step)
     first, second = tl.where(wins, later, earlier), tl.where(wins, later_step, earlier_step)
     return _pair_unless_head(first, second, earlier_flags, later, later_step, later_flags)
 
@@ -104,7 +110,7 @@ def _cummin(
     later_step: tl.tensor,
     later_flags: tl.tensor,
 ) -> tl.tuple:
-    wins = ((later <= earlier) | (later != later) | (earlier_step < 0)) & (later_step >= 0)
+    wins = _later_wins(later <= earlier, later, earlier_step, later_step)
     first, second = tl.where(wins, later, earlier), tl.where(wins, later_step, earlier_step)
     return _pair_unless_head(first, second, earlier_flags, later, later_step, later_flags)
 

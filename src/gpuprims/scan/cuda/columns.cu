@@ -24,7 +24,7 @@ struct Staging {
     slopes = output + size(items * sizeof(Out));
     indices = slopes + size(kStagesSlopes * (shape.slope_strides[2] ? items : rows) * sizeof(Slope));
     of_warps = indices + size(kHasIndices * items * sizeof(int64_t));
-    bytes = of_warps + (kWarps << tiling.lane_bits) * sizeof(Run<Operator>);
+    bytes = of_warps + (kThreads / kSpan << tiling.lane_bits) * sizeof(Run<Operator>);
   }
 };
 
@@ -42,7 +42,8 @@ struct Part {
 
   __device__ Box<kThreads> box(const TiledJob& job, int64_t rows) const {
     int columns = int(min(job.shape.inner - first_column, job.tiling.strip_columns));
-    return {int(min(rows - first_row, int64_t(job.tile_rows))), columns, job.shape.inner};
+    // Tiles wider than a warp hold whole rows. Saying so drops the code for strips, whose registers would spill.
+    return {int(min(rows - first_row, int64_t(job.tile_rows))), columns, kSpan > kWarpSize ? columns : job.shape.inner};
   }
 };
 

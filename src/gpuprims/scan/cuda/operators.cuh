@@ -69,7 +69,7 @@ struct Affine {
   __device__ static State combine(State earlier, State later) {
     // A state of zero outlasts a slope that overflowed, and an infinite one a slope that underflowed.
     T value = fma(later.slope, earlier.value, later.value);
-    if (__builtin_expect(isnan(value), false) && (earlier.value == 0 || later.slope == 0) && !isnan(later.slope)) {
+    if (isnan(value) && (earlier.value == 0 || later.slope == 0) && !isnan(later.slope)) {
       value = fma(copysign(T(1), later.slope), earlier.value, later.value);
     }
     return {value, earlier.slope * later.slope};

@@ -126,11 +126,11 @@ struct Walker {
     Walker ahead = *this;
     walk(ahead, std::false_type());
     auto [before, total] =
-        scan_block<kThreads>(Run<Operator>{ahead.state, heads || ahead.was_cut}, of_warps, 1 << lane_bits);
+        scan_block<kThreads, kSpan>(Run<Operator>{ahead.state, heads || ahead.was_cut}, of_warps, 1 << lane_bits);
     if (job.slots) {
       int64_t since_line = max(Place(job, tile, 0).step, int64_t(0));
       int oldest = tile - int(ceil_div(since_line, (kThreads >> lane_bits) * kItems));
-      before = job.tree(strip, lane_bits).exchange<kThreads, kFanIn>(tile, oldest, total, of_warps).then(before);
+      before = job.tree(strip, lane_bits).exchange<kThreads, kSpan, kFanIn>(tile, oldest, total, of_warps).then(before);
     }
     state = before.state;
     walk(*this, std::true_type());

@@ -9,6 +9,7 @@ from gpuprims.scan.case import Scan
 from gpuprims.scan.cuda.job import item_sizes, prepare_job
 from gpuprims.scan.policy import Tiles
 
+WARP_SIZE = 32
 MAX_THREAD_ITEMS = 64  # a thread's heads are the bits of one word
 
 
@@ -57,6 +58,7 @@ def prepare_tiles(
         kThreads=policy.threads,
         kItems=items,
         kBlocks=min(policy.heavy_blocks if is_heavy else policy.blocks, fitting),
+        kSpan=max(lanes, WARP_SIZE),
         kFanIn=fan_in,
         kStagesSlopes=stages_slopes(case),
     )

@@ -97,9 +97,9 @@ struct Tree {
   }
 
   // By a whole block: publishes `total`, and returns the run of the tiles before this one. `oldest` is at or before
-  // the tile in which this tile's first segment starts. `of_warps` is as for scan_block. A thread reads kFanIn slots at
-  // once.
-  template <int kThreads, int kFanIn>
+  // the tile in which this tile's first segment starts. kSpan and `of_warps` are as for scan_block. A thread reads
+  // kFanIn slots at once.
+  template <int kThreads, int kSpan, int kFanIn>
   __device__ Run<Operator> exchange(int tile, int oldest, const Run<Operator>& total, Run<Operator>* of_warps) const {
     int lanes = 1 << lane_bits, group = threadIdx.x >> lane_bits, last_child = (1 << radix_bits) - 1;
     auto ancestor = [&](int of, int level) { return of >> min(level * radix_bits, 31); };
@@ -123,7 +123,7 @@ struct Tree {
         run = await<kFanIn>(slot(own_level, first), ancestor(oldest, own_level) - first, node - first);
       }
       __syncthreads();  // the last scan is done with of_warps
-      before = scan_block<kThreads>(run, of_warps, lanes).total.then(before);
+      before = scan_block<kThreads, kSpan>(run, of_warps, lanes).total.then(before);
       level += levels;
       if (ends_parent && group == 0) slot(level, ancestor(tile, level))->publish(before.then(total));
     }

@@ -20,6 +20,10 @@ struct Box {
   // Starts the copy; see wait_for_copies.
   template <class T>
   __device__ void load(T* shared, const T* global) const {
+    if constexpr (sizeof(T) < sizeof(uint32_t)) {
+      bool has_words = is_aligned(global, sizeof(uint32_t)) && (columns | pitch) * sizeof(T) % sizeof(uint32_t) == 0;
+      if (columns != pitch && !has_words) return load_in_batches(shared, global);
+    }
     for_each_piece(shared, global, [](auto items, T* to, const T* from) { copy_async<items * sizeof(T)>(to, from); });
   }
 
@@ -39,6 +43,25 @@ struct Box {
   }
 
  private:
+  // Items below a word have no asynchronous copy, so many loads must be in flight before the first store.
+  template <class T>
+  __device__ void load_in_batches(T* shared, const T* global) const {
+    constexpr int kBatch = 16;
+    int step = kThreads >> (32 - __clz(columns - 1));
+    Box{min(rows, step), columns, pitch}.for_each_cell(columns, [&](int first, int column) {
+#pragma unroll 1
+      for (int row = first; row < rows; row += kBatch * step) {
+        T items[kBatch];
+#pragma unroll
+        for (int i = 0; i < kBatch; i++) items[i] = global[min(row + i * step, rows - 1) * pitch + column];
+#pragma unroll
+        for (int i = 0; i < kBatch; i++) {
+          if (row + i * step < rows) shared[(row + i * step) * columns + column] = items[i];
+        }
+      }
+    });
+  }
+
   // Calls move(items, shared, global) with the widest pieces that the alignment allows.
   template <class Shared, class Global, class Move>
   __device__ void for_each_piece(Shared* shared, Global* global, Move move) const {

@@ -43,11 +43,11 @@ struct BlockScan {
   Run<Operator> total;   // of the whole column
 };
 
-// Thread i is in column i % columns, a power of two up to the warp size. `of_warps` is shared memory for one Run to
-// each warp and column. Holds one barrier.
-template <int kThreads, class Operator>
+// Thread i is in column i % columns, a power of two up to the warp size, or else kSpan: warps that lie side by side
+// across the columns count as one. `of_warps` is shared memory for one Run to each warp and column. Holds one barrier.
+template <int kThreads, int kSpan = kWarpSize, class Operator>
 __device__ BlockScan<Operator> scan_block(Run<Operator> own, Run<Operator>* of_warps, int columns = 1) {
-  int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize, column = lane & (columns - 1);
+  int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kSpan, column = threadIdx.x & (columns - 1);
   Run<Operator> inclusive = scan_warp(own, columns);
   if (lane >= kWarpSize - columns) of_warps[warp * columns + column] = inclusive;
   Run<Operator> in_warp = shuffle_up(inclusive, columns);
@@ -55,7 +55,7 @@ __device__ BlockScan<Operator> scan_block(Run<Operator> own, Run<Operator>* of_w
 
   BlockScan<Operator> result{Run<Operator>::empty(), of_warps[column]};
 #pragma unroll
-  for (int earlier = 1; earlier < kThreads / kWarpSize; earlier++) {
+  for (int earlier = 1; earlier < kThreads / kSpan; earlier++) {
     if (earlier == warp) result.before = result.total;
     result.total = result.total.then(of_warps[earlier * columns + column]);
   }
