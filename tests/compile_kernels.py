@@ -102,7 +102,7 @@ def compile_triton(gpu, compiled):
     return mock.patch.object(JITFunction, "run", run)
 
 
-def compile_call(call, key, backend, compiled=None):
+def compile_call(call, key, backend):
     """Compile the kernel that `call` would take on architecture `key`, and return its name."""
     gpu = describe_gpu(*ARCHITECTURES[key], multiprocessors=100)
     choices = []
@@ -113,7 +113,7 @@ def compile_call(call, key, backend, compiled=None):
         choices.append(choice)
         return choice, launch
 
-    compiled = [] if compiled is None else compiled
+    compiled = []
     # A preference of its own keeps these plans apart from every other.
     with (
         mock.patch.object(operation, "choose", choose),

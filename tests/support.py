@@ -18,6 +18,7 @@ ROOT = Path(__file__).parent.parent
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 DTYPES = [torch.bool, *INTEGERS, *FLOATS]
+SCAN_KERNELS = ["rows", "columns", "lines"]
 nan, inf = float("nan"), float("inf")
 
 

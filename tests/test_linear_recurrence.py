@@ -1,10 +1,8 @@
 import pytest
 import torch
-from support import FLOATS, assert_equal, assert_within, inf, nan, random, scan_shape
+from support import FLOATS, SCAN_KERNELS, assert_equal, assert_within, inf, nan, random, scan_shape
 
 from gpuprims.scan import linear_recurrence
-
-KERNELS = ["rows", "columns", "lines"]
 
 
 def serially(a, b, dim, initial=0, reverse=False):
@@ -28,14 +26,14 @@ def gates(shape, dtype=torch.float32):
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", SCAN_KERNELS)
 def test_gated_rnn(backend, kernel, dtype):
     shape = scan_shape(backend, kernel)
     a, b, initial = gates(shape, dtype), random(shape, dtype), random(shape[::2], dtype)
     assert check(backend, a, b, 1, kernel, initial=initial, reverse=dtype.itemsize == 4).dtype == dtype
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", SCAN_KERNELS)
 def test_discounted_returns(backend, kernel):
     rewards = random(scan_shape(backend, kernel))
     check(backend, 0.9999, rewards, 1, kernel, reverse=True)
@@ -44,7 +42,7 @@ def test_discounted_returns(backend, kernel):
 
 
 @pytest.mark.parametrize("kept", [(0,), (1,), (2,), (0, 1), (1, 2), ()], ids=str)
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", SCAN_KERNELS)
 def test_broadcast_slopes(backend, kernel, kept):
     shape = scan_shape(backend, kernel)
     check(backend, gates([size if dim in kept else 1 for dim, size in enumerate(shape)]), random(shape), 1, kernel)
@@ -158,7 +156,7 @@ def test_gradients(backend, dim, slopes, reverse):
     assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", SCAN_KERNELS)
 def test_gradients_across_tiles(backend, kernel):
     a, b, upstream = (random(scan_shape(backend, kernel), torch.float64) for _ in range(3))
     a = a.sigmoid() * (a > -2)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from support import (
     DTYPES,
     FLOATS,
+    SCAN_KERNELS,
     assert_equal,
     assert_within,
     inf,
@@ -25,7 +26,6 @@ from gpuprims.scan import cummax, cummin, cumprod, cumsum, lengths_to_offsets, l
 MODES = [{"exclusive": exclusive, "reverse": reverse} for exclusive in (False, True) for reverse in (False, True)]
 IDENTITIES = {cumsum: 0, cumprod: 1, logcumsumexp: -inf}
 FUNCTIONS = [*IDENTITIES, cummax, cummin]
-KERNELS = ["rows", "columns", "lines"]
 
 
 def oracle(function, x, dim, exclusive=False, reverse=False, offsets=None):
@@ -69,7 +69,7 @@ def items_for(function, shape, dtype=torch.float32):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", SCAN_KERNELS)
 def test_cumsum_of_every_dtype(backend, kernel, dtype):
     x = random(scan_shape(backend, kernel), dtype)
     check(backend, cumsum, x, 1, kernel)
@@ -85,13 +85,13 @@ def test_other_operators_on_other_dtypes(backend, function, dtype):
         with pytest.raises(RuntimeError, match="floating"):
             function(backend.put(random(3, dtype)))
     else:
-        kernel = KERNELS[(FUNCTIONS.index(function) + dtype.itemsize.bit_length()) % 3]
+        kernel = SCAN_KERNELS[(FUNCTIONS.index(function) + dtype.itemsize.bit_length()) % 3]
         check(backend, function, items_for(function, scan_shape(backend, kernel), dtype), 1, kernel)
 
 
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("function", FUNCTIONS[:4])
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", SCAN_KERNELS)
 def test_every_operator_whole_and_in_segments(backend, kernel, function, reverse):
     x = items_for(function, scan_shape(backend, kernel))
     mode = {"reverse": reverse} | ({"exclusive": not reverse} if function in IDENTITIES else {})
@@ -220,7 +220,7 @@ def test_scratch_is_under_a_hundredth(gpu_backend, shape):
     assert torch.cuda.max_memory_allocated() - before < x.nbytes / 100
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", SCAN_KERNELS)
 def test_out(backend, kernel):
     x = backend.put(random(scan_shape(backend, kernel), torch.int32))
     expected, size = x.cumsum(1, dtype=torch.int32) - x, x.numel()
@@ -259,7 +259,7 @@ def test_rare_dtypes_take_torch(backend):
 
 
 @pytest.mark.parametrize("outer", [1, 2])
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", SCAN_KERNELS)
 def test_lengths_to_offsets(backend, kernel, outer):
     lengths = torch.randint(1000, scan_shape(backend, kernel), dtype=torch.int32)[:outer]
     expected = torch.nn.functional.pad(lengths.cumsum(1, dtype=torch.int32), (0, 0, 1, 0))

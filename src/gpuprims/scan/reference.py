@@ -15,7 +15,7 @@ from gpuprims.scan.case import Scan
 State = tuple[Tensor, ...]  # each [outer, length, inner]
 Combine = Callable[[State, State], State]
 
-IDENTITIES = {"sum": 0, "lengths": 0, "prod": 1, "logsumexp": -math.inf}
+IDENTITIES = {"sum": 0, "prod": 1, "logsumexp": -math.inf}
 
 
 def _scan_in_pairs(state: State, heads: Tensor, combine: Combine) -> State:
@@ -88,7 +88,7 @@ def _arrange(case: Scan, tensor: Tensor) -> Tensor:
     wide = torch.int64 if is_integral(dtype) else widest_float(tensor, dtype)
     if tensor.is_cpu and dtype == torch.float32 and case.operator in ("sum", "prod") and case.offsets is None:
         wide = dtype  # the CPU's own kernels accumulate it in float64
-    items = tensor.to(case.device, wide).expand(case.outputs[0].shape).reshape(case.outer, case.length, case.inner)
+    items = tensor.to(wide).expand(case.outputs[0].shape).reshape(case.outer, case.length, case.inner)
     return items.flip(1) if case.reverse else items
 
 
