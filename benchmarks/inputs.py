@@ -29,6 +29,33 @@ def leaderboard(shape: Shape, dtype: torch.dtype) -> Tensor:
     return normal(shape, dtype) + (6252 + torch.arange(size, device="cuda") // math.isqrt(size))
 
 
+def ascending(shape: Shape, dtype: torch.dtype) -> Tensor:
+    return normal(shape, dtype).sort().values
+
+
+def descending(shape: Shape, dtype: torch.dtype) -> Tensor:
+    return ascending(shape, dtype).flip(-1)
+
+
+def half_zeros(shape: Shape, dtype: torch.dtype) -> Tensor:
+    return normal(shape, dtype).relu_()
+
+
+def clusters(count: int, width: int) -> Generator:
+    """Integers within `width` of one of `count` centres, and one in a thousand anywhere."""
+
+    def generate(shape: Shape, dtype: torch.dtype) -> Tensor:
+        near = random_bits((count,), dtype)[below(count)(shape, torch.int32)] + below(width)(shape, dtype)
+        return torch.where(torch.rand(shape, device="cuda") < 1e-3, random_bits(shape, dtype), near)
+
+    return generate
+
+
+def few_live_bits(shape: Shape, dtype: torch.dtype) -> Tensor:
+    """Every other bit of an integer, so the keys cluster at every scale."""
+    return random_bits(shape, dtype) & torch.iinfo(dtype).max // 3 * 2 + 1
+
+
 def probabilities(shape: Shape, dtype: torch.dtype) -> Tensor:
     return (3 * normal(shape, dtype)).softmax(-1)
 

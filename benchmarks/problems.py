@@ -1,7 +1,7 @@
 """For each primitive, builds the calls that a workload compares and the check of our result."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -122,15 +122,47 @@ def sort_values(
     return Problem(ours, sort_twice, sort_twice().equal, 2 * x.nbytes + offsets.nbytes)
 
 
-def sort(shape: Shape, dtype: torch.dtype, generate: Generator = inputs.normal, descending: bool = False) -> Problem:
+def _all_equal(expected: Iterable[Tensor]) -> Callable[[Iterable[Tensor]], bool]:
+    return lambda result: all(map(torch.equal, result, expected))
+
+
+def sort(
+    shape: Shape, dtype: torch.dtype, generate: Generator = inputs.normal, descending: bool = False, dim: int = -1
+) -> Problem:
     x = generate(shape, dtype)
-    expected = x.sort(descending=descending, stable=True)
-    return Problem(
-        lambda: gpuprims.sort.sort(x, descending=descending),
-        lambda: x.sort(descending=descending, stable=True),
-        lambda result: all(map(torch.equal, result, expected)),
-        2 * x.nbytes + expected.indices.nbytes,
+    ours, theirs = (
+        functools.partial(function, x, dim=dim, descending=descending, stable=True)
+        for function in (gpuprims.sort.sort, torch.sort)
     )
+    return Problem(ours, theirs, _all_equal(theirs()), 2 * x.nbytes + 8 * x.numel())
+
+
+def sort_by_key(
+    size: int, dtype: torch.dtype, value_dtype: torch.dtype, generate: Generator = inputs.normal
+) -> Problem:
+    keys, values = generate((size,), dtype), inputs.random_bits((size,), value_dtype)
+
+    def theirs() -> tuple[Tensor, Tensor]:
+        sorted_keys, order = keys.sort(stable=True)
+        return sorted_keys, values[order]
+
+    def prepare_cub() -> Call:
+        outputs = torch.empty_like(keys), torch.empty_like(values)
+        return cub.prepare("sort_pairs", keys, values, *outputs, size, T=dtype, V=value_dtype)
+
+    ours = functools.partial(gpuprims.sort.sort_by_key, keys, values)
+    return Problem(ours, theirs, _all_equal(theirs()), 2 * (keys.nbytes + values.nbytes), prepare_cub)
+
+
+def group_by(size: int, groups: int, generate: Generator | None = None) -> Problem:
+    ids = (generate or inputs.below(groups))((size,), torch.int64)
+
+    def theirs() -> tuple[Tensor, Tensor]:
+        return ids.argsort(stable=True), ids.bincount(minlength=groups).cumsum(0)
+
+    is_right = _all_equal(theirs())
+    ours = functools.partial(gpuprims.sort.group_by, ids, groups)
+    return Problem(ours, theirs, lambda result: is_right((result[0], result[1][1:])), 2 * ids.nbytes + 8 * groups)
 
 
 def add(shape: Shape, dtype: torch.dtype, layout: str = "dense", allocates: bool = False) -> Problem:

@@ -15,8 +15,13 @@ from torch import int64 as i64
 from torch import uint8 as u8
 
 from benchmarks.inputs import (
+    ascending,
     below,
+    clusters,
+    descending,
     equal_segments,
+    few_live_bits,
+    half_zeros,
     leaderboard,
     one_hot_value,
     power_law_segments,
@@ -25,7 +30,19 @@ from benchmarks.inputs import (
     random_bits,
     zipf,
 )
-from benchmarks.problems import Problem, add, add_n, bincount, recurrence, scan, segment_reduce, sort, sort_values
+from benchmarks.problems import (
+    Problem,
+    add,
+    add_n,
+    bincount,
+    group_by,
+    recurrence,
+    scan,
+    segment_reduce,
+    sort,
+    sort_by_key,
+    sort_values,
+)
 
 
 class TimesTorch(NamedTuple):
@@ -107,6 +124,23 @@ WORKLOADS = [
     row("sort/values bf16 1e8", 200, sort_values, (10**8,), bf16),
     row("sort/values f32 [65536,256]", 150, sort_values, (65536, 256), f32),
     row("sort/values f32 powerlaw segments 2^25", 1000, sort_values, (2**25,), f32, segments=power_law_segments),
+    row("sort/values f32 1e8 sorted", None, sort_values, (10**8,), f32, ascending),
+    row("sort/values f32 1e8 reversed", None, sort_values, (10**8,), f32, descending),
+    row("sort/values f32 1e8 half zeros", None, sort_values, (10**8,), f32, half_zeros),
+    row("sort/values i32 1e8 all equal", None, sort_values, (10**8,), i32, below(1)),
+    row("sort/values i32 1e8 two values", None, sort_values, (10**8,), i32, below(2)),
+    row("sort/values i32 1e8 zipf", None, sort_values, (10**8,), i32, zipf(10**7)),
+    row("sort/values i32 1e8 every other bit", None, sort_values, (10**8,), i32, few_live_bits),
+    row("sort/values i32 1e8 3 clusters", None, sort_values, (10**8,), i32, clusters(3, 10**5)),
+    row("sort/values i32 1e8 1e6 clusters", None, sort_values, (10**8,), i32, clusters(10**6, 64)),
+    row("sort/values i64 2^26 every other bit", None, sort_values, (2**26,), i64, few_live_bits),
+    row("sort/values i64 2^26 3 clusters", None, sort_values, (2**26,), i64, clusters(3, 10**9)),
+    row("sort/pairs f32+i32 1e8", 2700, sort_by_key, 10**8, f32, i32),
+    row("sort/pairs f32+i32 1e8 half zeros", None, sort_by_key, 10**8, f32, i32, half_zeros),
+    row("sort/pairs i32+i32 1e8 zipf", None, sort_by_key, 10**8, i32, i32, zipf(10**7)),
+    row("sort/pairs i32+i32 1e8 1e6 clusters", None, sort_by_key, 10**8, i32, i32, clusters(10**6, 64)),
+    row("sort/pairs i64<2^45 +i32 2e7", 890, sort_by_key, 2 * 10**7, i64, i32, below(2**45)),
+    row("sort/indexed bf16 1e8", TimesTorch(0.5), sort, (10**8,), bf16),
     row("sort/indexed f32 1e6", 55, sort, (10**6,), f32),
     row("sort/indexed f32 1e8", 2490, sort, (10**8,), f32),
     row("sort/indexed i64<2.4M 6e7", 1900, sort, (6 * 10**7,), i64, below(2_400_000)),
@@ -114,6 +148,13 @@ WORKLOADS = [
     row("sort/indexed f32 [64,151936] desc", 380, sort, (64, 151936), f32, probabilities, descending=True),
     row("sort/indexed f32 [4096,4096]", 270, sort, (4096, 4096), f32),
     row("sort/indexed f32 [2^19,32]", 130, sort, (2**19, 32), f32),
+    row("sort/indexed f32 [4096,4096] half zeros", TimesTorch(1), sort, (4096, 4096), f32, half_zeros),
+    row("sort/indexed f32 [4096,4096] dim0", TimesTorch(1), sort, (4096, 4096), f32, dim=0),
+    row("sort/indexed bf16 [1,128256] desc", TimesTorch(0.5), sort, (1, 128256), bf16, descending=True),
+    row("sort/group_by 16384 ids, 256 groups", 15, group_by, 16384, 256),
+    row("sort/group_by 1e6 ids, 8 groups", TimesTorch(1 / 3), group_by, 10**6, 8),
+    row("sort/group_by 1e6 ids, 512 groups", TimesTorch(1 / 3), group_by, 10**6, 512),
+    row("sort/group_by 6e7 ids, 2.4M groups", TimesTorch(1 / 3), group_by, 6 * 10**7, 2_400_000),
 
     row("vectoradd/f16 1024^2", 6.2, add, (1024, 1024), f16),
     row("vectoradd/f16 4096^2", 32, add, (4096, 4096), f16),

@@ -53,7 +53,7 @@ def is_eager() -> bool:
     )
 
 
-def _needs_gradient(values: tuple[Any, ...]) -> bool:
+def needs_gradient(values: tuple[Any, ...]) -> bool:
     return is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in values)
 
 
@@ -109,7 +109,7 @@ class Operation:
         if plan is None:
             if not is_eager() or not all(map(is_plain, arguments)):
                 return self._call_indirectly(operands, options, out)
-            if not out and self._function is not None and _needs_gradient(operands):
+            if not out and self._function is not None and needs_gradient(operands):
                 self._check(operands, options, out)
                 plan = lambda *operands: self._function.apply(*operands, options)  # noqa: E731
             else:
@@ -133,7 +133,7 @@ class Operation:
             self._plans.add(key, arguments, plan)
 
     def _refuse_gradient(self, arguments: tuple[Any, ...], out: tuple[Any, ...]) -> None:
-        if out and _needs_gradient(arguments):
+        if out and needs_gradient(arguments):
             raise RuntimeError(
                 f"{self.name}(): functions with out=... arguments don't support automatic differentiation, "
                 "but one of the arguments requires grad"

@@ -122,7 +122,11 @@ def _why_no_kernel(case: Case, gpu: Gpu | None, preferred: str) -> str | None:
 
 def choose(primitive: str, case: Case, preferred: str) -> tuple[Choice, Launch | None]:
     """Prepare the first kernel that takes `case`. With none, the torch backend serves, and there is no launch."""
-    gpu = _find_target(case.device, preferred)
+    return choose_on(_find_target(case.device, preferred), primitive, case, preferred)
+
+
+def choose_on(gpu: Gpu | None, primitive: str, case: Case, preferred: str) -> tuple[Choice, Launch | None]:
+    """The same, for a kernel that builds on another."""
     reasons = [] if preferred == AUTOMATIC else [f"the {preferred} backend was asked for"]
     if reason := _why_no_kernel(case, gpu, preferred):
         reasons.append(reason)

@@ -6,33 +6,43 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import as_pair
-from gpuprims.runtime.operation import Operation
+from gpuprims.runtime.operation import Operation, needs_gradient
 from gpuprims.sort import case, gradient, policy, reference  # noqa: F401  (policy registers the kernels)
 
-__all__ = ["argsort", "sort", "sort_values"]
+__all__ = ["argsort", "group_by", "sort", "sort_by_key", "sort_values"]
 
-_ARGUMENTS = "Tensor input, Tensor? offsets, int dim, bool descending"
+_ARGUMENTS = "Tensor input, Tensor? payload, Tensor? offsets, int dim, bool descending"
 _sort = Operation(
     "sort",
     f"sort({_ARGUMENTS}, ScalarType index_dtype) -> (Tensor, Tensor)",
-    2,
-    functools.partial(case.describe, gives_values=True),
+    3,
+    case.describe,
     reference.sort,
     gradient.SORT,
 )
 _argsort = Operation(
     "sort",
     f"argsort({_ARGUMENTS}, ScalarType index_dtype) -> Tensor",
-    2,
-    functools.partial(case.describe, gives_values=False),
+    3,
+    functools.partial(case.describe, gives_keys=False),
     reference.sort,
 )
 _sort_values = Operation(
     "sort",
     f"sort_values({_ARGUMENTS}) -> Tensor",
-    2,
+    3,
     functools.partial(case.describe, gives_indices=False),
     reference.sort,
+)
+_sort_by_key = Operation(
+    "sort", f"sort_by_key({_ARGUMENTS}) -> (Tensor, Tensor)", 3, case.describe_by_key, reference.sort
+)
+_group_by = Operation(
+    "sort",
+    "group_by(Tensor ids, SymInt num_groups, ScalarType index_dtype) -> (Tensor, Tensor)",
+    1,
+    case.describe_groups,
+    reference.group_by,
 )
 
 
@@ -48,8 +58,8 @@ def sort(
 ) -> torch.return_types.sort:
     """Sort along `dim`, or within each segment between `offsets`. Always stable, whatever `stable` says."""
     if out is None:
-        return torch.return_types.sort(_sort.call((input, offsets), (dim, descending, index_dtype)))
-    _sort.call((input, offsets), (dim, descending, index_dtype), as_pair(out))
+        return torch.return_types.sort(_sort.call((input, None, offsets), (dim, descending, index_dtype)))
+    _sort.call((input, None, offsets), (dim, descending, index_dtype), as_pair(out))
     return torch.return_types.sort(out)
 
 
@@ -63,7 +73,7 @@ def argsort(
     index_dtype: torch.dtype = torch.int64,
 ) -> Tensor:
     """The indices of `sort`."""
-    return _argsort.call((input, offsets), (dim, descending, index_dtype))
+    return _argsort.call((input, None, offsets), (dim, descending, index_dtype))
 
 
 def sort_values(
@@ -71,8 +81,27 @@ def sort_values(
 ) -> Tensor:
     """The values of `sort`, faster. Each keeps its bits, but zeros and NaNs may come in any order among themselves."""
     if out is not None:
-        _sort_values.call((input, offsets), (dim, descending), (out,))
+        _sort_values.call((input, None, offsets), (dim, descending), (out,))
         return out
-    if isinstance(input, Tensor) and input.requires_grad and torch.is_grad_enabled():
+    if needs_gradient((input,)):
         return sort(input, dim, descending, offsets=offsets).values
-    return _sort_values.call((input, offsets), (dim, descending))
+    return _sort_values.call((input, None, offsets), (dim, descending))
+
+
+def sort_by_key(
+    keys: Tensor, values: Tensor, dim: int = -1, descending: bool = False, *, offsets: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Sort `keys` stably, and move `values`, of the same shape and any dtype, with them."""
+    if needs_gradient((keys, values)):  # the gradient needs the indices
+        case.describe_by_key(keys, values, offsets, dim, descending, out=())
+        sorted_keys, indices = sort(keys, dim, descending, offsets=offsets)
+        return sorted_keys, values.gather(dim, indices)
+    return _sort_by_key.call((keys, values, offsets), (dim, descending))
+
+
+def group_by(ids: Tensor, num_groups: int, *, index_dtype: torch.dtype = torch.int64) -> tuple[Tensor, Tensor]:
+    """Give `(order, offsets)`, where `order[offsets[g]:offsets[g + 1]]` are the ascending positions of id `g`.
+
+    Ids outside `[0, num_groups)` belong to no group; their positions end `order`.
+    """
+    return _group_by.call((ids,), (num_groups, index_dtype))

@@ -1,36 +1,62 @@
 """Checks a sort, and reduces it to [outer, length, inner]."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.case import Case, Launch, Spec
-from gpuprims.runtime.checks import INDEX_DTYPES, check_flags, check_tensor, split_at, wrap_dim
+from gpuprims.runtime.case import INTEGERS, Case, Launch, Spec
+from gpuprims.runtime.checks import INDEX_DTYPES, as_integer, check_flags, check_tensor, split_at, wrap_dim
 from gpuprims.runtime.offsets import describe_offsets
 
 
 @dataclass
 class Sort(Case):
-    """Kernels are launched as `launch(input, offsets, values, indices)`, with None for what is absent."""
+    """Kernels are launched as `launch(keys, payload, offsets, sorted_keys, sorted_cargo)`, with None if absent.
 
-    dtype: torch.dtype
+    The cargo is the payload if there is one, and else the indices. All but `keys` are contiguous.
+    """
+
+    dim: int
     outer: int
     length: int
     inner: int
     descending: bool
-    gives_values: bool
+    gives_keys: bool
     index_dtype: torch.dtype | None
+    ceiling: int | None = None  # integer keys outside [0, ceiling) tie, behind all others
+
+    @property
+    def keys(self) -> Spec:
+        assert self.inputs[0] is not None
+        return self.inputs[0]
+
+    @property
+    def payload(self) -> Spec | None:
+        return self.inputs[1]
 
     @property
     def offsets(self) -> Spec | None:
-        return self.inputs[1]
+        return self.inputs[2]
 
     @property
     def offset_count(self) -> int:
         return self.offsets.numel if self.offsets else 0
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.keys.dtype
+
+    @property
+    def rows(self) -> int:
+        return self.outer * self.inner
+
+    @property
+    def has_cargo(self) -> bool:
+        return self.payload is not None or self.index_dtype is not None
 
     @property
     def sign_bit(self) -> int:
@@ -44,46 +70,130 @@ class Sort(Case):
         lowest_exponent_bit = int(1 / torch.finfo(self.dtype).eps)
         return self.sign_bit - lowest_exponent_bit
 
+    @property
+    def key_strides(self) -> tuple[int, ...]:
+        """Of the keys as [outer, length, inner]; empty if their layout has no such view."""
+        shape, strides, _ = self.keys
+        parts = (slice(self.dim), slice(self.dim, self.dim + 1), slice(self.dim + 1, None))
+        merged = [_merged_stride(shape[part], strides[part]) for part in parts]
+        return () if None in merged else tuple(merged)  # type: ignore[arg-type]
+
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
-        launch = prepare(self)
-        if self.index_dtype is None:
-            return lambda input, offsets, values: launch(input, offsets, values, None)
-        if not self.gives_values:
-            return lambda input, offsets, indices: launch(input, offsets, None, indices)
+        launch = prepare(self) if self.key_strides else self.through_contiguous_rows(prepare)
+        if not self.has_cargo:
+            return lambda keys, payload, offsets, sorted_keys: launch(keys, None, offsets, sorted_keys, None)
+        if not self.gives_keys:
+            return lambda keys, payload, offsets, indices: launch(keys, None, offsets, None, indices)
         return launch
+
+    def through_contiguous_rows(self, prepare: Callable[["Sort"], Launch]) -> Launch:
+        """Prepare a kernel that takes only contiguous rows, with copies around it where this case has other ones."""
+        keys = Spec.contiguous((self.rows, self.length), self.dtype)
+        rows = replace(self, inputs=(keys, *self.inputs[1:]), dim=1, outer=self.rows, inner=1)
+        launch = prepare(rows)
+        if self.inner == 1 and self.key_strides == rows.key_strides:
+            return launch
+
+        def as_rows(tensor: Tensor | None) -> Tensor | None:
+            return None if tensor is None else tensor.movedim(self.dim, -1).contiguous()
+
+        def launch_on_copies(keys: Tensor, payload: Tensor | None, offsets: Tensor | None, *outputs: Any) -> None:
+            if self.inner == 1:
+                launch(as_rows(keys), payload, offsets, *outputs)
+                return
+            targets = [None if output is None else output.movedim(self.dim, -1) for output in outputs]
+            results: list[Any] = [None if target is None else target.new_empty(target.shape) for target in targets]
+            launch(as_rows(keys), as_rows(payload), offsets, *results)
+            for target, result in zip(targets, results, strict=True):
+                if target is not None:
+                    target.copy_(result)
+
+        return launch_on_copies
+
+
+@dataclass
+class GroupBy(Case):
+    """Kernels are launched as `launch(ids, order, offsets)`. The ids are contiguous, and int32 or int64."""
+
+    count: int
+    groups: int
+    id_dtype: torch.dtype
+    index_dtype: torch.dtype
+
+
+def _merged_stride(shape: Sequence[int], strides: Sequence[int]) -> int | None:
+    """The stride of these dimensions as one."""
+    dims = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size > 1]
+    if any(outer != size * stride for (_, outer), (size, stride) in itertools.pairwise(dims)):
+        return None
+    return dims[-1][1] if dims else 1
+
+
+def _check_index_dtype(index_dtype: torch.dtype, largest_index: int) -> None:
+    if index_dtype not in INDEX_DTYPES:
+        raise RuntimeError(f"index_dtype must be torch.int32 or torch.int64, not {index_dtype}")
+    if index_dtype == torch.int32 and largest_index >= 2**31:
+        raise RuntimeError(f"index_dtype torch.int32 cannot hold the position {largest_index}")
 
 
 def describe(
     input: Tensor,
+    payload: Tensor | None,
     offsets: Tensor | None,
     dim: int,
     descending: bool,
     index_dtype: torch.dtype = torch.int64,
     *,
     out: tuple[Tensor, ...],
-    gives_values: bool = True,
+    gives_keys: bool = True,
     gives_indices: bool = True,
+    name: str = "input",
 ) -> Sort:
-    check_tensor(input, "input")
+    check_tensor(input, name)
     check_flags(descending=descending)
-    outer, length, inner = split_at(input.shape, wrap_dim(dim, input.dim()))
+    dim = wrap_dim(dim, input.dim())
+    outer, length, inner = split_at(input.shape, dim)
     if input.is_complex():
-        raise NotImplementedError(f"input must be real, since {input.dtype} has no order")
-    if index_dtype not in INDEX_DTYPES:
-        raise RuntimeError(f"index_dtype must be torch.int32 or torch.int64, not {index_dtype}")
-    if index_dtype == torch.int32 and length > 2**31:
-        raise RuntimeError(f"index_dtype torch.int32 cannot index a dimension of {length} items")
-    keys = Spec.contiguous(input.shape, input.dtype)
-    outputs = (keys,) * gives_values + (keys._replace(dtype=index_dtype),) * gives_indices
+        raise NotImplementedError(f"{name} must be real, since {input.dtype} has no order")
+    _check_index_dtype(index_dtype, length - 1)
+    sorted_keys = Spec.contiguous(input.shape, input.dtype)
+    payload_spec = None if payload is None else sorted_keys._replace(dtype=payload.dtype)
+    cargo = sorted_keys._replace(dtype=index_dtype) if gives_indices else payload_spec
     return Sort(
         input.device,
-        (keys, describe_offsets(offsets, input.device)),
-        outputs,
-        input.dtype,
+        (Spec.of(input), payload_spec, describe_offsets(offsets, input.device)),
+        (sorted_keys,) * gives_keys + ((cargo,) if cargo else ()),
+        dim,
         outer,
         length,
         inner,
         bool(descending),
-        gives_values,
+        gives_keys,
         index_dtype if gives_indices else None,
     )
+
+
+def describe_by_key(
+    keys: Tensor, values: Tensor, offsets: Tensor | None, dim: int, descending: bool, *, out: tuple[Tensor, ...]
+) -> Sort:
+    check_tensor(keys, "keys")
+    check_tensor(values, "values", keys.device)
+    if values.shape != keys.shape:
+        raise RuntimeError(f"values must have the keys' shape {tuple(keys.shape)}, not {tuple(values.shape)}")
+    return describe(keys, values, offsets, dim, descending, out=out, gives_indices=False, name="keys")
+
+
+def describe_groups(ids: Tensor, num_groups: int, index_dtype: torch.dtype, *, out: tuple[Tensor, ...]) -> GroupBy:
+    check_tensor(ids, "ids")
+    if ids.dim() != 1:
+        raise RuntimeError(f"ids must be 1-D, but has shape {tuple(ids.shape)}")
+    if ids.is_floating_point() or ids.is_complex():
+        raise RuntimeError(f"ids must be integers, not {ids.dtype}")
+    groups, count = as_integer(num_groups, "num_groups"), ids.shape[0]
+    if groups < 0:
+        raise RuntimeError(f"num_groups must not be negative, but is {groups}")
+    _check_index_dtype(index_dtype, count)
+    # A negative id, read as unsigned, must lie past the last group.
+    id_dtype = torch.int32 if ids.dtype in (torch.bool, *INTEGERS[:-1]) and groups < 2**31 else torch.int64
+    outputs = (Spec.contiguous((count,), index_dtype), Spec.contiguous((groups + 1,), index_dtype))
+    return GroupBy(ids.device, (Spec.contiguous(ids.shape, id_dtype),), outputs, count, groups, id_dtype, index_dtype)

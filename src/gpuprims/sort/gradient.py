@@ -8,7 +8,9 @@ from torch import Tensor
 from gpuprims.runtime.operation import Gradient
 
 
-def _save(ctx: Any, result: tuple[Tensor, Tensor], input: Tensor, offsets: Tensor | None, dim: int, *_: Any) -> None:
+def _save(
+    ctx: Any, result: tuple[Tensor, Tensor], input: Tensor, payload: None, offsets: Any, dim: int, *_: Any
+) -> None:
     ctx.save_for_backward(result[1])
     ctx.set_materialize_grads(False)  # or autograd would fill a tensor of zeros for the indices
     ctx.dim = dim

@@ -4,32 +4,47 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.offsets import assert_offsets, boundaries_passed
-from gpuprims.sort.case import Sort
+from gpuprims.sort.case import GroupBy, Sort
 
 # torch has few ops for these.
 _SIGNED_TWINS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
-def sort(case: Sort, input: Tensor, offsets: Tensor | None) -> Tensor | tuple[Tensor, Tensor]:
-    items = input.reshape(case.outer, case.length, case.inner)
-    keys = items.detach()
-    if twin := _SIGNED_TWINS.get(case.dtype):
-        items = items.view(twin)
-        keys = items ^ torch.iinfo(twin).min
-    elif keys.is_floating_point() and not keys.is_cpu:  # a GPU would put NaNs with the sign bit first
-        keys = torch.where(keys.isnan(), torch.nan, keys + 0)
+def _comparable(input: Tensor) -> Tensor:
+    keys = input.detach()
+    if twin := _SIGNED_TWINS.get(keys.dtype):
+        return keys.view(twin) ^ torch.iinfo(twin).min
+    if keys.is_floating_point() and not keys.is_cpu:  # a GPU would put NaNs with the sign bit first
+        return torch.where(keys.isnan(), torch.nan, keys + 0)
+    return keys
 
+
+def _permute(tensor: Tensor, order: Tensor) -> Tensor:
+    """On the CPU, gather would rewrite the payloads of 16-bit NaNs."""
+    if twin := _SIGNED_TWINS.get(tensor.dtype):
+        return _permute(tensor.view(twin), order).view(tensor.dtype)
+    rows, columns = (torch.arange(order.shape[dim], device=order.device) for dim in (0, 2))
+    return tensor.reshape(order.shape)[rows[:, None, None], order, columns].reshape(tensor.shape)
+
+
+def sort(case: Sort, input: Tensor, payload: Tensor | None, offsets: Tensor | None) -> Tensor | tuple[Tensor, ...]:
+    keys = _comparable(input.reshape(case.outer, case.length, case.inner))
     order = keys.argsort(dim=1, descending=case.descending, stable=True)
     if offsets is not None:
         assert_offsets(offsets, case.length)
         segments = boundaries_passed(offsets, case.length)[order]
         order = order.gather(1, segments.argsort(dim=1, stable=True))
 
-    indices = order.reshape(input.shape).to(case.index_dtype or torch.int64)
-    if not case.gives_values:
-        return indices
-    # On the CPU, gather would rewrite the payloads of 16-bit NaNs.
-    rows, columns = (torch.arange(size, device=input.device) for size in (case.outer, case.inner))
-    values = items[rows[:, None, None], order, columns].reshape(input.shape)
-    values = values.view(case.dtype) if twin else values
-    return (values, indices) if case.index_dtype else values
+    results = [_permute(input, order)] if case.gives_keys else []
+    if payload is not None:
+        results.append(_permute(payload, order))
+    if case.index_dtype:
+        results.append(order.reshape(input.shape).to(case.index_dtype))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def group_by(case: GroupBy, ids: Tensor) -> tuple[Tensor, Tensor]:
+    ids = ids.long()
+    groups, order = torch.where((ids >= 0) & (ids < case.groups), ids, case.groups).sort(stable=True)
+    offsets = torch.searchsorted(groups, torch.arange(case.groups + 1, device=ids.device))
+    return order.to(case.index_dtype), offsets.to(case.index_dtype)

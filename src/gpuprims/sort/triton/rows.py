@@ -20,29 +20,9 @@ from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.runtime.triton import count_offsets_up_to, to_bits
 from gpuprims.sort.case import Sort
 from gpuprims.sort.policy import Rows
+from gpuprims.sort.triton.network import sort_distinct
 
 FIRST_ROUND_BITS = 48
-
-
-@triton.jit
-def _bit(bit: tl.constexpr, RANK: tl.constexpr) -> tl.tensor:
-    """That bit of each position, when every bit is an axis."""
-    return tl.reshape(tl.arange(0, 2), [1] * (RANK - 1 - bit) + [2] + [1] * bit)
-
-
-@triton.jit
-def _sort_distinct(words: tl.tensor, ROW_BITS: tl.constexpr, POSITION_BITS: tl.constexpr) -> tl.tensor:
-    """tl.sort would do, but Triton's interpreter takes milliseconds for each of its items."""
-    RANK: tl.constexpr = ROW_BITS + POSITION_BITS
-    cube = tl.reshape(words, [2] * RANK)
-    for merged_bits in tl.static_range(1, POSITION_BITS + 1):
-        for bit in tl.static_range(merged_bits - 1, -1, -1):
-            takes_larger = _bit(bit, RANK)
-            if merged_bits < POSITION_BITS:
-                takes_larger = takes_larger ^ _bit(merged_bits, RANK)
-            partner = tl.sum(cube, RANK - 1 - bit, keep_dims=True) - cube  # exact even where the sum wraps
-            cube = tl.where((partner > cube) == (takes_larger != 0), partner, cube)
-    return tl.reshape(cube, words.shape)
 
 
 @triton.jit
@@ -62,14 +42,19 @@ def _ordered_keys(
     return tl.where(inside, ~keys if DESCENDING else keys, -1)
 
 
-@triton.jit(do_not_specialize=["rows", "length", "offset_count"])
+@triton.jit(do_not_specialize=["rows", "length", "offset_count", "outer_stride", "inner_stride"])
 def sort_rows(
     X: tl.tensor,
+    Payload: tl.tensor,
     Offsets: tl.tensor,
-    Values: tl.tensor,
-    Indices: tl.tensor,
+    SortedKeys: tl.tensor,
+    SortedCargo: tl.tensor,
     rows: tl.tensor,
     length: tl.tensor,
+    inner: tl.tensor,
+    outer_stride: tl.tensor,
+    item_stride: tl.tensor,
+    inner_stride: tl.tensor,
     offset_count: tl.tensor,
     LOW_BITS: tl.constexpr,
     TOP_BITS: tl.constexpr,
@@ -84,14 +69,21 @@ def sort_rows(
     row = (tl.program_id(0).to(tl.int64) << ROW_BITS) + tl.arange(0, 1 << ROW_BITS)[:, None]
     position = tl.arange(0, LAST + 1)[None, :]
     inside = (row < rows) & (position < length)
-    start = row * length
+    Row = X + row // inner * outer_stride + row % inner * inner_stride
+    start = row // inner * length * inner + row % inner
 
     # Padding takes the largest key and the last segment, so its positions put it behind every item.
     order = tl.broadcast_to(position, inside.shape)
     if LOW_BITS:
-        low = _ordered_keys(X + start + position, inside, SIGN, INFINITY, DESCENDING) & 2**LOW_BITS - 1
-        order = (_sort_distinct(low << POSITION_BITS | position, ROW_BITS, POSITION_BITS) & LAST).to(tl.int32)
-    words = _ordered_keys(X + start + order, inside, SIGN, INFINITY, DESCENDING) >> LOW_BITS & 2**TOP_BITS - 1
+        low = (
+            _ordered_keys(Row + position.to(tl.int64) * item_stride, inside, SIGN, INFINITY, DESCENDING)
+            & 2**LOW_BITS - 1
+        )
+        order = (sort_distinct(low << POSITION_BITS | position, ROW_BITS, POSITION_BITS) & LAST).to(tl.int32)
+    words = (
+        _ordered_keys(Row + order.to(tl.int64) * item_stride, inside, SIGN, INFINITY, DESCENDING) >> LOW_BITS
+        & 2**TOP_BITS - 1
+    )
     if Offsets is not None:
         passed = count_offsets_up_to(Offsets, order, 0, offset_count)
         segments = tl.load(Offsets + passed - 1, passed > 0, 0).to(tl.int64) & LAST
@@ -99,17 +91,18 @@ def sort_rows(
     words = words << POSITION_BITS | position
     if LOW_BITS:
         words = words << POSITION_BITS | order
-    order = (_sort_distinct(words.to(WORD), ROW_BITS, POSITION_BITS) & LAST).to(tl.int32)
+    order = (sort_distinct(words.to(WORD), ROW_BITS, POSITION_BITS) & LAST).to(tl.int32)
 
-    if Values is not None:
-        tl.store(Values + start + position, tl.load(X + start + order, inside), inside)
-    if Indices is not None:
-        tl.store(Indices + start + position, order, inside)
+    target = start + position.to(tl.int64) * inner
+    if SortedKeys is not None:
+        tl.store(SortedKeys + target, tl.load(Row + order.to(tl.int64) * item_stride, inside), inside)
+    if Payload is not None:
+        tl.store(SortedCargo + target, tl.load(Payload + start + order.to(tl.int64) * inner, inside), inside)
+    elif SortedCargo is not None:
+        tl.store(SortedCargo + target, order, inside)
 
 
 def declines(case: Sort, policy: Rows, gpu: Gpu) -> str | None:
-    if case.inner > 1:
-        return "the sorted dimension is not the innermost"
     return f"it sorts rows of up to {policy.longest} items" if case.length > policy.longest else None
 
 
@@ -129,13 +122,13 @@ def prepare(case: Sort, policy: Rows, gpu: Gpu) -> Launch:
         rows.bit_length() - 1,
         position_bits,
     )
-    sizes = (case.outer, case.length, case.offset_count)
+    sizes = (case.rows, case.length, case.inner, *case.key_strides, case.offset_count)
     warps = rows * padded // policy.thread_items // 32
-    kernel = sort_rows[(ceil_div(case.outer, rows),)]
+    kernel = sort_rows[(ceil_div(case.rows, rows),)]
 
-    def launch(input: Tensor, offsets: Tensor, values: Tensor | None, indices: Tensor | None) -> None:
+    def launch(keys: Tensor, payload: Tensor | None, offsets: Tensor, *outputs: Tensor | None) -> None:
         if case.offset_count:
             assert_offsets(offsets, case.length)
-        kernel(input, offsets if case.offset_count else None, values, indices, *sizes, *constants, num_warps=warps)
+        kernel(keys, payload, offsets if case.offset_count else None, *outputs, *sizes, *constants, num_warps=warps)
 
     return launch

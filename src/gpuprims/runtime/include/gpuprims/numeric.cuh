@@ -81,6 +81,11 @@ __device__ T shuffle_from(const T& value, int lane) {
   return shuffle_words(value, [=](uint32_t word) { return __shfl_sync(kAllLanes, word, lane); });
 }
 
+template <class T>
+__device__ T shuffle_xor(const T& value, int mask) {
+  return shuffle_words(value, [=](uint32_t word) { return __shfl_xor_sync(kAllLanes, word, mask); });
+}
+
 // Division by a run-time constant as a multiplication. The dividend must leave Index's top bit clear.
 template <class Index>
 struct Divisor {

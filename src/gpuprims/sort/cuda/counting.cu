@@ -1,0 +1,132 @@
+// Sorts one flat array of 8- or 16-bit keys without cargo: counts each value, and writes it that often. Each key is
+// read once from memory and written once, in one launch with barriers across the grid.
+//
+// A counter for every 16-bit value does not fit in shared memory, so kShares neighbouring blocks read the same keys,
+// from the L2 cache, and each counts those with its own low bits.
+#include <cooperative_groups.h>
+
+#include <gpuprims/offsets.cuh>
+
+using namespace gpuprims;
+PARAMETERS
+
+#include "items.cuh"
+
+constexpr int kThreads = 1024, kValues = kLargestKey + 1, kOwnValues = kValues / kShares;
+constexpr int kVectorKeys = kVectorBytes / sizeof(Bits), kVectorsInFlight = 4;
+using Count = unsigned long long;
+
+// The keys before the first aligned vector.
+__device__ inline int64_t head_of(const Bits* keys, int64_t count) {
+  return min(count, int64_t(-reinterpret_cast<uintptr_t>(keys) % kVectorBytes / sizeof(Bits)));
+}
+
+// Counts raw bits; the order is applied to the totals.
+__device__ inline void count_own(const Bits* keys, int64_t count, uint32_t* counters) {
+  int teams = gridDim.x / kShares, team = blockIdx.x / kShares, share = blockIdx.x % kShares;
+  if (team >= teams) return;
+  auto add = [&](uint32_t bits) {
+    if (bits % kShares == share) atomicAdd(counters + bits / kShares, 1);
+  };
+  int64_t head = head_of(keys, count), vectors = (count - head) / kVectorKeys, tail = head + vectors * kVectorKeys;
+  if (team == 0 && threadIdx.x < head) add(keys[threadIdx.x]);
+  if (team == 0 && tail + threadIdx.x < count) add(keys[tail + threadIdx.x]);
+  constexpr int kStep = kThreads * kVectorsInFlight;
+  for (int64_t first = int64_t(team) * kStep + threadIdx.x; first < vectors; first += int64_t(teams) * kStep) {
+    Vector<Bits, kVectorKeys> loaded[kVectorsInFlight];
+#pragma unroll
+    for (int i = 0; i < kVectorsInFlight; i++) {
+      loaded[i] = load_vector<kVectorKeys>(keys + head + min(first + i * kThreads, vectors - 1) * kVectorKeys);
+    }
+    int64_t next = first + int64_t(teams) * kStep;
+    if (threadIdx.x == 0 && share == 0 && next + kStep <= vectors)
+      prefetch(keys + head + next * kVectorKeys, kStep * kVectorBytes);
+#pragma unroll
+    for (int i = 0; i < kVectorsInFlight; i++) {
+      if (first + i * kThreads >= vectors) break;
+#pragma unroll
+      for (Bits bits : loaded[i].items) add(bits);
+    }
+  }
+}
+
+__device__ inline void sum_up(const Count* totals, Count* ends) {
+  __shared__ Count of_warps[2][kWarpSize], carried;
+  for (int first = blockIdx.x * kThreads; first < kValues; first += gridDim.x * kThreads) {
+    Count earlier = 0, own = first + threadIdx.x < kValues ? totals[first + threadIdx.x] : 0;
+#pragma unroll 16
+    for (int key = threadIdx.x; key < first; key += kThreads) earlier += totals[key];
+    earlier += exclusive_sum_in_block(earlier, of_warps[0]);
+    if (threadIdx.x == kThreads - 1) carried = earlier;
+    own += exclusive_sum_in_block(own, of_warps[1]);
+    if (first + threadIdx.x < kValues) ends[first + threadIdx.x] = carried + own;
+    __syncthreads();
+  }
+}
+
+// Finds the keys of ascending positions.
+struct Cursor {
+  const Count* ends;
+  int key = -1;
+  Count end = 0;
+
+  __device__ int key_at(Count position) {
+    if (position >= end) {
+      key++;
+      if (ends[key] <= position) key = partition_point(key + 1, kValues, [&](int i) { return ends[i] <= position; });
+      end = ends[key];
+    }
+    return key;
+  }
+};
+
+// Each warp fills a range of its own, so that most vectors repeat the key before them.
+__device__ inline void fill(const Order& order, const Count* ends, Bits* sorted, int64_t count) {
+  int64_t head = head_of(sorted, count), vectors = (count - head) / kVectorKeys, tail = head + vectors * kVectorKeys;
+  auto fill_one = [&](int64_t at) { sorted[at] = order.decode(Cursor{ends}.key_at(at)); };
+  if (blockIdx.x == 0 && threadIdx.x < head) fill_one(threadIdx.x);
+  if (blockIdx.x == 0 && tail + threadIdx.x < count) fill_one(tail + threadIdx.x);
+  int64_t share = ceil_div(vectors, gridDim.x * kThreads) * kWarpSize;
+  int64_t first = (blockIdx.x * (kThreads / kWarpSize) + warp_index()) * share;
+  Cursor cursor{ends};
+  for (int64_t i = first + lane_index(); i < min(first + share, vectors); i += kWarpSize) {
+    int64_t at = head + i * kVectorKeys;
+    Vector<Bits, kVectorKeys> vector;
+    Bits bits = order.decode(cursor.key_at(at));
+#pragma unroll
+    for (Bits& item : vector.items) item = bits;
+    if (at + kVectorKeys > cursor.end) {
+#pragma unroll
+      for (int j = 1; j < kVectorKeys; j++) vector[j] = order.decode(cursor.key_at(at + j));
+    }
+    store_vector(sorted + at, vector);
+  }
+}
+
+__global__ __launch_bounds__(kThreads, 1) void count_and_fill(Order order, int64_t count, const Bits* keys,
+                                                              Bits* sorted, Count* totals, Count* ends) {
+  extern __shared__ uint32_t counters[];
+  auto grid = cooperative_groups::this_grid();
+  for (int key = grid.thread_rank(); key < kValues; key += grid.size()) totals[key] = 0;
+  for (int i = threadIdx.x; i < kOwnValues; i += kThreads) counters[i] = 0;
+  __syncthreads();
+  count_own(keys, count, counters);
+  grid.sync();
+  for (int i = threadIdx.x; i < kOwnValues; i += kThreads) {
+    if (counters[i]) atomicAdd(totals + order.encode(i * kShares + blockIdx.x % kShares), counters[i]);
+  }
+  grid.sync();
+  sum_up(totals, ends);
+  grid.sync();
+  fill(order, ends, sorted, count);
+}
+
+Answer run(cudaStream_t stream, const Order& order, int64_t count, int64_t blocks, Scratch scratch, const Bits* keys,
+           const void* /*payload*/, const void* /*offsets*/, Bits* sorted, void* /*sorted_cargo*/) {
+  Count *totals = scratch.take<Count>(kValues), *ends = scratch.take<Count>(kValues);
+  if (scratch.is_query) return scratch.size();
+  return launch_together<count_and_fill>({blocks, kThreads, kOwnValues * 4}, stream, order, count, keys, sorted, totals,
+                                         ends);
+}
+
+GPUPRIMS_EXPORT(run)

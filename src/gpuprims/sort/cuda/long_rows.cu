@@ -1,0 +1,18 @@
+// Sorts contiguous rows that are too long for a block; distribute.cuh has the method.
+#include <gpuprims/launch.cuh>
+
+using namespace gpuprims;
+PARAMETERS
+#if 1
+#define PHASES
+#endif
+#include "distribute.cuh"
+
+Answer run(cudaStream_t stream, const Order& order, const Sizes& sizes, Scratch scratch, Bits* keys, void* payload,
+           const void* /*offsets*/, Bits* sorted_keys, void* sorted_cargo) {
+  Job job = lay_out(order, sizes, 0, scratch, keys, payload, sorted_keys, sorted_cargo);
+  job.queues_rows = true;
+  return scratch.is_query ? scratch.size() : launch_distribute(job, stream);
+}
+
+GPUPRIMS_EXPORT(run)
