@@ -1,5 +1,6 @@
 """sort's kernels in the order that they are tried. Values are measured on an H100; other GPUs inherit them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -15,17 +16,22 @@ class Block:
 
 @dataclass(frozen=True)
 class Distribution(Block):
-    leaf_share: float = 0.62  # of a block's items, that a split aims for
+    leaf_threads: int = 256  # of the kernel that finishes small leaves; 0 leaves them all to the first
+    resident_leaf_threads: int = 1024  # on a multiprocessor, which limits the registers
+    leaf_share: float = 0.8  # of a block's items, that a split aims for
     least_leaf: int = 1024
     least_piece: int = 2048
     most_samples: int = 8192
-    count_prefetch: bool = True
     move_prefetch: bool = True
+    leaves_ahead: int = 256
+    leaf_blocks: int = 0
+    narrowed: "Distribution | None" = None  # for a first try of int64 keys as int32
 
 
 @dataclass(frozen=True)
 class Counting:
     least_items: int  # for each value that the keys can take
+    prefetch: bool = True
 
 
 @dataclass(frozen=True)
@@ -53,8 +59,8 @@ def item_words(case: Sort) -> int:
     return case.dtype.itemsize // 4 + 1 if case.has_cargo else max(case.dtype.itemsize // 4, 1)
 
 
-def _sorts(words: int | None = None) -> Callable[[object], bool]:
-    return lambda case: isinstance(case, Sort) and words in (None, item_words(case))
+def _sorts(words: int | None = None, most_items: float = math.inf) -> Callable[[object], bool]:
+    return lambda case: isinstance(case, Sort) and words in (None, item_words(case)) and case.keys.numel <= most_items
 
 
 def _groups(case: object) -> bool:
@@ -63,14 +69,21 @@ def _groups(case: object) -> bool:
 
 register("sort.cuda.short_rows", Block(threads=256, blocks=3), where=_sorts())
 register("sort.cuda.counting", Counting(least_items=16), where=_sorts(1))
-for _words, _row_threads, _distribution in (
-    (1, 1024, Distribution(threads=512, blocks=2)),
-    (2, 768, Distribution(threads=384, blocks=2)),
-    (3, 512, Distribution(threads=384, blocks=2)),
+_ONE_WORD = Distribution(threads=512, blocks=2)
+_TWO_WORDS = Distribution(threads=384, blocks=2, resident_leaf_threads=768)
+_THREE_WORDS = Distribution(threads=512, blocks=1, resident_leaf_threads=512)
+_SMALL = Distribution(threads=512, blocks=1, leaf_threads=0, leaf_share=0.62)
+SMALL_ITEMS = 1_400_000
+
+for _words, _large in (
+    (1, _ONE_WORD),
+    (2, replace(_TWO_WORDS, narrowed=_ONE_WORD)),
+    (3, replace(_THREE_WORDS, narrowed=_TWO_WORDS)),
 ):
-    register("sort.cuda.block_rows", Block(_row_threads), where=_sorts(_words))
-    register("sort.cuda.long_rows", _distribution, where=_sorts(_words))
-    register("sort.cuda.segments", _distribution, where=_sorts(_words))
+    register("sort.cuda.block_rows", Block(_large.resident_leaf_threads), where=_sorts(_words))
+    for _kernel in ("sort.cuda.long_rows", "sort.cuda.segments"):
+        register(_kernel, _SMALL, where=_sorts(_words, SMALL_ITEMS))
+        register(_kernel, _large, where=_sorts(_words))
 register("sort.cuda.few_groups", FewGroups(threads=256, blocks=2), where=_groups)
 register("sort.cuda.many_groups", where=_groups)
 

@@ -9,7 +9,7 @@ from gpuprims.sort.case import Sort
 from gpuprims.sort.cuda import items
 from gpuprims.sort.policy import Block
 
-PREFETCH_BYTES = 8192 * KIB  # a little more than the rows that are running
+PREFETCH_BYTES = 4096 * KIB
 
 
 def declines(case: Sort, policy: Block, gpu: Gpu) -> str | None:

@@ -6,6 +6,8 @@
 // the bins decide the speed, never the result.
 #pragma once
 
+#include <gpuprims/partition.cuh>
+
 #include "network.cuh"
 
 constexpr int kBinsEach = 8;     // to a thread
@@ -75,22 +77,33 @@ __device__ inline bool spread_over_bins(const Hand& hand, Key (&keys)[kThreadIte
     scan_counters<kBinsEach>(memory.bins, memory.sums->counts);
     return is_crowded;
   };
+  auto fill_tile = [&] {
+    Hand filler(hand.count);
+    uint32_t places[kThreadItems] = {};
+    filler.for_all([&](int i) { places[i] = memory.bins[slots[i] & 0xffff] + (slots[i] >> 16); });
+    filler.for_all([&](int i) { memory.tile.put(places[i], Item::of(keys[i], filler.place(i))); });
+    __syncthreads();
+  };
+  hand.for_padding([&](int i) { keys[i] = kLargestKey; });
   if (take_turns() && !has_bin_for_each_key) {
+    if (kCarries) fill_tile();
     Hand again(hand.count);
     again.for_all([&](int i) {
       const uint32_t* bin = memory.bins + min(slots[i] & 0xffff, bin_count - 1);
-      uint32_t rank = bin[0] + __umulhi(uint32_t(spread(keys[i], again.place(i))), bin[1] - bin[0]);
-      slots[i] = __umulhi(rank * spread.place_step, bin_count);
+      uint32_t size = bin[1] - bin[0], fraction = uint32_t(spread(keys[i], again.place(i)));
+      // Where one key fills most of a bin, its items spread by place.
+      Key common = kCarries ? memory.tile.get(bin[0] + size / 4).key() : 0;
+      if (kCarries && common == memory.tile.get(bin[0] + 3 * size / 4).key()) {
+        fraction = keys[i] == common ? again.place(i) * spread.place_step : keys[i] < common ? 0 : ~0u;
+      }
+      slots[i] = __umulhi((bin[0] + __umulhi(fraction, size)) * spread.place_step, bin_count);
     });
     __syncthreads();
     clear_counters<kBinsEach>(memory.bins);
     __syncthreads();
     take_turns();
   }
-  hand.for_padding([&](int i) { keys[i] = kLargestKey; });
-  hand.for_all([&](int i) { slots[i] = memory.bins[slots[i] & 0xffff] + (slots[i] >> 16); });
-  hand.for_all([&](int i) { memory.tile.put(slots[i], Item::of(keys[i], hand.place(i))); });
-  __syncthreads();
+  fill_tile();
   return has_bin_for_each_key;
 }
 
@@ -144,27 +157,35 @@ __device__ void sort_in_block(const Order& order, const Arrays& from, const Arra
   reader.for_all([&](int i) { keys[i] = order.encode(keys[i]); });
   if (!spread_over_bins(reader, keys, memory)) sort_nearly_sorted(memory.tile, stretch.count);
 
+  // Each thread writes from `lag` places before its own, so that warps write whole sectors. The first wrap to the end.
   Hand hand(stretch.count);
+  int lag = stretch.stride == 1 && hand.count >= kWarpSize ? stretch.first % kWarpSize : 0;
+  int second = hand.place(1) - lag, first = second - kWarpSize + (hand.first < lag ? hand.count : 0);
+  Key sorted[kThreadItems] = {};
   uint32_t places[kThreadItems] = {};
   hand.for_all([&](int i) {
-    Item item = memory.tile.get(hand.first, i);
+    Item item = i == 0 ? memory.tile.get(first) : memory.tile.get(second, i - 1);
     places[i] = item.place();
-    keys[i] = order.decode(item.key());
-    if (order.is_shared(item.key()) && places[i] < hand.count) keys[i] = source[places[i] * stretch.key_stride];
+    sorted[i] = order.decode(item.key());
+    if (order.is_shared(item.key()) && places[i] < hand.count) sorted[i] = source[places[i] * stretch.key_stride];
   });
   if (kCarries) __syncthreads();
-  int64_t own = stretch.first + hand.first * stretch.stride;
   auto write = [&](auto* array, auto value_of) {
-    hand.for_items([&](int i) { (array + own)[i * kWarpSize * stretch.stride] = value_of(i); });
+    using Target = std::remove_pointer_t<decltype(array)>;
+    Target *of_first = array + stretch.first + first * stretch.stride,
+           *of_second = array + stretch.first + second * stretch.stride;
+    hand.for_items([&](int i) {
+      *(i == 0 ? of_first : of_second + (i - 1) * kWarpSize * stretch.stride) = widen<Target>(value_of(i));
+    });
   };
   Cargo* staged = reinterpret_cast<Cargo*>(memory.tile.words);
   bool has_cargo = kCarriesPayload || (kCarriesPositions && from.cargo);
   if (has_cargo) {
-    hand.for_items([&](int i) {
-      copy_async<sizeof(Cargo)>(staged + hand.place(i), from.narrow_cargo() + own + i * kWarpSize * stretch.stride);
-    });
+    const Cargo* own = from.narrow_cargo() + stretch.first + hand.first * stretch.stride;
+    hand.for_items(
+        [&](int i) { copy_async<sizeof(Cargo)>(staged + hand.place(i), own + i * kWarpSize * stretch.stride); });
   }
-  if (to.has_keys()) write(to.keys, [&](int i) { return Bits(keys[i]); });
+  if (to.has_keys()) to.with_keys([&](auto* array) { write(array, [&](int i) { return Bits(sorted[i]); }); });
   if constexpr (kCarries) {
     wait_for_copies();
     if (has_cargo) __syncthreads();

@@ -14,6 +14,13 @@ PARAMETERS
 
 constexpr int kThreads = 1024, kValues = kLargestKey + 1, kOwnValues = kValues / kShares;
 constexpr int kVectorKeys = kVectorBytes / sizeof(Bits), kVectorsInFlight = 4;
+#define STAMP                                            \
+  if (blockIdx.x == 0 && threadIdx.x == 0) {             \
+    long long t;                                         \
+    asm volatile("mov.u64 %0, %globaltimer;" : "=l"(t)); \
+    stamps[++stamp] = t;                                 \
+    stamps[0] = stamp;                                   \
+  }
 using Count = unsigned long long;
 
 // The keys before the first aligned vector.
@@ -26,7 +33,8 @@ __device__ inline void count_own(const Bits* keys, int64_t count, uint32_t* coun
   int teams = gridDim.x / kShares, team = blockIdx.x / kShares, share = blockIdx.x % kShares;
   if (team >= teams) return;
   auto add = [&](uint32_t bits) {
-    if (bits % kShares == share) atomicAdd(counters + bits / kShares, 1);
+    // Others' keys go to a spare counter: lanes that hit one word merge, and a branch would cost more.
+    atomicAdd(counters + (bits % kShares == share ? bits / kShares : kOwnValues), 1);
   };
   int64_t head = head_of(keys, count), vectors = (count - head) / kVectorKeys, tail = head + vectors * kVectorKeys;
   if (team == 0 && threadIdx.x < head) add(keys[threadIdx.x]);
@@ -39,7 +47,7 @@ __device__ inline void count_own(const Bits* keys, int64_t count, uint32_t* coun
       loaded[i] = load_vector<kVectorKeys>(keys + head + min(first + i * kThreads, vectors - 1) * kVectorKeys);
     }
     int64_t next = first + int64_t(teams) * kStep;
-    if (threadIdx.x == 0 && share == 0 && next + kStep <= vectors)
+    if (kPrefetch && threadIdx.x == 0 && share == 0 && next + kStep <= vectors)
       prefetch(keys + head + next * kVectorKeys, kStep * kVectorBytes);
 #pragma unroll
     for (int i = 0; i < kVectorsInFlight; i++) {
@@ -110,23 +118,31 @@ __global__ __launch_bounds__(kThreads, 1) void count_and_fill(Order order, int64
   for (int key = grid.thread_rank(); key < kValues; key += grid.size()) totals[key] = 0;
   for (int i = threadIdx.x; i < kOwnValues; i += kThreads) counters[i] = 0;
   __syncthreads();
+  long long* stamps = (long long*)totals - 64;
+  int stamp = 0;
+  STAMP
   count_own(keys, count, counters);
   grid.sync();
+  STAMP
   for (int i = threadIdx.x; i < kOwnValues; i += kThreads) {
     if (counters[i]) atomicAdd(totals + order.encode(i * kShares + blockIdx.x % kShares), counters[i]);
   }
   grid.sync();
+  STAMP
   sum_up(totals, ends);
   grid.sync();
+  STAMP
   fill(order, ends, sorted, count);
+  STAMP
 }
 
 Answer run(cudaStream_t stream, const Order& order, int64_t count, int64_t blocks, Scratch scratch, const Bits* keys,
            const void* /*payload*/, const void* /*offsets*/, Bits* sorted, void* /*sorted_cargo*/) {
+  scratch.take<long long>(64);
   Count *totals = scratch.take<Count>(kValues), *ends = scratch.take<Count>(kValues);
   if (scratch.is_query) return scratch.size();
-  return launch_together<count_and_fill>({blocks, kThreads, kOwnValues * 4}, stream, order, count, keys, sorted, totals,
-                                         ends);
+  return launch_together<count_and_fill>({blocks, kThreads, (kOwnValues + 1) * 4}, stream, order, count, keys, sorted,
+                                         totals, ends);
 }
 
 GPUPRIMS_EXPORT(run)

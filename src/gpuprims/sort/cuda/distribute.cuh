@@ -19,14 +19,16 @@
 #include "splitter.cuh"
 
 constexpr int kDigits = kDigitLimit, kLeastDigits = 4;
-using Split = Partition<kThreads, kDigits, kCarries, Index>;
+// Narrower types would need more slots than whole sectors save.
+constexpr int kSector = kSectorBytes / std::max<int>(4, std::min(sizeof(Bits), kCarries ? sizeof(Cargo) : 8));
+using Split = Partition<kThreads, kDigits, kSector, kCarries, Index>;
 
 struct Sizes {
   int64_t rows, length;
-  int64_t blocks, batch;  // the most of each
-  int64_t leaf_items;     // that a split aims for; fewer than kLeafItems, as a sample is not exact
-  int64_t eager_items;    // fewer still, where that is needed to give every block a leaf
-  int64_t least_grains;   // of a block's piece
+  int64_t blocks, batch;              // the most of each
+  int64_t leaf_items;                 // that a split aims for
+  int64_t leaf_threads, leaf_blocks;  // of the kernel for deferred leaves, if there is to be one
+  int64_t least_grains;               // of a block's piece
   int64_t has_wide_positions;
 };
 
@@ -37,6 +39,7 @@ struct Job {
   Backlog backlog;
   SplitterTable* tables;  // for each stretch of a batch
   uint32_t* counts;       // a row for each piece
+  bool* is_left_undone;   // a sort that narrows sets it, and the wide one after it reads it
   bool queues_rows;       // or else an earlier kernel has filled the backlog
 #ifdef PHASES
   long long* stamps;
@@ -46,8 +49,12 @@ struct Job {
 struct SplitMemory {
   SplitterTable table;
   Split split;
-  Bits keys[Split::kSlots];
-  Cargo cargo[kCarries ? Split::kSlots : 1];
+  Split::Waiting<Bits> waiting_keys;
+  Split::Waiting<Cargo> waiting_cargo;
+  union alignas(kVectorBytes) {
+    Bits keys[Split::kSlots];
+    Cargo cargo[Split::kSlots];
+  } staged;
 };
 
 constexpr int kSharedBytes =
@@ -86,40 +93,47 @@ __device__ void for_each_piece(const Job& job, uint32_t first, int batch, Use us
   }
 }
 
-__device__ inline void prefetch_items(const Arrays& from, Index begin, int count, bool with_cargo) {
-  if (threadIdx.x != 0) return;
-  prefetch(from.keys + begin, count * sizeof(Bits));
-  if (kCarries && with_cargo && from.cargo) prefetch(from.narrow_cargo() + begin, count * sizeof(Cargo));
+__device__ inline void prefetch_items(const Arrays& from, Index begin, int count) {
+  from.with_keys([&](auto* keys) { prefetch(keys + begin, count * sizeof(*keys)); });
+  if (kCarries && from.cargo) prefetch(from.narrow_cargo() + begin, count * sizeof(Cargo));
 }
 
 // Starts with a barrier; another must follow.
 __device__ inline void load_splitter(const SplitterTable& table, SplitMemory& memory) {
   __syncthreads();
   for (int i = threadIdx.x; i < sizeof(table) / kVectorBytes; i += kThreads) {
-    reinterpret_cast<uint4*>(&memory.table)[i] = reinterpret_cast<const uint4*>(&table)[i];
+    copy_async<kVectorBytes>(reinterpret_cast<uint4*>(&memory.table) + i, reinterpret_cast<const uint4*>(&table) + i);
   }
+  wait_for_copies();
 }
 
 // As many as give leaves at once. Otherwise about the square root of that, since fewer digits make longer runs.
 __device__ inline uint32_t digits_for(Index count, const Sizes& sizes) {
+  constexpr float kMostAtOnce = 0.7f * kBlockItems * Split::kUsableDigits;  // leaves room for the sample's noise
   float leaves = float(count) / sizes.leaf_items;
-  float digits = leaves <= Split::kUsableDigits ? float(count) / sizes.eager_items : 1.25f * sqrtf(leaves);
-  return uint32_t(clamp(ceilf(digits), kLeastDigits, Split::kUsableDigits));
+  return uint32_t(
+      clamp(ceilf(count <= kMostAtOnce ? leaves : 1.25f * sqrtf(leaves)), kLeastDigits, Split::kUsableDigits));
 }
 
 __device__ inline void count_piece(const Job& job, const Piece& piece, SplitMemory& memory) {
-  const Arrays& from = job.buffers[piece.part.buffer];
-  prefetch_items(from, piece.begin, piece.items_from(piece.begin), false);
   load_splitter(job.tables[piece.number], memory);
   memory.split.start_count();
   Splitter splitter = memory.table.splitter;
-  for (Index at = piece.begin; at < piece.end; at += Split::kTile) {
-    Hand hand(piece.items_from(at));
-    Key bits[kThreadItems] = {};
-    hand.load(from.keys + at, bits);
-    if (kCountPrefetch) prefetch_items(from, at + Split::kTile, piece.items_from(at + Split::kTile), false);
-    memory.split.count(hand, [&](int i) { return splitter.digit(job.order.encode(bits[i]), memory.table.cells); });
-  }
+  job.buffers[piece.part.buffer].with_keys([&](auto* keys) {
+    using Stored = std::remove_pointer_t<decltype(keys)>;
+    for (Index at = piece.begin; at < piece.end; at += Split::kTile) {
+      Hand hand(piece.items_from(at));
+      std::common_type_t<Stored, Key> bits[kThreadItems] = {};
+      hand.load(keys + at, bits);
+      if constexpr (sizeof(Stored) > sizeof(Bits)) {
+        bool fits = true;
+        hand.for_all([&](int i) { fits &= bits[i] == widen<Stored>(Bits(bits[i])); });
+        if (!__all_sync(kAllLanes, fits)) return void(job.backlog.totals->has_misfit = true);
+      }
+      memory.split.count(hand,
+                         [&](int i) { return splitter.digit(job.order.encode(Key(bits[i])), memory.table.cells); });
+    }
+  });
   memory.split.finish_count(piece.counts(job) + piece.row() * kDigits);
 }
 
@@ -131,68 +145,110 @@ __device__ inline bool is_last_split(const Part& part, const SplitMemory& memory
   bool has_lower = splitter.low > 0 && starts[1] > starts[0];
   bool has_higher = splitter.high < kLargestKey && starts[splitter.digits] > starts[splitter.digits - 1];
   if (has_lower || has_higher) return false;
-  if (part.buffer != kSecondCopy) return true;
+  if (part.buffer != kSecondCopy || !kCarries) return true;
   int digit = partition_point(0, kDigits, [&](int i) { return starts[i + 1] == part.begin; });
   return starts[digit + 1] - part.begin == part.count;  // all are equal, so each tile stays where it is
 }
 
-__device__ inline void move_piece(const Job& job, const Piece& piece, SplitMemory& memory) {
+// Keys without cargo are known from their counts alone.
+__device__ inline void fill_piece(const Job& job, const Piece& piece, const SplitMemory& memory) {
+  job.result.with_keys([&](auto* keys) {
+    int digit = 0;
+    for (Index at = piece.begin - piece.begin % kWarpSize + threadIdx.x; at < piece.end; at += kThreads) {
+      while (memory.split.starts[digit + 1] <= at) digit++;
+      Bits bits = job.order.decode(memory.table.splitter.low + digit);
+      if (at >= piece.begin) keys[at] = widen<std::remove_pointer_t<decltype(keys)>>(bits);
+    }
+  });
+}
+
+__device__ inline void move_tiles(const Job& job, const Piece& piece, const Arrays& to, SplitMemory& memory) {
   const Arrays& from = job.buffers[piece.part.buffer];
   Split& split = memory.split;
-  prefetch_items(from, piece.begin, piece.items_from(piece.begin), true);
-  load_splitter(job.tables[piece.number], memory);
-  split.place(piece.counts(job), piece.blocks, piece.row(), job.tables[piece.number].splitter.digits, piece.part.begin);
-
-  bool is_last = is_last_split(piece.part, memory);
-  Buffer next = piece.part.buffer == kFirstCopy ? kSecondCopy : kFirstCopy;
-  const Arrays& to = is_last ? job.result : job.buffers[next];
-  if (!is_last && piece.row() == 0) {
-    for (int digit = threadIdx.x; digit < kDigits; digit += kThreads) {
-      job.backlog.add(split.starts[digit], split.starts[digit + 1] - split.starts[digit], next);
-    }
-  }
-
-  Index row_begin = piece.begin - piece.begin % Index(job.sizes.length);
-  Key bits[kThreadItems] = {};
-  Hand(piece.items_from(piece.begin)).load(from.keys + piece.begin, bits);
+  Index row_begin = kCarriesPositions ? piece.begin - piece.begin % Index(job.sizes.length) : 0;
+  auto load_keys = [&](Index at, Key(&bits)[kThreadItems]) {
+    for (Key& item : bits) item = 0;
+    from.with_keys([&](auto* keys) { Hand(piece.items_from(at)).load(keys + at, bits); });
+  };
+  Key bits[kThreadItems];
+  load_keys(piece.begin, bits);
   for (Index at = piece.begin; at < piece.end; at += Split::kTile) {
-    Hand hand(piece.items_from(at)), next_hand(piece.items_from(at + Split::kTile));
-    if (kMovePrefetch) prefetch_items(from, at + Split::kTile, next_hand.count, true);
+    Hand hand(piece.items_from(at));
+    Index next = at + Split::kTile;
+    bool is_last = next >= piece.end;
+    if (kMovePrefetch && threadIdx.x == kThreads - 1) prefetch_items(from, next, piece.items_from(next));
     Splitter splitter = memory.table.splitter;
     uint32_t slots[kThreadItems] = {};
-    split.rank(hand, [&](int i) { return splitter.digit(job.order.encode(bits[i]), memory.table.cells); }, slots);
-    hand.for_all([&](int i) { memory.keys[slots[i]] = Bits(bits[i]); });
-    if (kCarriesPayload || (kCarriesPositions && from.cargo)) {
-      Cargo cargo[kThreadItems] = {};
-      hand.load(from.narrow_cargo() + at, cargo);
-      hand.for_all([&](int i) { memory.cargo[slots[i]] = cargo[i]; });
-    } else if (kCarriesPositions) {
-      hand.for_all([&](int i) { memory.cargo[slots[i]] = Cargo(at - row_begin + hand.place(i)); });
+    split.rank(
+        hand, is_last, [&](int i) { return splitter.digit(job.order.encode(bits[i]), memory.table.cells); }, slots);
+
+    // Each load is in flight while the array before it is written.
+    auto emit_keys = [&](auto* keys) { split.emit(memory.staged.keys, memory.waiting_keys, keys, is_last, !kCarries); };
+    if (to.has_keys())
+      split.stage(hand, slots, [&](int i) { return bits[i]; }, memory.waiting_keys, memory.staged.keys);
+    if constexpr (kCarries) {
+      std::common_type_t<Cargo, uint32_t> cargo[kThreadItems];
+      for (int i = 0; i < kThreadItems; i++) cargo[i] = at - row_begin + hand.place(i);
+      if (kCarriesPayload || from.cargo) hand.load(from.narrow_cargo() + at, cargo);
+      if (to.has_keys()) to.with_keys(emit_keys);
+      split.stage(hand, slots, [&](int i) { return cargo[i]; }, memory.waiting_cargo, memory.staged.cargo);
+      load_keys(next, bits);
+      to.with_cargo(
+          [&](auto* target) { split.emit(memory.staged.cargo, memory.waiting_cargo, target, is_last, true); });
+    } else {
+      load_keys(next, bits);
+      to.with_keys(emit_keys);
     }
-    next_hand.load(from.keys + at + Split::kTile, bits);  // in flight while this tile is written
-    Bits* keys = to.keys;
-    to.with_cargo([&](auto* cargo) {
-      split.emit(hand.count, [&](uint32_t slot, Index destination) {
-        if (!kCarriesPositions || keys) keys[destination] = memory.keys[slot];
-        if (kCarries) cargo[destination] = memory.cargo[slot];
-      });
-    });
   }
 }
 
+__device__ inline void move_piece(const Job& job, const Piece& piece, SplitMemory& memory) {
+  Split& split = memory.split;
+  if (threadIdx.x == 0) prefetch_items(job.buffers[piece.part.buffer], piece.begin, piece.items_from(piece.begin));
+  int digits = job.tables[piece.number].splitter.digits;
+  load_splitter(job.tables[piece.number], memory);
+  split.place(piece.counts(job), piece.blocks, piece.row(), digits, piece.part.begin);
+
+  bool is_last = is_last_split(piece.part, memory);
+  if (is_last && !kCarries) return fill_piece(job, piece, memory);
+  Buffer next = piece.part.buffer == kFirstCopy ? kSecondCopy : kFirstCopy;
+  if (!is_last && piece.row() == piece.blocks - 1) {
+    for (int digit = kThreads - 1 - threadIdx.x; digit < kDigits; digit += kThreads) {
+      job.backlog.add(split.starts[digit], split.starts[digit + 1] - split.starts[digit], next);
+    }
+  }
+  move_tiles(job, piece, is_last ? job.result : job.buffers[next], memory);
+}
+
+__device__ inline void finish_leaf(const Job& job, const Part& leaf) {
+  extern __shared__ uint4 shared[];
+  Cargo position = kCarriesPositions && leaf.buffer == kInput ? Cargo(leaf.begin % Index(job.sizes.length)) : 0;
+  Stretch<Adjacent> stretch{int64_t(leaf.begin), int64_t(leaf.begin), {}, {}, int(leaf.count), position};
+  sort_in_block(job.order, job.buffers[leaf.buffer], job.result, stretch, shared);
+}
+
 // The highest blocks start, because the lowest have just drawn samples.
-__device__ inline void finish_leaves(const Job& job, uint32_t first, uint32_t end, void* shared) {
+__device__ inline void finish_leaves(const Job& job, uint32_t first, uint32_t end) {
   for (uint32_t number = first + gridDim.x - 1 - blockIdx.x; number < end; number += gridDim.x) {
-    Part leaf = job.backlog.leaf(number);
     if (threadIdx.x == kThreads - 1 && number + gridDim.x < end) {
       Part next = job.backlog.leaf(number + gridDim.x);
-      const Arrays& from = job.buffers[next.buffer];
-      prefetch(from.keys + next.begin, next.count * sizeof(Bits));
-      if (kCarries && from.cargo) prefetch(from.narrow_cargo() + next.begin, next.count * sizeof(Cargo));
+      prefetch_items(job.buffers[next.buffer], next.begin, next.count);
     }
-    Cargo position = kCarriesPositions && leaf.buffer == kInput ? Cargo(leaf.begin % Index(job.sizes.length)) : 0;
-    Stretch<Adjacent> stretch{int64_t(leaf.begin), int64_t(leaf.begin), {}, {}, int(leaf.count), position};
-    sort_in_block(job.order, job.buffers[leaf.buffer], job.result, stretch, shared);
+    finish_leaf(job, job.backlog.leaf(number));
+  }
+}
+
+__global__ __launch_bounds__(kMostLeafThreads) void finish_deferred(const __grid_constant__ Job job) {
+  wait_for_previous_kernel();
+  const Part* leaves = job.backlog.deferred;
+  uint32_t count = min(job.backlog.totals->deferred, job.backlog.deferred_size);
+  for (uint32_t number = blockIdx.x; number < count; number += gridDim.x) {
+    Part leaf = leaves[number];
+    if (threadIdx.x == blockDim.x - 1 && number + kLeavesAhead < count) {
+      Part next = leaves[number + kLeavesAhead];
+      prefetch_items(job.buffers[next.buffer], next.begin, next.count);
+    }
+    finish_leaf(job, leaf);
   }
 }
 
@@ -203,7 +259,7 @@ __device__ inline Backlog::Totals queue_rows(const Job& job) {
   for (uint32_t row = blockIdx.x + threadIdx.x * gridDim.x; row < rows; row += kThreads * gridDim.x) {
     job.backlog.queued(row) = {row * part.count, part.count, kInput, row * part.grains()};
   }
-  Backlog::Totals totals{uint64_t(rows * part.grains()) << 32 | rows, 0};
+  Backlog::Totals totals{uint64_t(rows * part.grains()) << 32 | rows};
   if (blockIdx.x == 0 && threadIdx.x == 0) *job.backlog.totals = totals;
   __syncthreads();
   return totals;
@@ -227,25 +283,29 @@ __global__ __launch_bounds__(kThreads, kBlocks) void distribute(const __grid_con
   auto grid = cooperative_groups::this_grid();
   int stamp = 0;
   STAMP
+  if (!kNarrows && job.is_left_undone && !*job.is_left_undone) return void(*job.backlog.totals = {});
   Backlog::Totals totals = job.queues_rows ? queue_rows(job) : *job.backlog.totals;
   for (uint32_t split = 0, finished = 0;;) {
     int batch = min(uint32_t(totals.queued) - split, uint32_t(job.sizes.batch));
     for (int number = blockIdx.x; number < batch; number += gridDim.x) {
       Part part = job.backlog.queued(split + number);
       fit_splitter<kThreads, Split::kUsableDigits, kMostSamples>(
-          job.order, job.buffers[part.buffer].keys + part.begin, part.count, digits_for(part.count, job.sizes),
+          job.order, job.buffers[part.buffer], part.begin, part.count, digits_for(part.count, job.sizes),
           *reinterpret_cast<SampleMemory<kThreads>*>(shared), job.tables[number]);
     }
-    finish_leaves(job, finished, totals.leaves, shared);
+    finish_leaves(job, finished, totals.leaves);
     finished = totals.leaves;
     if (batch == 0) {
-      STAMP return;
+      STAMP
+      if (kNarrows) *job.is_left_undone = false;
+      return;
     }
     grid.sync();
     STAMP
     for_each_piece(job, split, batch, [&](const Piece& piece) { count_piece(job, piece, memory); });
     grid.sync();
     STAMP
+    if (kNarrows && job.backlog.totals->has_misfit) return void(*job.is_left_undone = true);
     for_each_piece(job, split, batch, [&](const Piece& piece) { move_piece(job, piece, memory); });
     grid.sync();
     STAMP
@@ -262,22 +322,32 @@ inline Job lay_out(const Order& order, const Sizes& sizes, int64_t early_leaves,
 #ifdef PHASES
   job.stamps = scratch.take<long long>(64);
 #endif
-  job.result = {sorted_keys, sorted_cargo, sizes.has_wide_positions != 0};
-  job.buffers[kInput] = {keys, payload};
+  job.result = {sorted_keys, sorted_cargo, sizes.has_wide_positions != 0, kNarrows};
+  job.buffers[kInput] = {keys, payload, false, kNarrows};
   job.buffers[kFirstCopy] = {scratch.take<Bits>(items), scratch.take<Cargo>(kCarries * items)};
   // The result doubles as the second copy, as far as it has the same types.
-  job.buffers[kSecondCopy] = {sorted_keys ? sorted_keys : scratch.take<Bits>(items),
+  job.buffers[kSecondCopy] = {sorted_keys && !kNarrows ? sorted_keys : scratch.take<Bits>(items),
                               sizes.has_wide_positions ? scratch.take<Cargo>(items) : sorted_cargo};
   // Parts in the queue are disjoint, and so are those of the batch that they are split from.
-  uint32_t queue_size = uint32_t(items / kLeafItems + sizes.batch + 1);
+  uint32_t queue_size = uint32_t(items / kBlockItems + sizes.batch + 1);
   uint32_t leaves_size = uint32_t(std::max(early_leaves, sizes.batch * kDigits));
-  job.backlog = {scratch.take<Backlog::Totals>(1), scratch.take<Part>(queue_size), scratch.take<Part>(leaves_size),
-                 queue_size, leaves_size};
+  uint32_t deferred_size = sizes.leaf_threads ? uint32_t(2 * items / sizes.leaf_items + early_leaves) : 0;
+  job.backlog = {scratch.take<Backlog::Totals>(1),
+                 scratch.take<Part>(queue_size),
+                 scratch.take<Part>(leaves_size),
+                 scratch.take<Part>(deferred_size),
+                 queue_size,
+                 leaves_size,
+                 deferred_size,
+                 uint32_t(sizes.leaf_threads * kThreadItems)};
   job.tables = scratch.take<SplitterTable>(sizes.batch);
   job.counts = scratch.take<uint32_t>((sizes.blocks + sizes.batch) * kDigits);
   return job;
 }
 
 inline cudaError_t launch_distribute(const Job& job, cudaStream_t stream) {
-  return launch_together<distribute>({job.sizes.blocks, kThreads, kSharedBytes}, stream, job);
+  GPUPRIMS_TRY(launch_together<distribute>({job.sizes.blocks, kThreads, kSharedBytes}, stream, job));
+  int threads = int(job.sizes.leaf_threads);
+  if (threads == 0) return cudaSuccess;
+  return launch<finish_deferred>({job.sizes.leaf_blocks, threads, BlockSortMemory::bytes(threads), true}, stream, job);
 }

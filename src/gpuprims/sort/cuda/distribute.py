@@ -15,31 +15,52 @@ from gpuprims.sort.policy import Distribution
 TABLE_BYTES = 14 * KIB  # for each stretch of a batch
 TABLES_SHARE = 0.03  # of the keys' bytes
 MOST_BATCH = 8192
+MOST_LEAVES = 40_000  # that two splits make with digits to spare
+SPLIT_BYTES = 20 * KIB  # of shared memory, besides the items and counters
 
 
-def distributing_entry_point(module_file: str, case: Sort, policy: Distribution, gpu: Gpu) -> Callable[..., Any]:
+def splitting_threads(case: Sort, policy: Distribution, gpu: Gpu) -> int:
+    """As many as fit, by a bound on SplitMemory."""
+    key_bytes, cargo_bytes = case.dtype.itemsize, items.cargo_bytes(case)
+    sector = 32 // max(4, min(key_bytes, cargo_bytes or 8))
+    widest = max(key_bytes, cargo_bytes)
+    fixed = SPLIT_BYTES + 8 * KIB + 256 * (sector * (key_bytes + cargo_bytes) + 2 * (sector - 1) * widest)
+    fitting = (gpu.shared_bytes - fixed) // (items.THREAD_ITEMS * widest + 36) // 32 * 32
+    return items.threads_that_fit(case, min(policy.threads, fitting), gpu)
+
+
+def distributing_entry_point(
+    module_file: str, case: Sort, policy: Distribution, gpu: Gpu, narrows: bool = False
+) -> Callable[..., Any]:
     """The unit's `run`, given its Order and Sizes."""
-    count, threads = case.rows * case.length, items.threads_that_fit(case, policy.threads, gpu)
+    count, threads = case.rows * case.length, splitting_threads(case, policy, gpu)
     run = entry_point(
         module_file,
         gpu,
-        **items.item_types(case),
+        **items.item_types(case) | {"kNarrows": narrows},
         Index=items.index_type(count),
         kThreads=threads,
         kBlocks=policy.blocks,
+        kMostLeafThreads=policy.resident_leaf_threads,
+        kLeavesAhead=policy.leaves_ahead,
         kMostSamples=policy.most_samples,
         kSharedLimit=gpu.shared_bytes,
-        kCountPrefetch=policy.count_prefetch,
         kMovePrefetch=policy.move_prefetch,
     )
     blocks = min(gpu.multiprocessors * policy.blocks, ceil_div(count, policy.least_leaf))
-    block_items = threads * items.THREAD_ITEMS
-    leaf_items = int(block_items * policy.leaf_share)
+    if policy.leaf_threads:
+        thread_items = items.THREAD_ITEMS * policy.leaf_share
+        needed = ceil_div(int(case.length / MOST_LEAVES / thread_items), 128) * 128
+        leaf_threads = min(max(policy.leaf_threads, needed), threads)
+        leaf_items = int(leaf_threads * thread_items)
+    else:
+        leaf_threads = 0
+        leaf_items = min(ceil_div(count, blocks), int(threads * items.THREAD_ITEMS * policy.leaf_share))
     # A batch holds all that a first split makes of a row, and more if that costs little memory.
     affordable = int(TABLES_SHARE * count * case.dtype.itemsize / TABLE_BYTES)
     wanted = max(affordable, case.rows * (case.offset_count + 1), math.isqrt(2 * count // leaf_items) + 8)
-    batch = min(wanted, count // block_items + 1, MOST_BATCH)
-    eager_items = min(ceil_div(count, blocks), leaf_items)
+    batch = min(wanted, count // (threads * items.THREAD_ITEMS) + 1, MOST_BATCH)
+    leaf_blocks = policy.leaf_blocks * gpu.multiprocessors or int(1.05 * count / leaf_items) + 256
     least_grains = policy.least_piece // items.WARP_ITEMS
-    sizes = (case.rows, case.length, blocks, batch, leaf_items, eager_items, least_grains)
+    sizes = (case.rows, case.length, blocks, batch, leaf_items, leaf_threads, leaf_blocks, least_grains)
     return functools.partial(run, items.pack_order(case), pack(*sizes, items.has_wide_positions(case)))

@@ -9,11 +9,12 @@ PARAMETERS
 
 #include "items.cuh"
 
-using Split = Partition<kThreads, kDigits, true, Index>;
+using Split = Partition<kThreads, kDigits, kSector, true, Index>;
 
 struct Memory {
   Split split;
-  uint16_t places[Split::kSlots];
+  Split::Waiting<Cargo> waiting;
+  alignas(kVectorBytes) Cargo staged[Split::kSlots];
 };
 static_assert(sizeof(Memory) <= kSharedLimit);
 
@@ -50,11 +51,9 @@ __global__ __launch_bounds__(kThreads, kBlocks) void group(Index count, uint32_t
     hand.load(ids + at, own);
     Index next = at + hand.count;
     if (threadIdx.x == 0) prefetch(ids + next, items_from(next) * sizeof(Bits));
-    split.rank(hand, [&](int i) { return digit_of(own[i]); }, slots);
-    hand.for_all([&](int i) { memory.places[slots[i]] = hand.place(i); });
-    order.with_cargo([&](auto* target) {
-      split.emit(hand.count, [&](uint32_t slot, Index destination) { target[destination] = at + memory.places[slot]; });
-    });
+    split.rank(hand, next == end, [&](int i) { return digit_of(own[i]); }, slots);
+    split.stage(hand, slots, [&](int i) { return at + hand.place(i); }, memory.waiting, memory.staged);
+    order.with_cargo([&](auto* target) { split.emit(memory.staged, memory.waiting, target, next == end, true); });
   }
 }
 

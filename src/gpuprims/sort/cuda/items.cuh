@@ -1,8 +1,9 @@
 // What every sort kernel shares: the order of keys, and where items come from and go to.
 //
 // A unit declares Bits, the unsigned type as wide as a key, and what travels with a key: its position if
-// kCarriesPositions, or a payload if kCarriesPayload, either of type Cargo. Whether keys are floats, signed or
-// descending is a run-time value, so that one build serves them all.
+// kCarriesPositions, or a payload if kCarriesPayload, either of type Cargo. Whether keys are signed or descending is a
+// run-time value, so that one build serves them all. With kNarrows, the caller's keys are int64 and Bits holds their
+// low half.
 #pragma once
 
 #include <gpuprims/block.cuh>
@@ -12,26 +13,29 @@ constexpr bool kCarries = kCarriesPositions || kCarriesPayload;
 using Key = std::conditional_t<sizeof(Bits) == 8, uint64_t, uint32_t>;
 constexpr Key kLargestKey = Bits(~Bits(0));
 
-// Maps a key's bits to an unsigned integer that ascends in the wanted order. Negative floats are reflected, and -inf
-// lands on 0, so negative NaNs wrap round to the top. With cargo, both zeros share a key, and so does all from the
-// ceiling up. Without it no tie can show, so the map loses nothing.
+// Maps a key's bits to an unsigned integer that ascends in the wanted order.
+//
+// Negative floats are reflected, and -inf lands on 0, so negative NaNs wrap round to the top. With cargo, both zeros
+// share a key, and so does all from the ceiling up. Without it no tie can show, so the map loses nothing.
 struct Order {
-  uint64_t last_unreflected, bias, mirror, ceiling, shared_zero, inversion;
+  uint64_t inversion, bias, mirror, ceiling;
+  static constexpr Key kLastPositive = kLargestKey >> 1;
 
-  __device__ Key encode(Key bits) const {
-    Key key = Bits(bits > Key(last_unreflected) ? Key(mirror) - bits : bits + Key(bias));
-    return (kCarries ? min(key, Key(ceiling)) : key) ^ Key(inversion);
+  __device__ Key encode(Key key) const {
+    if (kIsFloat) key = Bits(key > kLastPositive ? Key(mirror) - key : key + Key(bias));
+    return (kHasCeiling ? min(key, Key(ceiling)) : key) ^ Key(inversion);
   }
 
   __device__ bool is_shared(Key key) const {
     key ^= Key(inversion);
-    return kCarries && (key == Key(ceiling) || key == Key(shared_zero));
+    return kHasCeiling && (key == Key(ceiling) || (kIsFloat && key == Key(bias)));
   }
 
   __device__ Bits decode(Key key) const {
     key ^= Key(inversion);
+    if (!kIsFloat) return Bits(key);
     Bits bits = Bits(key - Key(bias));
-    return bits > Key(last_unreflected) ? Bits(Key(mirror) - key) : bits;
+    return bits > kLastPositive ? Bits(Key(mirror) - key) : bits;
   }
 };
 
@@ -81,12 +85,21 @@ struct Arrays {
   Bits* keys;
   void* cargo;
   bool has_wide_positions;  // int64, as in the caller's indices
+  bool has_wide_keys;
 
   __device__ Cargo* narrow_cargo() const { return static_cast<Cargo*>(cargo); }
 
   __device__ bool has_keys() const { return !kCarriesPositions || keys; }
 
-  // Calls `use` with a pointer of the cargo's type.
+  // These call `use` with a pointer of the type that is stored.
+  template <class Use>
+  __device__ void with_keys(Use use) const {
+    if constexpr (kNarrows) {
+      if (has_wide_keys) return use(reinterpret_cast<int64_t*>(keys));
+    }
+    use(keys);
+  }
+
   template <class Use>
   __device__ void with_cargo(Use use) const {
     if constexpr (kCarriesPositions) {

@@ -34,6 +34,9 @@ def item_types(case: Sort) -> dict[str, Parameter]:
         "Cargo": UNSIGNED[cargo_bytes(case) or 1],
         "kCarriesPositions": case.index_dtype is not None,
         "kCarriesPayload": case.payload is not None,
+        "kIsFloat": case.dtype.is_floating_point,
+        "kHasCeiling": case.has_cargo and (case.dtype.is_floating_point or case.ceiling is not None),
+        "kNarrows": False,
     }
 
 
@@ -45,10 +48,10 @@ def pack_order(case: Sort) -> bytes:
     largest, sign, infinity = (1 << 8 * case.dtype.itemsize) - 1, case.sign_bit, case.infinity_bits
     inversion = largest if case.descending else 0
     if infinity:
-        bias = infinity if case.has_cargo else infinity + 1
-        return pack(sign - 1, bias, sign + infinity, 2 * infinity + 1, infinity, inversion)
-    bias, ceiling = (sign, largest) if case.ceiling is None else (0, case.ceiling)
-    return pack(largest, bias, 0, ceiling, ceiling, inversion)
+        return pack(inversion, infinity if case.has_cargo else infinity + 1, sign + infinity, 2 * infinity + 1)
+    return (
+        pack(inversion ^ sign, 0, 0, 0) if case.ceiling is None else pack(inversion, 0, 0, min(case.ceiling, largest))
+    )
 
 
 def pack_rows(case: Sort) -> bytes:
@@ -60,6 +63,6 @@ def is_strided(case: Sort) -> bool:
 
 
 def threads_that_fit(case: Sort, threads: int, gpu: Gpu) -> int:
-    """At most `threads`, by a bound on the shared memory of any of the kernels; they assert their own."""
-    item_bytes = max(4 * item_words(case) + 1, case.dtype.itemsize + cargo_bytes(case) + 2)
-    return min(threads, (gpu.shared_bytes - 20 * KIB) // (THREAD_ITEMS * item_bytes + 48) // 128 * 128)
+    """At most `threads`, by a bound on block_sort.cuh's shared memory."""
+    thread_bytes = THREAD_ITEMS * max(4 * item_words(case), cargo_bytes(case)) + 40
+    return min(threads, (gpu.shared_bytes - KIB) // thread_bytes // 128 * 128)

@@ -9,9 +9,10 @@ PARAMETERS
 #include "distribute.cuh"
 
 Answer run(cudaStream_t stream, const Order& order, const Sizes& sizes, Scratch scratch, Bits* keys, void* payload,
-           const void* /*offsets*/, Bits* sorted_keys, void* sorted_cargo) {
+           const void* /*offsets*/, Bits* sorted_keys, void* sorted_cargo, bool* is_left_undone) {
   Job job = lay_out(order, sizes, 0, scratch, keys, payload, sorted_keys, sorted_cargo);
   job.queues_rows = true;
+  job.is_left_undone = is_left_undone;
   return scratch.is_query ? scratch.size() : launch_distribute(job, stream);
 }
 

@@ -1,19 +1,22 @@
 // Maps keys, in order, to digits that share them about evenly.
 //
 // A sample's range is cut into equal cells. A table gives each cell a span of digits in proportion to its samples, and
-// keys interpolate within their cell. The sample's lowest and highest key never share a digit, so every split makes
-// progress. The sample is drawn afresh each time, so no input can be built against it; it affects only the speed.
+// keys interpolate within their cell. Where a few wide cells fit the sample as well, they serve instead: they average
+// its noise, and their lookups never conflict. The sample's lowest and highest key never share a digit, so every split
+// makes progress. The sample is drawn afresh each time, so no input can be built against it; it affects only the speed.
 #pragma once
 
 #include "block_sort.cuh"
 
 constexpr int kCellBits = 11, kCells = 1 << kCellBits;
+constexpr int kWideCellBits = 4, kCellsInWide = kCells >> kWideCellBits;
 constexpr int kDigitLimit = 256;
 constexpr int kSamplesPerDigit = 48, kLeastSamples = 1024;
+constexpr int kSamplesTogether = 4;  // neighbours, which share a read
 
 struct Splitter {
   Key low, high;  // keys beyond these count as them
-  uint32_t down, multiplier, digits;
+  uint32_t down, multiplier, cell_bits, digits;
   bool is_exact;  // each key from low to high has a digit of its own
 
   __device__ uint32_t fraction(Key key) const {
@@ -23,15 +26,14 @@ struct Splitter {
   // A cell's entry is | span : 8.8 bits | first digit : 8.8 bits |. The low half adds less than one unit to the
   // product.
   __device__ uint32_t digit(Key key, const uint32_t* cells) const {
-    uint32_t where = fraction(min(max(key, low), high)), cell;
-    asm("shr.u32 %0, %1, %2;" : "=r"(cell) : "r"(where), "n"(32 - kCellBits));  // or it becomes a shift and a mask
-    return (__umulhi(where << kCellBits, cells[cell]) + (cells[cell] << 16)) >> 24;
+    uint32_t where = fraction(min(max(key, low), high)), entry = cells[where >> (32 - cell_bits)];
+    return (__umulhi(where << cell_bits, entry) + (entry << 16)) >> 24;
   }
 };
 
 struct alignas(kVectorBytes) SplitterTable {
-  uint32_t cells[kCells];
   Splitter splitter;
+  alignas(kVectorBytes) uint32_t cells[kCells];
 };
 
 template <int kThreads>
@@ -47,18 +49,35 @@ __device__ inline uint32_t scramble(uint32_t bits) {
   return bits ^ bits >> 16;
 }
 
+// Whether the running sums of the cells stray from straight lines across wide cells by no more than chance. Of n
+// samples, that is sqrt(n) / 2 at one standard deviation. Holds one barrier.
+template <int kThreads>
+__device__ bool are_wide_cells_enough(const uint32_t* sums) {
+  bool fits = true;
+  for (int cell = threadIdx.x; cell < kCells; cell += kThreads) {
+    int first = cell & -kCellsInWide, samples = sums[first + kCellsInWide] - sums[first];
+    int error = sums[cell] - sums[first] - samples * (cell - first) / kCellsInWide;
+    fits &= error * error <= 5 * samples;
+  }
+  return __syncthreads_and(fits);
+}
+
 // Fits at most kMostDigits, and `digits` unless the range is so narrow that each key can have its own.
 template <int kThreads, int kMostDigits, int kMostSamples>
-__device__ void fit_splitter(const Order& order, const Bits* bits, uint64_t count, uint32_t digits,
+__device__ void fit_splitter(const Order& order, const Arrays& from, uint64_t begin, uint64_t count, uint32_t digits,
                              SampleMemory<kThreads>& memory, SplitterTable& table) {
   constexpr int kEach = SampleMemory<kThreads>::kCountersEach;
   uint32_t samples = min(max(digits * kSamplesPerDigit, kLeastSamples), min(kMostSamples, kThreads * kThreadItems));
-  uint32_t seed = scramble(uint32_t(clock64())), stratum = ~0u / samples;
+  uint32_t seed = shuffle_from(scramble(uint32_t(clock64())), 0), stratum = ~0u / ceil_div(samples, kSamplesTogether);
   Hand hand(samples);
   Key keys[kThreadItems] = {};
-  hand.for_all([&](int i) {
-    uint32_t sample = min(hand.place(i), samples - 1);
-    keys[i] = bits[__umul64hi((uint64_t(sample) << 32 | scramble(seed + sample)) * stratum, count)];
+  from.with_keys([&](auto* stored) {
+    const auto* own = stored + begin + threadIdx.x % kSamplesTogether;
+    hand.for_all([&](int i) {
+      uint32_t site = min(hand.place(i), samples - 1) / kSamplesTogether;
+      keys[i] =
+          Key(own[__umul64hi((uint64_t(site) << 32 | scramble(seed + site)) * stratum, count - kSamplesTogether + 1)]);
+    });
   });
   auto range = Extremes<Key>::of_none();
   hand.for_items([&](int i) { range.include(keys[i] = order.encode(keys[i])); });
@@ -71,19 +90,21 @@ __device__ void fit_splitter(const Order& order, const Bits* bits, uint64_t coun
   if (width <= kSpan) {
     // The spare digits go to both sides, for keys that the sample missed.
     Key low = min(range.low - min(range.low, (kSpan - width) / 2), kLargestKey - kSpan);
-    splitter = {low, low + kSpan, 0, 1u << (32 - kCellBits), kMostDigits, true};
-    for (uint32_t cell = threadIdx.x; cell < kCells; cell += kThreads) table.cells[cell] = cell % kDigitLimit << 8;
+    splitter = {low, low + kSpan, 0, 1u << 24, 8, kMostDigits, true};
+    for (uint32_t cell = threadIdx.x; cell < kDigitLimit; cell += kThreads) table.cells[cell] = cell << 8;
   } else {
     uint32_t down = excess_bits(width);
-    splitter = {range.low, range.high, down, ~0u / uint32_t(width >> down), digits, false};
+    splitter = {range.low, range.high, down, ~0u / uint32_t(width >> down), kCellBits, digits, false};
     hand.for_items([&](int i) { atomicAdd(memory.counters + (splitter.fraction(keys[i]) >> (32 - kCellBits)), 1); });
     __syncthreads();
     scan_counters<kEach>(memory.counters, memory.sums.counts);
-    uint32_t scale = ((digits << 8) - 1 << 16) / samples;
-    for (int cell = threadIdx.x; cell < kCells; cell += kThreads) {
-      uint32_t first = memory.counters[cell] * scale >> 16, end = memory.counters[cell + 1] * scale >> 16;
-      if (cell == splitter.fraction(range.high) >> (32 - kCellBits)) first = max(first, 1u << 8);
-      table.cells[cell] = (end - first) << 16 | first;
+    if (are_wide_cells_enough<kThreads>(memory.counters)) splitter.cell_bits = kWideCellBits;
+    uint32_t scale = ((digits << 8) - 1 << 16) / samples,
+             last_cell = splitter.fraction(range.high) >> (32 - splitter.cell_bits);
+    auto knot = [&](int cell) { return memory.counters[cell << (kCellBits - splitter.cell_bits)] * scale >> 16; };
+    for (int cell = threadIdx.x; cell < 1 << splitter.cell_bits; cell += kThreads) {
+      uint32_t first = cell == last_cell ? max(knot(cell), 1u << 8) : knot(cell);
+      table.cells[cell] = (knot(cell + 1) - first) << 16 | first;
     }
   }
   if (threadIdx.x == 0) table.splitter = splitter;

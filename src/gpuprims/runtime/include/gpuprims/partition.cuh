@@ -2,7 +2,11 @@
 //
 //   1. each block counts the digits of its piece into its row of a table;
 //   2. after a barrier across the grid, `place` turns the table into the block's own cursors, and the block moves its
-//      tiles: `rank` orders one in shared memory, and `emit` writes each digit's items as one run.
+//      tiles: `rank` finds each item's slot in shared memory, `stage` puts an array's items there, and `emit` writes
+//      each digit's items as one run.
+//
+// A write to part of a 32-byte sector costs several whole ones: on an H100, runs of 45 words take 1.8 times as long as
+// aligned runs of 40. So a run ends at a sector's edge, and the rest waits in shared memory for the next tile.
 //
 // No block waits for another or touches a global atomic. With kStable, items of one digit keep their order. Without
 // it, ranking is cheaper, their order may differ between runs, and the last digit is reserved for padding.
@@ -12,25 +16,42 @@
 
 namespace gpuprims {
 
-// Lives in shared memory. kDigits is a multiple of 4, and Index is unsigned or unsigned long long.
-template <int kThreads, int kDigits, bool kStable, class Index>
+constexpr int kSectorBytes = 32;
+
+// Extends the sign if `To` is signed.
+template <class To, class From>
+__device__ To widen(From value) {
+  return std::is_signed_v<To> ? To(std::make_signed_t<From>(value)) : To(value);
+}
+
+// Lives in shared memory. kSector counts items, kDigits is a multiple of 4, and Index is a type that atomicAdd takes.
+template <int kThreads, int kDigits, int kSector, bool kStable, class Index>
 struct Partition {
   static constexpr int kTile = kThreads * kThreadItems;
   static constexpr int kUsableDigits = kStable ? kDigits : kDigits - 1;
+  static constexpr int kSlots = kTile + 2 * kDigits * (kSector - 1);
+  static constexpr int kDigitsEach = ceil_div(kDigits, kThreads);
 
   // A digit has a counter for each warp, or for each eighth of the lanes so that equal digits collide less.
   static constexpr int kCopies = kStable ? (kThreads / kWarpSize) | 1 : 8;
-  static constexpr int kCountersEach = ceil_div(kDigits * kCopies, 4 * kThreads) * 4;
 
-  // The gaps keep runs of equal length from starting in one bank.
-  static constexpr int kGapEvery = 128, kSlots = kTile + kTile / kGapEvery;
-  static_assert(kThreads % kGapEvery == 0 && kDigits % 4 == 0);
+  // Of one array, for each digit, the items that do not yet fill a sector.
+  template <class T>
+  using Waiting = Vector<T, kDigits * kSector>;
 
-  alignas(kVectorBytes) uint32_t counters[kCountersEach * kThreads];
+  // Where a digit's slots go in this tile.
+  struct alignas(kVectorBytes) Run {
+    Index shift, floor, ceiling;  // slot + shift is written if it lies in [floor, ceiling)
+    uint32_t first_slot;          // of this tile's items; the sector's earlier slots are for those that waited
+  };
+
+  alignas(kVectorBytes) uint32_t counters[kDigits * kCopies];
+  Run runs[kDigits];
   Index starts[kDigits + 1];  // where each digit's items of all pieces begin
-  Index cursors[kDigits], shifts[kDigits];
+  Index cursors[kDigits];
   Index of_warps[kWarpSize];
-  std::conditional_t<kDigits <= 256, uint8_t, uint16_t> digits[kSlots];
+  uint32_t used_slots;
+  std::conditional_t<kDigits <= 256, uint8_t, uint16_t> digits[kSlots / kSector];  // of each sector
 
   __device__ void start_count() {
     for (int digit = threadIdx.x; digit < kDigits; digit += kThreads) counters[digit] = 0;
@@ -53,7 +74,7 @@ struct Partition {
   // This block has row `own` of `pieces`; only the first `used_digits` occur. Ends with a barrier.
   __device__ void place(const uint32_t* table, int pieces, int own, int used_digits, Index begin) {
     for (int digit = threadIdx.x; digit < kDigits; digit += kThreads) starts[digit] = cursors[digit] = 0;
-    clear_counters<kCountersEach>(counters);
+    clear_turns();
     __syncthreads();
     int columns = ceil_div(used_digits, 4), bands = clamp(kThreads / columns, 1, pieces);
     for (int job = threadIdx.x; job < columns * bands; job += kThreads) {
@@ -73,63 +94,131 @@ struct Partition {
     }
     __syncthreads();
 
-    constexpr int kEach = ceil_div(kDigits, kThreads);
-    int first = threadIdx.x * kEach, last = min(first + kEach, kDigits);
     Index sum = 0;
-    for (int digit = first; digit < last; digit++) sum += starts[digit];
+    for_own_digits([&](int digit) { sum += starts[digit]; });
     sum = begin + exclusive_sum_in_block(sum, of_warps);
-    for (int digit = first; digit < last; digit++) {
+    for_own_digits([&](int digit) {
       Index total = starts[digit];
       starts[digit] = sum;
-      cursors[digit] += sum;
+      runs[digit].floor = cursors[digit] += sum;
       sum += total;
-    }
+    });
     if (threadIdx.x == kThreads - 1) starts[kDigits] = sum;
     __syncthreads();
   }
 
-  // Gives each of a thread's items its slot in arrays of kSlots, which the caller fills before `emit`. Padding gets
-  // slots too, behind the items. Only the last tile of a piece may be short.
+  // Only the last tile of a piece may be short.
   template <class DigitOf>
-  __device__ void rank(const Hand& hand, DigitOf digit_of, uint32_t (&slots)[kThreadItems]) {
+  __device__ void rank(const Hand& hand, bool is_last_tile, DigitOf digit_of, uint32_t (&slots)[kThreadItems]) {
     uint32_t* own = counters + (kStable ? warp_index() : lane_index() % kCopies);
     hand.for_all([&](int i) { slots[i] = digit_of(i); });
     hand.for_padding([&](int i) { slots[i] = kDigits - 1; });
     hand.for_all([&](int i) { slots[i] += take_turn(own + slots[i] * kCopies, slots[i]) << 16; });
     __syncthreads();
-    scan_counters<kCountersEach>(counters, reinterpret_cast<uint32_t*>(of_warps));
+    lay_out_runs(-hand.count & (kWarpItems - 1), is_last_tile);
+    uint32_t firsts[kThreadItems] = {};
+    hand.for_all([&](int i) { firsts[i] = own[(slots[i] & 0xffff) * kCopies]; });
     hand.for_all([&](int i) {
-      uint32_t digit = slots[i] & 0xffff;
-      slots[i] = slot_of(own[digit * kCopies] + (slots[i] >> 16));
-      digits[slots[i]] = digit;
+      uint32_t slot = firsts[i] + (slots[i] >> 16);
+      if (slot % kSector == 0) digits[slot / kSector] = slots[i];
+      slots[i] = slot;
     });
-    for (int digit = threadIdx.x; digit < kDigits; digit += kThreads) {
-      uint32_t start = counters[digit * kCopies], end = digit + 1 < kDigits ? counters[(digit + 1) * kCopies] : kTile;
-      shifts[digit] = cursors[digit] - start;
-      cursors[digit] += end - start;
+  }
+
+  // `staged` is shared memory for kSlots, aligned for vectors.
+  template <class T, class ItemOf>
+  __device__ void stage(const Hand& hand, const uint32_t (&slots)[kThreadItems], ItemOf item_of,
+                        const Waiting<T>& waiting, T* staged) const {
+    hand.for_all([&](int i) { staged[slots[i]] = T(item_of(i)); });
+#pragma unroll
+    for (int first = 0; first < kDigits * kSector && kSector > 1; first += kThreads) {
+      uint32_t i = first + threadIdx.x, first_slot = i < kDigits * kSector ? runs[i / kSector].first_slot : 0;
+      if (i % kSector < first_slot % kSector) staged[first_slot / kSector * kSector + i % kSector] = waiting[i];
     }
   }
 
-  // Calls `write(slot, destination)` for each item, between two barriers.
-  template <class Write>
-  __device__ void emit(int count, Write write) {
+  // Starts and ends with a barrier. The tile's last array also readies the counters for the next.
+  template <class T, class Target>
+  __device__ void emit(const T* staged, Waiting<T>& waiting, Target* target, bool is_last_tile, bool is_last_array) {
+    constexpr int kEach = clamp<int>(kVectorBytes / sizeof(Target), 1, kSector);
+    bool takes_vectors = is_aligned(target, kEach * sizeof(Target));
     __syncthreads();
-    clear_counters<kCountersEach>(counters);
-    auto emit_item = [&](uint32_t slot, uint32_t rank) { write(slot, Index(shifts[digits[slot]] + rank)); };
-    if (count == kTile) {
+    if (is_last_array) clear_turns();
+#pragma unroll 1
+    for (uint32_t slot = threadIdx.x * kEach, end = used_slots; slot < end; slot += kThreads * kEach) {
+      uint32_t digit = digits[slot / kSector];
+      auto items = load_vector<kEach>(staged + slot);
+      Run run = load_vector<1>(runs + digit)[0];
+      Index at = run.shift + slot;
+      Vector<Target, kEach> written;
 #pragma unroll
-      for (int i = 0; i < kThreadItems; i++) {
-        emit_item(slot_of(threadIdx.x) + slot_of(i * kThreads), threadIdx.x + i * kThreads);
+      for (int i = 0; i < kEach; i++) written[i] = widen<Target>(items[i]);
+      if (at >= run.ceiling) {
+        if (!is_last_tile) store_vector(waiting.items + digit * kSector + slot % kSector, items);
+      } else if (takes_vectors && at >= run.floor && at + kEach <= run.ceiling) {
+        store_vector(target + at, written);
+      } else {
+#pragma unroll
+        for (int i = 0; i < kEach; i++) {
+          if (at + i >= run.floor && at + i < run.ceiling) target[at + i] = written[i];
+        }
       }
-    } else {
-#pragma unroll 2
-      for (int rank = threadIdx.x; rank < count; rank += kThreads) emit_item(slot_of(rank), rank);
     }
     __syncthreads();
   }
 
  private:
-  __device__ static uint32_t slot_of(uint32_t rank) { return rank + rank / kGapEvery; }
+  template <class Use>
+  __device__ static void for_own_digits(Use use) {
+#pragma unroll
+    for (int i = 0; i < kDigitsEach; i++) {
+      if (threadIdx.x * kDigitsEach + i < kDigits) use(threadIdx.x * kDigitsEach + i);
+    }
+  }
+
+  __device__ void clear_turns() {
+    for (int i = threadIdx.x; i < kDigits * kCopies / 4; i += kThreads) reinterpret_cast<uint4*>(counters)[i] = {};
+  }
+
+  // Gives each digit whole sectors, and turns its counters into their first slots. Ends with a barrier.
+  __device__ void lay_out_runs(uint32_t padding, bool is_last_tile) {
+    constexpr int kAtOnce = kStable ? 1 : 4;
+    uint32_t totals[kDigitsEach] = {}, sizes[kDigitsEach] = {}, slot = 0;
+    for_own_digits([&](int digit) {
+      uint32_t& total = totals[digit % kDigitsEach];
+#pragma unroll
+      for (int copy = 0; copy < kCopies; copy += kAtOnce) {
+        for (uint32_t count : load_vector<kAtOnce>(counters + digit * kCopies + copy).items) total += count;
+      }
+      bool has_work = total > 0 || (is_last_tile && cursors[digit] > runs[digit].floor);
+      slot += sizes[digit % kDigitsEach] =
+          has_work ? ceil_div(uint32_t(cursors[digit] % kSector) + total, kSector) * kSector : 0;
+    });
+    slot = exclusive_sum_in_block(slot, reinterpret_cast<uint32_t*>(of_warps));
+    for_own_digits([&](int digit) {
+      uint32_t size = sizes[digit % kDigitsEach], next = slot + uint32_t(cursors[digit] % kSector);
+      Run& run = runs[digit];
+      run.first_slot = size ? next : 0;
+      if (size == 0) return;
+      digits[slot / kSector] = digit;
+      run.shift = cursors[digit] - next;
+      Index end = cursors[digit] += totals[digit % kDigitsEach] - (digit == kDigits - 1 ? padding : 0);
+      run.ceiling = is_last_tile ? end : end - end % kSector;
+#pragma unroll
+      for (int copy = 0; copy < kCopies; copy += kAtOnce) {
+        auto counts = load_vector<kAtOnce>(counters + digit * kCopies + copy);
+        for (uint32_t& counter : counts.items) {
+          uint32_t count = counter;
+          counter = next;
+          next += count;
+        }
+        store_vector(counters + digit * kCopies + copy, counts);
+      }
+      slot += size;
+    });
+    if (threadIdx.x == kThreads - 1) used_slots = slot;
+    __syncthreads();
+  }
 
   // How many items took this counter before.
   __device__ static uint32_t take_turn(uint32_t* counter, uint32_t digit) {
