@@ -53,10 +53,21 @@ def scan_calls(*shape):
     ]
 
 
-SORTS = [
-    lambda: sort.sort(ones(3, 30, dtype=torch.uint8)),
-    lambda: sort.sort(ones(3, 30, dtype=torch.float64), descending=True, offsets=OFFSETS),
-]
+def sort_calls(length, offsets=None):
+    wide = ones(length, 2, dtype=torch.float64)
+    return [
+        lambda: sort.sort_values(ones(2, length, dtype=torch.uint8), offsets=offsets),
+        lambda: sort.sort_by_key(wide, wide, 0, descending=True, offsets=offsets),
+    ]
+
+
+def group_calls(groups):
+    return [
+        lambda: sort.group_by(ones(9, dtype=torch.uint8), groups, index_dtype=torch.int32),
+        lambda: sort.group_by(ones(10**6, dtype=torch.int64), groups),
+    ]
+
+
 REDUCTIONS = [
     lambda: segment_reduce.segment_reduce(ones(9999, dtype=torch.int8), "max", offsets=OFFSETS),
     lambda: segment_reduce.segment_reduce(ones(999, 64, dtype=torch.float64), "prod", offsets=OFFSETS),
@@ -71,12 +82,18 @@ CALLS = {
     "scan.cuda.columns": scan_calls(9999, 3),
     "scan.cuda.lines": scan_calls(9, 256),
     "scan.triton.boxes": [*scan_calls(99_999), lambda: scan.cummin(ones(999, 64, dtype=torch.bool), 0)],
-    "sort.cuda.radix_keys": [
-        lambda: sort.sort_values(ones(9, dtype=torch.uint8)),
-        lambda: sort.sort_values(ones(9, dtype=torch.float64), descending=True),
+    "sort.cuda.short_rows": sort_calls(30),
+    "sort.cuda.block_rows": sort_calls(2000),
+    "sort.cuda.long_rows": [*sort_calls(99_999), lambda: sort.sort(ones(2**21, dtype=torch.int64))],
+    "sort.cuda.segments": sort_calls(2**20, OFFSETS),
+    "sort.cuda.counting": [
+        lambda: sort.sort_values(ones(2**21, dtype=torch.bool)),
+        lambda: sort.sort_values(ones(2**21, dtype=torch.float16)),
     ],
-    "sort.cuda.radix_pairs": SORTS,
-    "sort.triton.rows": SORTS,
+    "sort.cuda.few_groups": [*group_calls(1024), group_calls(256)[0]],
+    "sort.cuda.many_groups": group_calls(1025)[:1],
+    "sort.triton.rows": [*sort_calls(30, OFFSETS), lambda: sort.sort(ones(30, dtype=torch.int32))],
+    "sort.triton.groups": group_calls(1024),
     "bincount.cuda.on_chip": bincount_calls(9),
     "bincount.cuda.in_memory": bincount_calls(10**6),
     "bincount.cuda.weighted": [bincount_calls(9, [torch.bool])[0], bincount_calls(10**6, [None, torch.float64])[1]],

@@ -93,7 +93,7 @@ def tensors(draw, shape, dtype):
 
 
 def bits(tensor):
-    return tensor.contiguous().view(-1).view(torch.uint8)
+    return tensor.flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
 
 
 def assert_equal(actual, expected):

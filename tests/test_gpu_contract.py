@@ -128,8 +128,8 @@ def test_malformed_offsets_raise_on_the_cpu(primitive, offsets):
 @pytest.fixture
 def huge(gpu_backend, tmp_path_factory):
     """Over 2^31 bytes of ones, for one test worker at a time."""
-    if torch.cuda.get_device_properties(0).total_memory < 32 * 2**30:
-        pytest.skip("needs 32 GiB of GPU memory")
+    if torch.cuda.get_device_properties(0).total_memory < 64 * 2**30:
+        pytest.skip("needs 64 GiB of GPU memory")
     with FileLock(tmp_path_factory.getbasetemp().parent / "huge.lock"):
         yield torch.ones(HUGE, dtype=torch.uint8, device="cuda")
         torch.cuda.empty_cache()
@@ -161,6 +161,24 @@ def test_huge_cummax(huge):
 def test_huge_sort(huge):
     huge[-1], huge[5] = 0, 2
     assert sort.sort_values(huge)[[0, 1, -2, -1]].tolist() == [0, 1, 1, 2]
+
+
+@pytest.mark.parametrize("gpu_backend", ["cuda"], indirect=True)
+def test_huge_distribution_sort(huge):
+    keys = torch.empty(HUGE, dtype=torch.int32, device="cuda").random_(-(2**31), 2**31)
+    result = sort.sort_values(keys)
+    assert (result[1:] >= result[:-1]).all()
+    for x in (keys, result):  # a checksum that ignores order
+        x[0] = torch.stack([(part * (part + 1)).sum(dtype=torch.int32) for part in x.split(2**28)]).sum(
+            dtype=torch.int32
+        )
+    assert keys[0] == result[0]
+
+
+@pytest.mark.parametrize("gpu_backend", ["cuda"], indirect=True)
+def test_huge_positions(huge):
+    huge[-1], huge[5] = 0, 2
+    assert sort.argsort(huge)[[0, 1, 6, -2, -1]].tolist() == [HUGE - 1, 0, 6, HUGE - 2, 5]
 
 
 def test_huge_bincount(huge):

@@ -2,54 +2,40 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DTYPES, FLOATS, assert_equal, assert_same_bits, inf, nan, random, random_offsets, shapes, tensors
+from sorting import SIGNED, any_bits, check
+from support import DTYPES, FLOATS, assert_equal, inf, random, random_offsets, shapes, tensors
 
-from gpuprims.sort import argsort, sort, sort_values
+from gpuprims.sort import argsort, sort, sort_by_key, sort_values
 
-SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 TRITON_LONGEST = 4096
-
-
-def oracle(x, dim, descending, offsets):
-    if offsets is None:
-        return x.argsort(dim=dim, descending=descending, stable=True)
-    pieces = zip([0, *offsets.tolist()], torch.tensor_split(x, offsets.tolist(), dim), strict=True)
-    return torch.cat([start + oracle(piece, dim, descending, None) for start, piece in pieces], dim)
-
-
-def check(backend, x, dim=-1, descending=False, offsets=None):
-    run = backend.run if x.shape[dim:][1:].numel() == 1 else backend.run_anywhere
-    order = oracle(x, dim, descending, offsets)
-    as_integers = x.view(SIGNED[x.itemsize])
-    expected = as_integers.gather(dim, order).view(x.dtype)
-
-    values, indices = run(sort, x, dim, descending, offsets=offsets)
-    assert_equal(indices, order)
-    assert_same_bits(values, expected)
-    alone = run(sort_values, x, dim, descending, offsets=offsets)
-    assert_equal(alone, expected)
-    assert_equal(alone.view(as_integers.dtype).sort(dim).values, as_integers.sort(dim).values)
-
-
-def any_bits(shape, dtype):
-    x = random(shape, SIGNED[dtype.itemsize]).view(dtype) if dtype != torch.bool else random(shape, dtype)
-    if dtype.is_floating_point:
-        special = torch.tensor([0.0, -0.0, inf, -inf, nan, -nan], dtype=torch.float64).to(dtype)
-        x.view(-1)[::3] = special[torch.randint(6, x.view(-1)[::3].shape)]
-        x.view(SIGNED[dtype.itemsize]).view(-1)[::17] = -1
-    return x
 
 
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_every_bit_pattern(backend, dtype, descending):
-    check(backend, any_bits(100_003 if backend.name == "cuda" else 101, dtype), descending=descending)
-    check(backend, any_bits((19, 101), dtype), descending=descending)
+    check(backend, any_bits((19, 101), dtype), descending=descending, kernel="short_rows")
 
 
-@pytest.mark.parametrize("length", [1, 2, 3, 32, 33, 1000, 1024, 1025, 4095, 4096])
+@pytest.mark.parametrize(
+    "length", [1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 256, 511, 512, 513, 1000, 1024, 1025, 4095, 4096]
+)
 def test_row_lengths(backend, length):
-    check(backend, torch.randint(50, (3, length)).float())
+    rows = 4100 // length + 3 if backend.name == "cuda" else 3
+    check(backend, torch.randint(50, (rows, length)).float(), kernel="short_rows" if length <= 512 else "block_rows")
+
+
+@pytest.mark.parametrize("length", [37, 700])
+def test_rows_of_any_strides(backend, length):
+    x = any_bits((3, length, 6), torch.float32)
+    for view, dim in [
+        (x, 1),
+        (x[:, :, 2], 1),
+        (x.mT, 2),
+        (x.mT.contiguous()[:, 1], 1),
+        (x[:1].expand_as(x), 1),
+        (x[::2].mT, 2),
+    ]:
+        check(backend, view, dim)
 
 
 @pytest.mark.parametrize("length", [TRITON_LONGEST + 1, 300_000])
@@ -58,12 +44,17 @@ def test_long_rows_leave_triton(backend, length):
     assert_equal(backend.run_anywhere(argsort, x), x.argsort(stable=True))
 
 
-@pytest.mark.gpu
-def test_which_cuda_kernel_sorts(gpu_backend):
-    x = random(TRITON_LONGEST + 1).cuda()
-    gpu_backend.name = "cuda"
-    assert_equal(gpu_backend.run(sort_values, x, kernel="radix_keys"), x.sort().values)
-    assert_equal(gpu_backend.run(sort, x, kernel="radix_pairs").values, x.sort().values)
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float16, torch.int32, torch.float64], ids=str)
+def test_by_key(backend, dtype):
+    keys, values = any_bits((2, 37, 3), torch.float32), any_bits((3, 37, 2), dtype).permute(2, 1, 0)
+    for offsets in (None, torch.tensor([5, 5, 30])):
+        check(backend, keys, 1, True, offsets, values=values)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.complex64], ids=str)
+def test_rare_values_take_torch(backend, dtype):
+    _, values = backend.run_anywhere(sort_by_key, torch.tensor([2.0, 0, 1]), torch.tensor([7, 8, 9]).to(dtype))
+    assert values.tolist() == [8, 9, 7]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.uint8], ids=str)
@@ -71,7 +62,8 @@ def test_which_cuda_kernel_sorts(gpu_backend):
 def test_segments(backend, dtype, descending):
     length = 9001 if backend.name == "cuda" else 101
     for rows, count, index_dtype in [(1, 0, torch.int64), (1, 300, torch.int32), (3, 7, torch.int64)]:
-        check(backend, any_bits((rows, length), dtype), -1, descending, random_offsets(length, count, index_dtype))
+        offsets = random_offsets(length, count, index_dtype)
+        check(backend, any_bits((rows, length), dtype), -1, descending, offsets, "segments" if count else None)
 
 
 @given(data=st.data())
@@ -121,6 +113,10 @@ def test_unsigned_takes_torch(backend, dtype):
         (lambda x: sort(x.view(1, 3, 1), True), TypeError, "dim"),
         (lambda x: sort(x, index_dtype=torch.int16), RuntimeError, "index_dtype"),
         (lambda x: argsort(x[:1].expand(2**31 + 1), index_dtype=torch.int32), RuntimeError, "index_dtype"),
+        (lambda x: sort_by_key(x, x[1:]), RuntimeError, "values"),
+        (lambda x: sort_by_key(x.requires_grad_(), x.detach()[None]), RuntimeError, "values"),
+        (lambda x: sort_by_key(x, [1, 2, 3]), TypeError, "values"),
+        (lambda x: sort_by_key([1, 2, 3], x), TypeError, "keys"),
         (lambda x: sort(x, out=x), TypeError, "out"),
         (lambda x: sort(x, out=(x.clone(), x.clone())), RuntimeError, "out"),
     ],
@@ -134,7 +130,9 @@ def test_gradients(backend):
     x = backend.put(random((2, 4), torch.float64)).requires_grad_()
 
     def function(x):
-        return sort(x, descending=True, index_dtype=torch.int32).values * sort_values(x, 0)
+        return sort(x, descending=True, index_dtype=torch.int32).values * sort_values(x, 0) + torch.mul(
+            *sort_by_key(x, x.cos())
+        )
 
     assert torch.autograd.gradcheck(function, x, fast_mode=True)
     assert torch.autograd.gradgradcheck(function, x, fast_mode=True)

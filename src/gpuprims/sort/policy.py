@@ -17,25 +17,27 @@ class Block:
 @dataclass(frozen=True)
 class Distribution(Block):
     leaf_threads: int = 256  # of the kernel that finishes small leaves; 0 leaves them all to the first
-    resident_leaf_threads: int = 1024  # on a multiprocessor, which limits the registers
-    leaf_share: float = 0.8  # of a block's items, that a split aims for
+    most_leaf_threads: int = 1024  # on a multiprocessor, which limits the registers
+    leaf_share: float = 0.85  # of a block's items, that a split aims for
     least_leaf: int = 1024
     least_piece: int = 2048
     most_samples: int = 8192
-    move_prefetch: bool = True
-    leaves_ahead: int = 256
-    leaf_blocks: int = 0
+    thread_items: int = 16
+    copies: int = 8
+    digit_samples: int = 32
+    leaves_ahead: int = 96
     narrowed: "Distribution | None" = None  # for a first try of int64 keys as int32
 
 
 @dataclass(frozen=True)
 class Counting:
     least_items: int  # for each value that the keys can take
-    prefetch: bool = True
+    filled_vectors: int = 8  # by a thread after each search
 
 
 @dataclass(frozen=True)
 class FewGroups(Block):
+    thread_items: int = 16
     most_groups: int = 1024
     least_piece: int = 1024
 
@@ -69,21 +71,27 @@ def _groups(case: object) -> bool:
 
 register("sort.cuda.short_rows", Block(threads=256, blocks=3), where=_sorts())
 register("sort.cuda.counting", Counting(least_items=16), where=_sorts(1))
-_ONE_WORD = Distribution(threads=512, blocks=2)
-_TWO_WORDS = Distribution(threads=384, blocks=2, resident_leaf_threads=768)
-_THREE_WORDS = Distribution(threads=512, blocks=1, resident_leaf_threads=512)
-_SMALL = Distribution(threads=512, blocks=1, leaf_threads=0, leaf_share=0.62)
-SMALL_ITEMS = 1_400_000
+_ONE_WORD = Distribution(threads=384, blocks=2)
+_TWO_WORDS = Distribution(threads=384, blocks=2, most_leaf_threads=768)
+_THREE_WORDS = Distribution(threads=512, blocks=1, most_leaf_threads=512)
+_SMALL = Distribution(threads=512, blocks=1, thread_items=8, leaf_threads=0, leaf_share=0.62)
+_TINY = replace(_SMALL, thread_items=4)
 
 for _words, _large in (
     (1, _ONE_WORD),
     (2, replace(_TWO_WORDS, narrowed=_ONE_WORD)),
     (3, replace(_THREE_WORDS, narrowed=_TWO_WORDS)),
 ):
-    register("sort.cuda.block_rows", Block(_large.resident_leaf_threads), where=_sorts(_words))
+    register("sort.cuda.block_rows", Block(_large.most_leaf_threads), where=_sorts(_words))
     for _kernel in ("sort.cuda.long_rows", "sort.cuda.segments"):
-        register(_kernel, _SMALL, where=_sorts(_words, SMALL_ITEMS))
+        register(_kernel, _TINY, where=_sorts(_words, 300_000))
+        register(_kernel, _SMALL, where=_sorts(_words, 1_200_000))
         register(_kernel, _large, where=_sorts(_words))
+register(
+    "sort.cuda.few_groups",
+    FewGroups(threads=512, thread_items=4),
+    where=lambda case: _groups(case) and case.count <= 300_000,
+)
 register("sort.cuda.few_groups", FewGroups(threads=256, blocks=2), where=_groups)
 register("sort.cuda.many_groups", where=_groups)
 

@@ -10,6 +10,7 @@ from gpuprims.sort.cuda import items
 from gpuprims.sort.policy import Block
 
 PREFETCH_BYTES = 4096 * KIB
+MOST_STRIDED_ITEMS = 2**19  # each takes a sector of its own, so for more, transposing copies are faster
 
 
 def declines(case: Sort, policy: Block, gpu: Gpu) -> str | None:
@@ -20,6 +21,8 @@ def declines(case: Sort, policy: Block, gpu: Gpu) -> str | None:
 
 
 def prepare(case: Sort, policy: Block, gpu: Gpu) -> Launch:
+    if items.is_strided(case) and case.keys.numel > MOST_STRIDED_ITEMS:
+        return case.through_contiguous_rows(lambda rows: prepare(rows, policy, gpu))
     run = entry_point(
         __file__,
         gpu,

@@ -35,8 +35,10 @@ struct BlockSortMemory {
   }
 };
 
-// By how many bits differences up to `range` must be shifted to fit 32.
-__device__ inline int excess_bits(Key range) { return 32 - __clz(uint32_t(uint64_t(range) >> 32)); }
+// By how many bits differences up to `range` must be shifted to fit `bits`.
+__device__ inline int excess_bits(Key range, int bits) {
+  return sizeof(Key) == 8 ? max(64 - bits - __clzll(range), 0) : 0;
+}
 
 // A straight line from keys to bins. Where the keys leave bits unused, places split the ties.
 struct Spread {
@@ -44,7 +46,7 @@ struct Spread {
   uint32_t down, up, scale, place_step;
 
   __device__ Spread(Extremes<Key> keys, int count, uint32_t bins) : low(keys.low), place_step(~0u / count) {
-    down = excess_bits(keys.high - low);
+    down = excess_bits(keys.high - low, 32);
     uint32_t range = uint32_t((keys.high - low) >> down);
     up = __clz(range);
     constexpr float kJustUnderOne = 0x1.ffffp31f;  // as a 32-bit fraction; rounding must not reach past the last bin
@@ -56,6 +58,16 @@ struct Spread {
     return uint64_t(__funnelshift_lc(kCarries ? place * place_step : 0, uint32_t((key - low) >> down), up)) * scale;
   }
 };
+
+// A cheap sign of a key with many items: some thread of the block is then likely to hold two that are neighbours.
+__device__ inline bool holds_ties(const Hand& hand, const Key (&keys)[kThreadItems]) {
+  bool has_tie = false;
+  if (!hand.is_full()) return false;
+  hand.for_all([&](int i) {
+    has_tie |= (i >= 1 && keys[i] == keys[max(i - 1, 0)]) | (i >= 2 && keys[i] == keys[max(i - 2, 0)]);
+  });
+  return has_tie;
+}
 
 // Puts the items into the tile by bin, padded to whole warps. Returns whether that has sorted them for certain.
 __device__ inline bool spread_over_bins(const Hand& hand, Key (&keys)[kThreadItems], const BlockSortMemory& memory) {
@@ -86,18 +98,28 @@ __device__ inline bool spread_over_bins(const Hand& hand, Key (&keys)[kThreadIte
   };
   hand.for_padding([&](int i) { keys[i] = kLargestKey; });
   if (take_turns() && !has_bin_for_each_key) {
-    if (kCarries) fill_tile();
+    bool has_ties = kCarries && __syncthreads_or(holds_ties(hand, keys));
+    if (has_ties) fill_tile();
     Hand again(hand.count);
-    again.for_all([&](int i) {
-      const uint32_t* bin = memory.bins + min(slots[i] & 0xffff, bin_count - 1);
-      uint32_t size = bin[1] - bin[0], fraction = uint32_t(spread(keys[i], again.place(i)));
-      // Where one key fills most of a bin, its items spread by place.
-      Key common = kCarries ? memory.tile.get(bin[0] + size / 4).key() : 0;
-      if (kCarries && common == memory.tile.get(bin[0] + 3 * size / 4).key()) {
-        fraction = keys[i] == common ? again.place(i) * spread.place_step : keys[i] < common ? 0 : ~0u;
-      }
-      slots[i] = __umulhi((bin[0] + __umulhi(fraction, size)) * spread.place_step, bin_count);
-    });
+    auto spread_within_bins = [&](auto fraction_of) {
+      again.for_all([&](int i) {
+        const uint32_t* bin = memory.bins + min(slots[i] & 0xffff, bin_count - 1);
+        uint32_t size = bin[1] - bin[0];
+        slots[i] = __umulhi((bin[0] + __umulhi(fraction_of(i, bin[0], size), size)) * spread.place_step, bin_count);
+      });
+    };
+    auto by_value = [&](int i, uint32_t, uint32_t) { return uint32_t(spread(keys[i], again.place(i))); };
+    // Where one key fills most of a bin, its items spread by place.
+    auto by_value_or_place = [&](int i, uint32_t first, uint32_t size) {
+      auto probe = [&](int sixths) { return memory.tile.get(first + size * sixths / 6).key(); };
+      Key common = probe(3);
+      bool is_tie = size >= kCrowdedBin / 2 & common == probe(1) & common == probe(5);
+      return !is_tie             ? by_value(i, first, size)
+             : keys[i] == common ? again.place(i) * spread.place_step
+             : keys[i] < common  ? 0
+                                 : ~0u;
+    };
+    has_ties ? spread_within_bins(by_value_or_place) : spread_within_bins(by_value);
     __syncthreads();
     clear_counters<kBinsEach>(memory.bins);
     __syncthreads();
@@ -189,8 +211,12 @@ __device__ void sort_in_block(const Order& order, const Arrays& from, const Arra
   if constexpr (kCarries) {
     wait_for_copies();
     if (has_cargo) __syncthreads();
-    to.with_cargo([&](auto* cargo) {
-      write(cargo, [&](int i) { return has_cargo ? staged[places[i]] : Cargo(stretch.first_position + places[i]); });
-    });
+    Cargo moved[kThreadItems] = {};
+    if (has_cargo) {
+      hand.for_all([&](int i) { moved[i] = staged[places[i]]; });
+    } else {
+      hand.for_all([&](int i) { moved[i] = stretch.first_position + places[i]; });
+    }
+    to.with_cargo([&](auto* cargo) { write(cargo, [&](int i) { return moved[i]; }); });
   }
 }

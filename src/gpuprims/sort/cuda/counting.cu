@@ -47,7 +47,7 @@ __device__ inline void count_own(const Bits* keys, int64_t count, uint32_t* coun
       loaded[i] = load_vector<kVectorKeys>(keys + head + min(first + i * kThreads, vectors - 1) * kVectorKeys);
     }
     int64_t next = first + int64_t(teams) * kStep;
-    if (kPrefetch && threadIdx.x == 0 && share == 0 && next + kStep <= vectors)
+    if (threadIdx.x == 0 && share == 0 && next + kStep <= vectors)
       prefetch(keys + head + next * kVectorKeys, kStep * kVectorBytes);
 #pragma unroll
     for (int i = 0; i < kVectorsInFlight; i++) {
@@ -58,61 +58,73 @@ __device__ inline void count_own(const Bits* keys, int64_t count, uint32_t* coun
   }
 }
 
-__device__ inline void sum_up(const Count* totals, Count* ends) {
+// Lists the keys that occur, as | end of its items : 48 | key : 16 |, and after all possible ones, their number.
+__device__ inline void list_runs(const Count* totals, Count* runs) {
+  constexpr int kItemBits = 46;  // one scan sums the items, and above them the keys
   __shared__ Count of_warps[2][kWarpSize], carried;
+  auto tally = [&](int key) { return key < kValues && totals[key] ? Count(1) << kItemBits | totals[key] : 0; };
   for (int first = blockIdx.x * kThreads; first < kValues; first += gridDim.x * kThreads) {
-    Count earlier = 0, own = first + threadIdx.x < kValues ? totals[first + threadIdx.x] : 0;
+    int key = first + threadIdx.x;
+    Count earlier = 0, own = tally(key);
 #pragma unroll 16
-    for (int key = threadIdx.x; key < first; key += kThreads) earlier += totals[key];
+    for (int other = threadIdx.x; other < first; other += kThreads) earlier += tally(other);
     earlier += exclusive_sum_in_block(earlier, of_warps[0]);
     if (threadIdx.x == kThreads - 1) carried = earlier;
-    own += exclusive_sum_in_block(own, of_warps[1]);
-    if (first + threadIdx.x < kValues) ends[first + threadIdx.x] = carried + own;
+    Count sum = own + exclusive_sum_in_block(own, of_warps[1]);
+    sum += carried;
+    if (own) runs[(sum >> kItemBits) - 1] = sum % (Count(1) << kItemBits) << 16 | key;
+    if (key == kValues - 1) runs[kValues] = sum >> kItemBits;
     __syncthreads();
   }
 }
 
 // Finds the keys of ascending positions.
 struct Cursor {
-  const Count* ends;
-  int key = -1;
-  Count end = 0;
+  const Count* runs;
+  int run_count, passed = 0;
+  Count run = 0;
 
-  __device__ int key_at(Count position) {
-    if (position >= end) {
-      key++;
-      if (ends[key] <= position) key = partition_point(key + 1, kValues, [&](int i) { return ends[i] <= position; });
-      end = ends[key];
+  __device__ Count end() const { return run >> 16; }
+
+  __device__ Key key_at(Count position) {
+    if (position >= end()) {
+      int last = int(min(passed + position - end(), Count(run_count - 1)));  // no run is empty
+      passed = partition_point(passed, last, [&](int i) { return runs[i] >> 16 <= position; });
+      run = runs[passed++];
     }
-    return key;
+    return run & 0xffff;
   }
 };
 
-// Each warp fills a range of its own, so that most vectors repeat the key before them.
-__device__ inline void fill(const Order& order, const Count* ends, Bits* sorted, int64_t count) {
+// Warps take turns, so that they share the stretches of rare keys, where each needs a search.
+__device__ inline void fill(const Order& order, const Count* runs, Bits* sorted, int64_t count) {
+  const Cursor start{runs, int(runs[kValues])};
   int64_t head = head_of(sorted, count), vectors = (count - head) / kVectorKeys, tail = head + vectors * kVectorKeys;
-  auto fill_one = [&](int64_t at) { sorted[at] = order.decode(Cursor{ends}.key_at(at)); };
+  auto fill_one = [&](int64_t at) { sorted[at] = order.decode(Cursor(start).key_at(at)); };
   if (blockIdx.x == 0 && threadIdx.x < head) fill_one(threadIdx.x);
   if (blockIdx.x == 0 && tail + threadIdx.x < count) fill_one(tail + threadIdx.x);
-  int64_t share = ceil_div(vectors, gridDim.x * kThreads) * kWarpSize;
-  int64_t first = (blockIdx.x * (kThreads / kWarpSize) + warp_index()) * share;
-  Cursor cursor{ends};
-  for (int64_t i = first + lane_index(); i < min(first + share, vectors); i += kWarpSize) {
-    int64_t at = head + i * kVectorKeys;
-    Vector<Bits, kVectorKeys> vector;
-    Bits bits = order.decode(cursor.key_at(at));
+  constexpr int kTurn = kFilledEach * kWarpSize;
+  for (int64_t first = (warp_index() * gridDim.x + blockIdx.x) * kTurn + lane_index(); first < vectors;
+       first += gridDim.x * kThreads * kFilledEach) {
+    Cursor cursor = start;
+#pragma unroll 1
+    for (int64_t i = first; i < min(first + kTurn, vectors); i += kWarpSize) {
+      int64_t at = head + i * kVectorKeys;
+      Vector<Bits, kVectorKeys> vector;
+      Bits bits = order.decode(cursor.key_at(at));
 #pragma unroll
-    for (Bits& item : vector.items) item = bits;
-    if (at + kVectorKeys > cursor.end) {
+      for (Bits& item : vector.items) item = bits;
+      if (at + kVectorKeys > cursor.end()) {
 #pragma unroll
-      for (int j = 1; j < kVectorKeys; j++) vector[j] = order.decode(cursor.key_at(at + j));
+        for (int j = 1; j < kVectorKeys; j++) vector[j] = order.decode(cursor.key_at(at + j));
+      }
+      store_vector(sorted + at, vector);
     }
-    store_vector(sorted + at, vector);
   }
 }
 
 __global__ __launch_bounds__(kThreads, 1) void count_and_fill(Order order, int64_t count, const Bits* keys,
-                                                              Bits* sorted, Count* totals, Count* ends) {
+                                                              Bits* sorted, Count* totals, Count* runs) {
   extern __shared__ uint32_t counters[];
   auto grid = cooperative_groups::this_grid();
   for (int key = grid.thread_rank(); key < kValues; key += grid.size()) totals[key] = 0;
@@ -129,20 +141,20 @@ __global__ __launch_bounds__(kThreads, 1) void count_and_fill(Order order, int64
   }
   grid.sync();
   STAMP
-  sum_up(totals, ends);
+  list_runs(totals, runs);
   grid.sync();
   STAMP
-  fill(order, ends, sorted, count);
+  fill(order, runs, sorted, count);
   STAMP
 }
 
 Answer run(cudaStream_t stream, const Order& order, int64_t count, int64_t blocks, Scratch scratch, const Bits* keys,
            const void* /*payload*/, const void* /*offsets*/, Bits* sorted, void* /*sorted_cargo*/) {
   scratch.take<long long>(64);
-  Count *totals = scratch.take<Count>(kValues), *ends = scratch.take<Count>(kValues);
+  Count *totals = scratch.take<Count>(kValues), *runs = scratch.take<Count>(kValues + 1);
   if (scratch.is_query) return scratch.size();
   return launch_together<count_and_fill>({blocks, kThreads, (kOwnValues + 1) * 4}, stream, order, count, keys, sorted,
-                                         totals, ends);
+                                         totals, runs);
 }
 
 GPUPRIMS_EXPORT(run)

@@ -21,14 +21,16 @@
 constexpr int kDigits = kDigitLimit, kLeastDigits = 4;
 // Narrower types would need more slots than whole sectors save.
 constexpr int kSector = kSectorBytes / std::max<int>(4, std::min(sizeof(Bits), kCarries ? sizeof(Cargo) : 8));
-using Split = Partition<kThreads, kDigits, kSector, kCarries, Index>;
+using Split = Partition<kThreads, kSplitItems, kDigits, kSector, kCarries, Index, kLaneCopies>;
 
 struct Sizes {
   int64_t rows, length;
-  int64_t blocks, batch;              // the most of each
-  int64_t leaf_items;                 // that a split aims for
-  int64_t leaf_threads, leaf_blocks;  // of the kernel for deferred leaves, if there is to be one
-  int64_t least_grains;               // of a block's piece
+  int64_t blocks, batch;  // the most of each
+  int64_t leaf_items;     // that a split aims for
+  struct {
+    int64_t threads, blocks, most_leaves;  // all zero if nothing is deferred
+  } deferred[kDeferredClasses];
+  int64_t least_grains;  // of a block's piece
   int64_t has_wide_positions;
 };
 
@@ -59,7 +61,7 @@ struct SplitMemory {
 
 constexpr int kSharedBytes =
     std::max<int>({sizeof(SplitMemory), sizeof(SampleMemory<kThreads>), BlockSortMemory::bytes(kThreads)});
-static_assert(kSharedBytes <= kSharedLimit);
+static_assert(kSharedBytes <= kSharedLimit && BlockSortMemory::bytes(kMostLeafThreads) <= kSharedLimit);
 
 // A block's share of one stretch.
 struct Piece {
@@ -77,19 +79,21 @@ struct Piece {
 template <class Use>
 __device__ void for_each_piece(const Job& job, uint32_t first, int batch, Use use) {
   auto part_at = [&](int number) -> const Part& { return job.backlog.queued(first + number); };
-  uint32_t origin = part_at(0).first_grain,
-           grains = part_at(batch - 1).first_grain + part_at(batch - 1).grains() - origin;
+  uint32_t origin = part_at(0).first_grain;
+  uint32_t grains = part_at(batch - 1).first_grain + part_at(batch - 1).item_grains() - origin;
   uint32_t share = max(ceil_div(grains, gridDim.x), uint32_t(job.sizes.least_grains));
   uint32_t from = blockIdx.x * share, to = min(from + share, grains);
   int number = cooperative_partition_point<kWarpSize>(
       1, batch, [&](int64_t i) { return part_at(i).first_grain - origin <= from; });
   for (number--; from < to; number++) {
     Part part = part_at(number);
-    uint32_t start = part.first_grain - origin, end = start + part.grains();
-    int first_block = start / share;
-    use(Piece{part, number, first_block, int((end - 1) / share) - first_block + 1,
-              part.begin + Index(from - start) * kGrain, part.begin + min(Index(to - start) * kGrain, part.count)});
-    from = end;
+    uint32_t start = part.first_grain - origin, end = start + part.item_grains();
+    int first_block = start / share, blocks = (end - 1) / share - first_block + 1;
+    if (from < end) {
+      Index stop = to < end ? Index(to - start) * kGrain : part.count;
+      use(Piece{part, number, first_block, blocks, part.begin + Index(from - start) * kGrain, part.begin + stop});
+    }
+    from = start + part.grains();
   }
 }
 
@@ -109,10 +113,10 @@ __device__ inline void load_splitter(const SplitterTable& table, SplitMemory& me
 
 // As many as give leaves at once. Otherwise about the square root of that, since fewer digits make longer runs.
 __device__ inline uint32_t digits_for(Index count, const Sizes& sizes) {
-  constexpr float kMostAtOnce = 0.7f * kBlockItems * Split::kUsableDigits;  // leaves room for the sample's noise
+  float largest_leaf = max(kBlockItems, int(sizes.deferred[1].threads) * kThreadItems);
+  bool is_enough = count <= 0.65f * largest_leaf * Split::kUsableDigits;  // with room for the sample's noise
   float leaves = float(count) / sizes.leaf_items;
-  return uint32_t(
-      clamp(ceilf(count <= kMostAtOnce ? leaves : 1.25f * sqrtf(leaves)), kLeastDigits, Split::kUsableDigits));
+  return uint32_t(clamp(ceilf(is_enough ? leaves : 1.25f * sqrtf(leaves)), kLeastDigits, Split::kUsableDigits));
 }
 
 __device__ inline void count_piece(const Job& job, const Piece& piece, SplitMemory& memory) {
@@ -121,9 +125,11 @@ __device__ inline void count_piece(const Job& job, const Piece& piece, SplitMemo
   Splitter splitter = memory.table.splitter;
   job.buffers[piece.part.buffer].with_keys([&](auto* keys) {
     using Stored = std::remove_pointer_t<decltype(keys)>;
-    for (Index at = piece.begin; at < piece.end; at += Split::kTile) {
-      Hand hand(piece.items_from(at));
-      std::common_type_t<Stored, Key> bits[kThreadItems] = {};
+    // Backwards, so that the move starts with what the L2 cache still holds.
+    for (int tile = int((piece.end - piece.begin - 1) / Split::kTile); tile >= 0; tile--) {
+      Index at = piece.begin + Index(tile) * Split::kTile;
+      Split::Hand hand(piece.items_from(at));
+      std::common_type_t<Stored, Key> bits[kSplitItems] = {};
       hand.load(keys + at, bits);
       if constexpr (sizeof(Stored) > sizeof(Bits)) {
         bool fits = true;
@@ -145,7 +151,7 @@ __device__ inline bool is_last_split(const Part& part, const SplitMemory& memory
   bool has_lower = splitter.low > 0 && starts[1] > starts[0];
   bool has_higher = splitter.high < kLargestKey && starts[splitter.digits] > starts[splitter.digits - 1];
   if (has_lower || has_higher) return false;
-  if (part.buffer != kSecondCopy || !kCarries) return true;
+  if (part.buffer != kSecondCopy || !kCarries || sizeof(Bits) < 8) return true;
   int digit = partition_point(0, kDigits, [&](int i) { return starts[i + 1] == part.begin; });
   return starts[digit + 1] - part.begin == part.count;  // all are equal, so each tile stays where it is
 }
@@ -166,19 +172,18 @@ __device__ inline void move_tiles(const Job& job, const Piece& piece, const Arra
   const Arrays& from = job.buffers[piece.part.buffer];
   Split& split = memory.split;
   Index row_begin = kCarriesPositions ? piece.begin - piece.begin % Index(job.sizes.length) : 0;
-  auto load_keys = [&](Index at, Key(&bits)[kThreadItems]) {
+  auto load_keys = [&](Index at, Key(&bits)[kSplitItems]) {
     for (Key& item : bits) item = 0;
-    from.with_keys([&](auto* keys) { Hand(piece.items_from(at)).load(keys + at, bits); });
+    from.with_keys([&](auto* keys) { Split::Hand(piece.items_from(at)).load(keys + at, bits); });
   };
-  Key bits[kThreadItems];
+  Key bits[kSplitItems];
   load_keys(piece.begin, bits);
   for (Index at = piece.begin; at < piece.end; at += Split::kTile) {
-    Hand hand(piece.items_from(at));
+    Split::Hand hand(piece.items_from(at));
     Index next = at + Split::kTile;
     bool is_last = next >= piece.end;
-    if (kMovePrefetch && threadIdx.x == kThreads - 1) prefetch_items(from, next, piece.items_from(next));
     Splitter splitter = memory.table.splitter;
-    uint32_t slots[kThreadItems] = {};
+    uint32_t slots[kSplitItems] = {};
     split.rank(
         hand, is_last, [&](int i) { return splitter.digit(job.order.encode(bits[i]), memory.table.cells); }, slots);
 
@@ -187,8 +192,8 @@ __device__ inline void move_tiles(const Job& job, const Piece& piece, const Arra
     if (to.has_keys())
       split.stage(hand, slots, [&](int i) { return bits[i]; }, memory.waiting_keys, memory.staged.keys);
     if constexpr (kCarries) {
-      std::common_type_t<Cargo, uint32_t> cargo[kThreadItems];
-      for (int i = 0; i < kThreadItems; i++) cargo[i] = at - row_begin + hand.place(i);
+      std::common_type_t<Cargo, uint32_t> cargo[kSplitItems];
+      for (int i = 0; i < kSplitItems; i++) cargo[i] = at - row_begin + hand.place(i);
       if (kCarriesPayload || from.cargo) hand.load(from.narrow_cargo() + at, cargo);
       if (to.has_keys()) to.with_keys(emit_keys);
       split.stage(hand, slots, [&](int i) { return cargo[i]; }, memory.waiting_cargo, memory.staged.cargo);
@@ -238,14 +243,15 @@ __device__ inline void finish_leaves(const Job& job, uint32_t first, uint32_t en
   }
 }
 
-__global__ __launch_bounds__(kMostLeafThreads) void finish_deferred(const __grid_constant__ Job job) {
+__global__ __launch_bounds__(kMostLeafThreads) void finish_deferred(const __grid_constant__ Job job, int kind) {
   wait_for_previous_kernel();
-  const Part* leaves = job.backlog.deferred;
-  uint32_t count = min(job.backlog.totals->deferred, job.backlog.deferred_size);
+  const Part* leaves = job.backlog.deferred[kind].leaves;
+  uint32_t count = min(job.backlog.totals->deferred[kind], job.backlog.deferred[kind].size),
+           ahead = kind ? gridDim.x : kLeavesAhead;
   for (uint32_t number = blockIdx.x; number < count; number += gridDim.x) {
     Part leaf = leaves[number];
-    if (threadIdx.x == blockDim.x - 1 && number + kLeavesAhead < count) {
-      Part next = leaves[number + kLeavesAhead];
+    if (threadIdx.x == blockDim.x - 1 && number + ahead < count) {
+      Part next = leaves[number + ahead];
       prefetch_items(job.buffers[next.buffer], next.begin, next.count);
     }
     finish_leaf(job, leaf);
@@ -289,7 +295,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void distribute(const __grid_con
     int batch = min(uint32_t(totals.queued) - split, uint32_t(job.sizes.batch));
     for (int number = blockIdx.x; number < batch; number += gridDim.x) {
       Part part = job.backlog.queued(split + number);
-      fit_splitter<kThreads, Split::kUsableDigits, kMostSamples>(
+      fit_splitter<kThreads, kSplitItems, Split::kUsableDigits, kMostSamples>(
           job.order, job.buffers[part.buffer], part.begin, part.count, digits_for(part.count, job.sizes),
           *reinterpret_cast<SampleMemory<kThreads>*>(shared), job.tables[number]);
     }
@@ -325,21 +331,21 @@ inline Job lay_out(const Order& order, const Sizes& sizes, int64_t early_leaves,
   job.result = {sorted_keys, sorted_cargo, sizes.has_wide_positions != 0, kNarrows};
   job.buffers[kInput] = {keys, payload, false, kNarrows};
   job.buffers[kFirstCopy] = {scratch.take<Bits>(items), scratch.take<Cargo>(kCarries * items)};
-  // The result doubles as the second copy, as far as it has the same types.
-  job.buffers[kSecondCopy] = {sorted_keys && !kNarrows ? sorted_keys : scratch.take<Bits>(items),
-                              sizes.has_wide_positions ? scratch.take<Cargo>(items) : sorted_cargo};
+  // The result doubles as the second copy where memory is short: then a heavy value can cost one more round.
+  bool shares_keys = sorted_keys && !kNarrows && (!kCarries || sizeof(Bits) == 8);
+  bool shares_cargo = shares_keys && !sizes.has_wide_positions;
+  job.buffers[kSecondCopy] = {shares_keys ? sorted_keys : scratch.take<Bits>(items),
+                              shares_cargo ? sorted_cargo : scratch.take<Cargo>(kCarries * items)};
   // Parts in the queue are disjoint, and so are those of the batch that they are split from.
   uint32_t queue_size = uint32_t(items / kBlockItems + sizes.batch + 1);
   uint32_t leaves_size = uint32_t(std::max(early_leaves, sizes.batch * kDigits));
-  uint32_t deferred_size = sizes.leaf_threads ? uint32_t(2 * items / sizes.leaf_items + early_leaves) : 0;
-  job.backlog = {scratch.take<Backlog::Totals>(1),
-                 scratch.take<Part>(queue_size),
-                 scratch.take<Part>(leaves_size),
-                 scratch.take<Part>(deferred_size),
-                 queue_size,
-                 leaves_size,
-                 deferred_size,
-                 uint32_t(sizes.leaf_threads * kThreadItems)};
+  job.backlog = {scratch.take<Backlog::Totals>(1), scratch.take<Part>(queue_size), scratch.take<Part>(leaves_size),
+                 queue_size, leaves_size};
+  for (int kind = 0; kind < kDeferredClasses; kind++) {
+    auto [threads, blocks, most_leaves] = sizes.deferred[kind];
+    job.backlog.deferred[kind] = {scratch.take<Part>(most_leaves), uint32_t(most_leaves),
+                                  uint32_t(threads * kThreadItems)};
+  }
   job.tables = scratch.take<SplitterTable>(sizes.batch);
   job.counts = scratch.take<uint32_t>((sizes.blocks + sizes.batch) * kDigits);
   return job;
@@ -347,7 +353,10 @@ inline Job lay_out(const Order& order, const Sizes& sizes, int64_t early_leaves,
 
 inline cudaError_t launch_distribute(const Job& job, cudaStream_t stream) {
   GPUPRIMS_TRY(launch_together<distribute>({job.sizes.blocks, kThreads, kSharedBytes}, stream, job));
-  int threads = int(job.sizes.leaf_threads);
-  if (threads == 0) return cudaSuccess;
-  return launch<finish_deferred>({job.sizes.leaf_blocks, threads, BlockSortMemory::bytes(threads), true}, stream, job);
+  for (int kind = 0; kind < kDeferredClasses; kind++) {
+    int threads = int(job.sizes.deferred[kind].threads);
+    Grid grid{job.sizes.deferred[kind].blocks, threads, BlockSortMemory::bytes(threads), true};
+    if (threads) GPUPRIMS_TRY(launch<finish_deferred>(grid, stream, job, kind));
+  }
+  return cudaSuccess;
 }

@@ -25,7 +25,7 @@ def splitting_threads(case: Sort, policy: Distribution, gpu: Gpu) -> int:
     sector = 32 // max(4, min(key_bytes, cargo_bytes or 8))
     widest = max(key_bytes, cargo_bytes)
     fixed = SPLIT_BYTES + 8 * KIB + 256 * (sector * (key_bytes + cargo_bytes) + 2 * (sector - 1) * widest)
-    fitting = (gpu.shared_bytes - fixed) // (items.THREAD_ITEMS * widest + 36) // 32 * 32
+    fitting = (gpu.shared_bytes - fixed) // (policy.thread_items * widest + 36) // 32 * 32
     return items.threads_that_fit(case, min(policy.threads, fitting), gpu)
 
 
@@ -34,6 +34,7 @@ def distributing_entry_point(
 ) -> Callable[..., Any]:
     """The unit's `run`, given its Order and Sizes."""
     count, threads = case.rows * case.length, splitting_threads(case, policy, gpu)
+    most_leaf_threads = items.threads_that_fit(case, policy.most_leaf_threads, gpu)
     run = entry_point(
         module_file,
         gpu,
@@ -41,26 +42,31 @@ def distributing_entry_point(
         Index=items.index_type(count),
         kThreads=threads,
         kBlocks=policy.blocks,
-        kMostLeafThreads=policy.resident_leaf_threads,
+        kMostLeafThreads=most_leaf_threads,
         kLeavesAhead=policy.leaves_ahead,
         kMostSamples=policy.most_samples,
         kSharedLimit=gpu.shared_bytes,
-        kMovePrefetch=policy.move_prefetch,
+        kLaneCopies=policy.copies,
+        kSplitItems=policy.thread_items,
+        kSamplesPerDigit=policy.digit_samples,
     )
     blocks = min(gpu.multiprocessors * policy.blocks, ceil_div(count, policy.least_leaf))
     if policy.leaf_threads:
         thread_items = items.THREAD_ITEMS * policy.leaf_share
         needed = ceil_div(int(case.length / MOST_LEAVES / thread_items), 128) * 128
-        leaf_threads = min(max(policy.leaf_threads, needed), threads)
+        leaf_threads = min(max(policy.leaf_threads, needed), most_leaf_threads)
         leaf_items = int(leaf_threads * thread_items)
+        leaves = ceil_div(count, leaf_items)
+        short_segments = min(case.rows * case.offset_count, count // items.WARP_ITEMS)
+        small = (leaf_threads, leaves + leaves // 16 + 256, 2 * leaves + short_segments + 256)
+        deferred = (*small, most_leaf_threads, gpu.multiprocessors, leaves)
     else:
-        leaf_threads = 0
+        deferred = (0,) * 6
         leaf_items = min(ceil_div(count, blocks), int(threads * items.THREAD_ITEMS * policy.leaf_share))
     # A batch holds all that a first split makes of a row, and more if that costs little memory.
     affordable = int(TABLES_SHARE * count * case.dtype.itemsize / TABLE_BYTES)
     wanted = max(affordable, case.rows * (case.offset_count + 1), math.isqrt(2 * count // leaf_items) + 8)
     batch = min(wanted, count // (threads * items.THREAD_ITEMS) + 1, MOST_BATCH)
-    leaf_blocks = policy.leaf_blocks * gpu.multiprocessors or int(1.05 * count / leaf_items) + 256
     least_grains = policy.least_piece // items.WARP_ITEMS
-    sizes = (case.rows, case.length, blocks, batch, leaf_items, leaf_threads, leaf_blocks, least_grains)
+    sizes = (case.rows, case.length, blocks, batch, leaf_items, *deferred, least_grains)
     return functools.partial(run, items.pack_order(case), pack(*sizes, items.has_wide_positions(case)))

@@ -9,7 +9,7 @@ PARAMETERS
 
 #include "items.cuh"
 
-using Split = Partition<kThreads, kDigits, kSector, true, Index>;
+using Split = Partition<kThreads, kSplitItems, kDigits, kSector, true, Index>;
 
 struct Memory {
   Split split;
@@ -30,8 +30,8 @@ __global__ __launch_bounds__(kThreads, kBlocks) void group(Index count, uint32_t
 
   split.start_count();
   for (Index at = begin; at < end; at += Split::kTile) {
-    Hand hand(items_from(at));
-    Key own[kThreadItems] = {};
+    Split::Hand hand(items_from(at));
+    Key own[kSplitItems] = {};
     hand.load(ids + at, own);
     split.count(hand, [&](int i) { return digit_of(own[i]); });
   }
@@ -45,9 +45,9 @@ __global__ __launch_bounds__(kThreads, kBlocks) void group(Index count, uint32_t
     });
   }
   for (Index at = begin; at < end; at += Split::kTile) {
-    Hand hand(items_from(at));
-    Key own[kThreadItems] = {};
-    uint32_t slots[kThreadItems] = {};
+    Split::Hand hand(items_from(at));
+    Key own[kSplitItems] = {};
+    uint32_t slots[kSplitItems] = {};
     hand.load(ids + at, own);
     Index next = at + hand.count;
     if (threadIdx.x == 0) prefetch(ids + next, items_from(next) * sizeof(Bits));

@@ -29,6 +29,7 @@ def prepare(case: GroupBy, policy: FewGroups, gpu: Gpu) -> Launch:
         kSector=8 if case.groups <= 256 else 1,
         Index=index_type(case.count),
         kDigits=next_power_of_two(max(case.groups, FEWEST_GROUPS)) + 4,
+        kSplitItems=policy.thread_items,
         kThreads=policy.threads,
         kBlocks=policy.blocks,
         kSharedLimit=gpu.shared_bytes,

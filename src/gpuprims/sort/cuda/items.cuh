@@ -10,6 +10,10 @@
 
 constexpr bool kCarries = kCarriesPositions || kCarriesPayload;
 
+constexpr int kThreadItems = 16;  // of the sorts within a block
+using Hand = HandOf<kThreadItems>;
+constexpr int kWarpItems = Hand::kWarpItems;
+
 using Key = std::conditional_t<sizeof(Bits) == 8, uint64_t, uint32_t>;
 constexpr Key kLargestKey = Bits(~Bits(0));
 

@@ -11,7 +11,7 @@
 constexpr int kCellBits = 11, kCells = 1 << kCellBits;
 constexpr int kWideCellBits = 4, kCellsInWide = kCells >> kWideCellBits;
 constexpr int kDigitLimit = 256;
-constexpr int kSamplesPerDigit = 48, kLeastSamples = 1024;
+constexpr int kLeastSamples = 1024;
 constexpr int kSamplesTogether = 4;  // neighbours, which share a read
 
 struct Splitter {
@@ -63,14 +63,14 @@ __device__ bool are_wide_cells_enough(const uint32_t* sums) {
 }
 
 // Fits at most kMostDigits, and `digits` unless the range is so narrow that each key can have its own.
-template <int kThreads, int kMostDigits, int kMostSamples>
+template <int kThreads, int kItems, int kMostDigits, int kMostSamples>
 __device__ void fit_splitter(const Order& order, const Arrays& from, uint64_t begin, uint64_t count, uint32_t digits,
                              SampleMemory<kThreads>& memory, SplitterTable& table) {
   constexpr int kEach = SampleMemory<kThreads>::kCountersEach;
-  uint32_t samples = min(max(digits * kSamplesPerDigit, kLeastSamples), min(kMostSamples, kThreads * kThreadItems));
+  uint32_t samples = min(max(digits * kSamplesPerDigit, kLeastSamples), min(kMostSamples, kThreads * kItems));
   uint32_t seed = shuffle_from(scramble(uint32_t(clock64())), 0), stratum = ~0u / ceil_div(samples, kSamplesTogether);
-  Hand hand(samples);
-  Key keys[kThreadItems] = {};
+  HandOf<kItems> hand(samples);
+  Key keys[kItems] = {};
   from.with_keys([&](auto* stored) {
     const auto* own = stored + begin + threadIdx.x % kSamplesTogether;
     hand.for_all([&](int i) {
@@ -93,7 +93,7 @@ __device__ void fit_splitter(const Order& order, const Arrays& from, uint64_t be
     splitter = {low, low + kSpan, 0, 1u << 24, 8, kMostDigits, true};
     for (uint32_t cell = threadIdx.x; cell < kDigitLimit; cell += kThreads) table.cells[cell] = cell << 8;
   } else {
-    uint32_t down = excess_bits(width);
+    uint32_t down = excess_bits(width, 24);  // leaves the multiplier enough bits to reach the last cell
     splitter = {range.low, range.high, down, ~0u / uint32_t(width >> down), kCellBits, digits, false};
     hand.for_items([&](int i) { atomicAdd(memory.counters + (splitter.fraction(keys[i]) >> (32 - kCellBits)), 1); });
     __syncthreads();

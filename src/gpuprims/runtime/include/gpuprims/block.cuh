@@ -9,14 +9,15 @@ namespace gpuprims {
 __device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
 __device__ inline int warp_index() { return threadIdx.x / kWarpSize; }
 
-constexpr int kThreadItems = 16, kWarpItems = kThreadItems * kWarpSize;
-
 // A thread's items of a tile. Each warp holds consecutive ones, so all warps but one are full or idle. Initialise the
 // arrays that go with it: what an idle warp leaves unset would keep its registers through all the enclosing loops.
-struct Hand {
+template <int kItems>
+struct HandOf {
+  static constexpr int kWarpItems = kItems * kWarpSize;
+  static_assert((kItems & (kItems - 1)) == 0);
   int first, count;  // the place of its first item, and the tile's items
 
-  __device__ explicit Hand(int count) : count(count) {
+  __device__ explicit HandOf(int count) : count(count) {
     uint32_t thread;  // volatile, or the compiler would keep all the places in registers across every loop
     asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
     first = thread / kWarpSize * kWarpItems + thread % kWarpSize;
@@ -31,7 +32,7 @@ struct Hand {
   __device__ void for_all(Use use) const {
     if (!is_active()) return;
 #pragma unroll
-    for (int i = 0; i < kThreadItems; i++) use(i);
+    for (int i = 0; i < kItems; i++) use(i);
   }
 
   template <class Use>
@@ -52,7 +53,7 @@ struct Hand {
 
   // Padding repeats the last item.
   template <class T, class Held, class Stride>
-  __device__ void load(const T* tile, Held (&items)[kThreadItems], Stride stride) const {
+  __device__ void load(const T* tile, Held (&items)[kItems], Stride stride) const {
     if (is_full()) {
       const T* own = tile + first * stride;
       for_all([&](int i) { items[i] = own[i * kWarpSize * stride]; });
@@ -62,7 +63,7 @@ struct Hand {
   }
 
   template <class T, class Held>
-  __device__ void load(const T* tile, Held (&items)[kThreadItems]) const {
+  __device__ void load(const T* tile, Held (&items)[kItems]) const {
     load(tile, items, 1);
   }
 };

@@ -25,15 +25,16 @@ __device__ To widen(From value) {
 }
 
 // Lives in shared memory. kSector counts items, kDigits is a multiple of 4, and Index is a type that atomicAdd takes.
-template <int kThreads, int kDigits, int kSector, bool kStable, class Index>
+template <int kThreads, int kItems, int kDigits, int kSector, bool kStable, class Index, int kLaneCopies = 8>
 struct Partition {
-  static constexpr int kTile = kThreads * kThreadItems;
+  using Hand = HandOf<kItems>;
+  static constexpr int kTile = kThreads * kItems;
   static constexpr int kUsableDigits = kStable ? kDigits : kDigits - 1;
   static constexpr int kSlots = kTile + 2 * kDigits * (kSector - 1);
   static constexpr int kDigitsEach = ceil_div(kDigits, kThreads);
 
   // A digit has a counter for each warp, or for each eighth of the lanes so that equal digits collide less.
-  static constexpr int kCopies = kStable ? (kThreads / kWarpSize) | 1 : 8;
+  static constexpr int kCopies = kStable ? (kThreads / kWarpSize) | 1 : kLaneCopies;
 
   // Of one array, for each digit, the items that do not yet fill a sector.
   template <class T>
@@ -60,7 +61,7 @@ struct Partition {
 
   template <class DigitOf>
   __device__ void count(const Hand& hand, DigitOf digit_of) {
-    uint32_t own[kThreadItems] = {};
+    uint32_t own[kItems] = {};
     hand.for_all([&](int i) { own[i] = digit_of(i); });
     hand.for_padding([&](int i) { own[i] = kDigits; });
     hand.for_all([&](int i) { atomicAdd(counters + own[i], 1); });
@@ -109,14 +110,14 @@ struct Partition {
 
   // Only the last tile of a piece may be short.
   template <class DigitOf>
-  __device__ void rank(const Hand& hand, bool is_last_tile, DigitOf digit_of, uint32_t (&slots)[kThreadItems]) {
+  __device__ void rank(const Hand& hand, bool is_last_tile, DigitOf digit_of, uint32_t (&slots)[kItems]) {
     uint32_t* own = counters + (kStable ? warp_index() : lane_index() % kCopies);
     hand.for_all([&](int i) { slots[i] = digit_of(i); });
     hand.for_padding([&](int i) { slots[i] = kDigits - 1; });
     hand.for_all([&](int i) { slots[i] += take_turn(own + slots[i] * kCopies, slots[i]) << 16; });
     __syncthreads();
-    lay_out_runs(-hand.count & (kWarpItems - 1), is_last_tile);
-    uint32_t firsts[kThreadItems] = {};
+    lay_out_runs(-hand.count & (Hand::kWarpItems - 1), is_last_tile);
+    uint32_t firsts[kItems] = {};
     hand.for_all([&](int i) { firsts[i] = own[(slots[i] & 0xffff) * kCopies]; });
     hand.for_all([&](int i) {
       uint32_t slot = firsts[i] + (slots[i] >> 16);
@@ -127,8 +128,8 @@ struct Partition {
 
   // `staged` is shared memory for kSlots, aligned for vectors.
   template <class T, class ItemOf>
-  __device__ void stage(const Hand& hand, const uint32_t (&slots)[kThreadItems], ItemOf item_of,
-                        const Waiting<T>& waiting, T* staged) const {
+  __device__ void stage(const Hand& hand, const uint32_t (&slots)[kItems], ItemOf item_of, const Waiting<T>& waiting,
+                        T* staged) const {
     hand.for_all([&](int i) { staged[slots[i]] = T(item_of(i)); });
 #pragma unroll
     for (int first = 0; first < kDigits * kSector && kSector > 1; first += kThreads) {
@@ -235,16 +236,17 @@ struct Partition {
 
   // A vote for each bit takes the same time on any data; __match_any_sync takes a step for each distinct value.
   __device__ static uint32_t lanes_with(uint32_t digit) {
-    uint32_t peers = kAllLanes;
+    uint32_t peers = kAllLanes, minus_one = -blockDim.y;  // opaque, or the multiplication would be folded away
 #pragma unroll
     for (uint32_t bit = 1; bit < kDigits; bit *= 2) {
-      // In PTX, because the compiler would turn the predicate into a mask with two more instructions.
+      // In PTX, to negate by a multiplication: the votes and masks already fill the logic units.
+      uint32_t alike;
       asm volatile(
-          "{.reg .pred set; .reg .b32 votes;"
-          "and.b32 votes, %1, %2; setp.ne.u32 set, votes, 0; vote.sync.ballot.b32 votes, set, -1;"
-          "@!set not.b32 votes, votes; and.b32 %0, %0, votes;}"
-          : "+r"(peers)
-          : "r"(digit), "r"(bit));
+          "{.reg .pred set; and.b32 %0, %1, %2; setp.ne.u32 set, %0, 0; vote.sync.ballot.b32 %0, set, -1;"
+          "@!set mad.lo.s32 %0, %0, %3, %3;}"
+          : "=&r"(alike)
+          : "r"(digit), "r"(bit), "r"(minus_one));
+      peers &= alike;
     }
     return peers;
   }
