@@ -1,4 +1,4 @@
-"""Derivatives. A permutation's scatter has no collisions, so it is repeatable."""
+"""Derivatives. A permutation's scatter writes each item once, so it is repeatable."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ def _save(
 
 def _backward(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor | None]:
     (indices,) = ctx.saved_tensors
-    return (None if upstream is None else torch.zeros_like(upstream).scatter(ctx.dim, indices.long(), upstream),)
+    return (None if upstream is None else torch.empty_like(upstream).scatter_(ctx.dim, indices.long(), upstream),)
 
 
 SORT = Gradient(_save, _backward)

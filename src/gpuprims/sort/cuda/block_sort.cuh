@@ -12,7 +12,7 @@
 
 constexpr int kBinsEach = 8;     // to a thread
 constexpr int kCrowdedBin = 16;  // a power of two
-constexpr int kMostRepairs = 3;  // each moves an item by up to a thread's items
+constexpr int kMostRepairs = 5;  // each costs about an eighth of the network, and moves an item by up to 16 places
 
 struct BlockSortMemory {
   struct alignas(kVectorBytes) Sums {
@@ -98,7 +98,9 @@ __device__ inline bool spread_over_bins(const Hand& hand, Key (&keys)[kThreadIte
   };
   hand.for_padding([&](int i) { keys[i] = kLargestKey; });
   if (take_turns() && !has_bin_for_each_key) {
-    bool has_ties = kCarries && __syncthreads_or(holds_ties(hand, keys));
+    // Up to a few keys to a bin, their values and places spread them well enough.
+    bool has_ties =
+        kCarries && extremes.high - extremes.low > 3 * bin_count && __syncthreads_or(holds_ties(hand, keys));
     if (has_ties) fill_tile();
     Hand again(hand.count);
     auto spread_within_bins = [&](auto fraction_of) {

@@ -14,6 +14,7 @@ PARAMETERS
 
 constexpr int kThreads = 1024, kValues = kLargestKey + 1, kOwnValues = kValues / kShares;
 constexpr int kVectorKeys = kVectorBytes / sizeof(Bits), kVectorsInFlight = 4;
+constexpr int kFilledEach = 8;  // vectors that a thread writes for one search
 #define STAMP                                            \
   if (blockIdx.x == 0 && threadIdx.x == 0) {             \
     long long t;                                         \

@@ -23,6 +23,6 @@ def declines(case: Sort, policy: Counting, gpu: Gpu) -> str | None:
 def prepare(case: Sort, policy: Counting, gpu: Gpu) -> Launch:
     shares = next_power_of_two(ceil_div(4 << 8 * case.dtype.itemsize, gpu.shared_bytes - KIB))
     blocks = min(gpu.multiprocessors, ceil_div(case.length, BLOCK_ITEMS) * shares)
-    run = entry_point(__file__, gpu, **item_types(case), kShares=shares, kFilledEach=policy.filled_vectors)
+    run = entry_point(__file__, gpu, **item_types(case), kShares=shares)
     launch = with_scratch(functools.partial(run, pack_order(case), case.length, blocks))
     return case.through_contiguous_rows(lambda rows: launch)

@@ -19,9 +19,11 @@
 #include "splitter.cuh"
 
 constexpr int kDigits = kDigitLimit, kLeastDigits = 4;
+constexpr uint32_t kLeastGrains = 4;  // of a block, since each reads the counts of all that share its part
+constexpr int kLeavesAhead = 96;      // of small ones, that are prefetched; measured on an H100
 // Narrower types would need more slots than whole sectors save.
 constexpr int kSector = kSectorBytes / std::max<int>(4, std::min(sizeof(Bits), kCarries ? sizeof(Cargo) : 8));
-using Split = Partition<kThreads, kSplitItems, kDigits, kSector, kCarries, Index, kLaneCopies>;
+using Split = Partition<kThreads, kSplitItems, kDigits, kSector, kCarries, Index>;
 
 struct Sizes {
   int64_t rows, length;
@@ -30,7 +32,6 @@ struct Sizes {
   struct {
     int64_t threads, blocks, most_leaves;  // all zero if nothing is deferred
   } deferred[kDeferredClasses];
-  int64_t least_grains;  // of a block's piece
   int64_t has_wide_positions;
 };
 
@@ -81,7 +82,7 @@ __device__ void for_each_piece(const Job& job, uint32_t first, int batch, Use us
   auto part_at = [&](int number) -> const Part& { return job.backlog.queued(first + number); };
   uint32_t origin = part_at(0).first_grain;
   uint32_t grains = part_at(batch - 1).first_grain + part_at(batch - 1).item_grains() - origin;
-  uint32_t share = max(ceil_div(grains, gridDim.x), uint32_t(job.sizes.least_grains));
+  uint32_t share = max(ceil_div(grains, gridDim.x), kLeastGrains);
   uint32_t from = blockIdx.x * share, to = min(from + share, grains);
   int number = cooperative_partition_point<kWarpSize>(
       1, batch, [&](int64_t i) { return part_at(i).first_grain - origin <= from; });
@@ -243,7 +244,9 @@ __device__ inline void finish_leaves(const Job& job, uint32_t first, uint32_t en
   }
 }
 
-__global__ __launch_bounds__(kMostLeafThreads) void finish_deferred(const __grid_constant__ Job job, int kind) {
+// A template, so that a unit that defers nothing does not compile it.
+template <int kMost>
+__global__ __launch_bounds__(kMost) void finish_deferred(const __grid_constant__ Job job, int kind) {
   wait_for_previous_kernel();
   const Part* leaves = job.backlog.deferred[kind].leaves;
   uint32_t count = min(job.backlog.totals->deferred[kind], job.backlog.deferred[kind].size),
@@ -351,12 +354,15 @@ inline Job lay_out(const Order& order, const Sizes& sizes, int64_t early_leaves,
   return job;
 }
 
-inline cudaError_t launch_distribute(const Job& job, cudaStream_t stream) {
+template <int kMost = kMostLeafThreads>
+cudaError_t launch_distribute(const Job& job, cudaStream_t stream) {
   GPUPRIMS_TRY(launch_together<distribute>({job.sizes.blocks, kThreads, kSharedBytes}, stream, job));
-  for (int kind = 0; kind < kDeferredClasses; kind++) {
-    int threads = int(job.sizes.deferred[kind].threads);
-    Grid grid{job.sizes.deferred[kind].blocks, threads, BlockSortMemory::bytes(threads), true};
-    if (threads) GPUPRIMS_TRY(launch<finish_deferred>(grid, stream, job, kind));
+  if constexpr (kMost > 0) {
+    for (int kind = 0; kind < kDeferredClasses; kind++) {
+      int threads = int(job.sizes.deferred[kind].threads);
+      Grid grid{job.sizes.deferred[kind].blocks, threads, BlockSortMemory::bytes(threads), true};
+      GPUPRIMS_TRY(launch<finish_deferred<kMost>>(grid, stream, job, kind));
+    }
   }
   return cudaSuccess;
 }

@@ -15,6 +15,8 @@ from gpuprims.sort.policy import Distribution
 TABLE_BYTES = 14 * KIB  # for each stretch of a batch
 TABLES_SHARE = 0.03  # of the keys' bytes
 MOST_BATCH = 8192
+DIGITS = 256
+LEAST_LEAF = 1024  # items
 MOST_LEAVES = 40_000  # that two splits make with digits to spare
 SPLIT_BYTES = 20 * KIB  # of shared memory, besides the items and counters
 
@@ -24,17 +26,37 @@ def splitting_threads(case: Sort, policy: Distribution, gpu: Gpu) -> int:
     key_bytes, cargo_bytes = case.dtype.itemsize, items.cargo_bytes(case)
     sector = 32 // max(4, min(key_bytes, cargo_bytes or 8))
     widest = max(key_bytes, cargo_bytes)
-    fixed = SPLIT_BYTES + 8 * KIB + 256 * (sector * (key_bytes + cargo_bytes) + 2 * (sector - 1) * widest)
+    fixed = SPLIT_BYTES + 8 * KIB + DIGITS * (sector * (key_bytes + cargo_bytes) + 2 * (sector - 1) * widest)
     fitting = (gpu.shared_bytes - fixed) // (policy.thread_items * widest + 36) // 32 * 32
     return items.threads_that_fit(case, min(policy.threads, fitting), gpu)
+
+
+def _plan_leaves(case: Sort, policy: Distribution, threads: int, blocks: int, gpu: Gpu) -> tuple[int, tuple[int, ...]]:
+    """The items that a split aims for, and the threads, blocks and capacity of each class of deferred leaves."""
+    count, thread_items = case.keys.numel, items.THREAD_ITEMS * policy.leaf_share
+    if policy.leaf_threads is None:
+        return min(ceil_div(count, blocks), int(threads * thread_items)), (0,) * 6
+    large = items.threads_that_fit(case, policy.leaf_threads[1], gpu)
+    needed = ceil_div(int(case.length / MOST_LEAVES / thread_items), 128) * 128
+    small = min(max(policy.leaf_threads[0], needed), large)
+    leaf_items = int(small * thread_items)
+    leaves = ceil_div(count, leaf_items)
+    whole_segments = min(case.rows * case.offset_count, count // items.WARP_ITEMS)
+    small_class = (small, leaves + leaves // 16 + DIGITS, 2 * leaves + whole_segments + DIGITS)
+    return leaf_items, (*small_class, large, gpu.multiprocessors, leaves)
 
 
 def distributing_entry_point(
     module_file: str, case: Sort, policy: Distribution, gpu: Gpu, narrows: bool = False
 ) -> Callable[..., Any]:
     """The unit's `run`, given its Order and Sizes."""
-    count, threads = case.rows * case.length, splitting_threads(case, policy, gpu)
-    most_leaf_threads = items.threads_that_fit(case, policy.most_leaf_threads, gpu)
+    count, threads = case.keys.numel, splitting_threads(case, policy, gpu)
+    blocks = min(gpu.multiprocessors * policy.blocks, ceil_div(count, LEAST_LEAF))
+    leaf_items, deferred = _plan_leaves(case, policy, threads, blocks, gpu)
+    # A batch holds all that a first split makes of a row, and more if that costs little memory.
+    affordable = int(TABLES_SHARE * count * case.dtype.itemsize / TABLE_BYTES)
+    wanted = max(affordable, case.rows * (case.offset_count + 1), math.isqrt(2 * count // leaf_items) + 8)
+    batch = min(wanted, count // (threads * items.THREAD_ITEMS) + 1, MOST_BATCH)
     run = entry_point(
         module_file,
         gpu,
@@ -42,31 +64,10 @@ def distributing_entry_point(
         Index=items.index_type(count),
         kThreads=threads,
         kBlocks=policy.blocks,
-        kMostLeafThreads=most_leaf_threads,
-        kLeavesAhead=policy.leaves_ahead,
+        kSplitItems=policy.thread_items,
+        kMostLeafThreads=deferred[3],
         kMostSamples=policy.most_samples,
         kSharedLimit=gpu.shared_bytes,
-        kLaneCopies=policy.copies,
-        kSplitItems=policy.thread_items,
-        kSamplesPerDigit=policy.digit_samples,
     )
-    blocks = min(gpu.multiprocessors * policy.blocks, ceil_div(count, policy.least_leaf))
-    if policy.leaf_threads:
-        thread_items = items.THREAD_ITEMS * policy.leaf_share
-        needed = ceil_div(int(case.length / MOST_LEAVES / thread_items), 128) * 128
-        leaf_threads = min(max(policy.leaf_threads, needed), most_leaf_threads)
-        leaf_items = int(leaf_threads * thread_items)
-        leaves = ceil_div(count, leaf_items)
-        short_segments = min(case.rows * case.offset_count, count // items.WARP_ITEMS)
-        small = (leaf_threads, leaves + leaves // 16 + 256, 2 * leaves + short_segments + 256)
-        deferred = (*small, most_leaf_threads, gpu.multiprocessors, leaves)
-    else:
-        deferred = (0,) * 6
-        leaf_items = min(ceil_div(count, blocks), int(threads * items.THREAD_ITEMS * policy.leaf_share))
-    # A batch holds all that a first split makes of a row, and more if that costs little memory.
-    affordable = int(TABLES_SHARE * count * case.dtype.itemsize / TABLE_BYTES)
-    wanted = max(affordable, case.rows * (case.offset_count + 1), math.isqrt(2 * count // leaf_items) + 8)
-    batch = min(wanted, count // (threads * items.THREAD_ITEMS) + 1, MOST_BATCH)
-    least_grains = policy.least_piece // items.WARP_ITEMS
-    sizes = (case.rows, case.length, blocks, batch, leaf_items, *deferred, least_grains)
-    return functools.partial(run, items.pack_order(case), pack(*sizes, items.has_wide_positions(case)))
+    sizes = pack(case.rows, case.length, blocks, batch, leaf_items, *deferred, items.has_wide_positions(case))
+    return functools.partial(run, items.pack_order(case), sizes)

@@ -11,6 +11,7 @@ from gpuprims.sort.case import GroupBy
 from gpuprims.sort.cuda.items import UNSIGNED, index_type, position_bytes
 from gpuprims.sort.policy import FewGroups
 
+LEAST_PIECE = 1024  # ids of a block
 FEWEST_GROUPS = 16  # that get a build of their own
 
 
@@ -36,5 +37,5 @@ def prepare(case: GroupBy, policy: FewGroups, gpu: Gpu) -> Launch:
     )
     # Every block reads every block's counts, so more of them pay only for long pieces.
     most = gpu.multiprocessors * (policy.blocks if case.count > 2**22 else 1)
-    blocks = min(ceil_div(max(case.count, 1), policy.least_piece), most)
+    blocks = min(ceil_div(max(case.count, 1), LEAST_PIECE), most)
     return with_scratch(functools.partial(run, case.count, case.groups, blocks, case.index_dtype == torch.int64))

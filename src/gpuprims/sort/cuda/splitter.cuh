@@ -11,7 +11,7 @@
 constexpr int kCellBits = 11, kCells = 1 << kCellBits;
 constexpr int kWideCellBits = 4, kCellsInWide = kCells >> kWideCellBits;
 constexpr int kDigitLimit = 256;
-constexpr int kLeastSamples = 1024;
+constexpr int kSamplesPerDigit = 32, kLeastSamples = 1024;
 constexpr int kSamplesTogether = 4;  // neighbours, which share a read
 
 struct Splitter {

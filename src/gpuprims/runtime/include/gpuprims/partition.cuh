@@ -25,7 +25,7 @@ __device__ To widen(From value) {
 }
 
 // Lives in shared memory. kSector counts items, kDigits is a multiple of 4, and Index is a type that atomicAdd takes.
-template <int kThreads, int kItems, int kDigits, int kSector, bool kStable, class Index, int kLaneCopies = 8>
+template <int kThreads, int kItems, int kDigits, int kSector, bool kStable, class Index>
 struct Partition {
   using Hand = HandOf<kItems>;
   static constexpr int kTile = kThreads * kItems;
@@ -33,8 +33,8 @@ struct Partition {
   static constexpr int kSlots = kTile + 2 * kDigits * (kSector - 1);
   static constexpr int kDigitsEach = ceil_div(kDigits, kThreads);
 
-  // A digit has a counter for each warp, or for each eighth of the lanes so that equal digits collide less.
-  static constexpr int kCopies = kStable ? (kThreads / kWarpSize) | 1 : kLaneCopies;
+  // A digit has a counter for each warp, or for each quarter of the lanes so that equal digits collide less.
+  static constexpr int kCopies = kStable ? (kThreads / kWarpSize) | 1 : 4;
 
   // Of one array, for each digit, the items that do not yet fill a sector.
   template <class T>
