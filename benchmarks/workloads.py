@@ -10,6 +10,7 @@ from torch import bool as boolean
 from torch import float16 as f16
 from torch import float32 as f32
 from torch import float64 as f64
+from torch import int16 as i16
 from torch import int32 as i32
 from torch import int64 as i64
 from torch import uint8 as u8
@@ -140,6 +141,8 @@ WORKLOADS = [
     row("sort/pairs i32+i32 1e8 zipf", None, sort_by_key, 10**8, i32, i32, zipf(10**7)),
     row("sort/pairs i32+i32 1e8 1e6 clusters", None, sort_by_key, 10**8, i32, i32, clusters(10**6, 64)),
     row("sort/pairs i64<2^45 +i32 2e7", 890, sort_by_key, 2 * 10**7, i64, i32, below(2**45)),
+    row("sort/pairs i16+i32 random bits 1e8", None, sort_by_key, 10**8, i16, i32, random_bits),
+    row("sort/pairs u8+i32 random bits 1e8", None, sort_by_key, 10**8, u8, i32, random_bits),
     row("sort/indexed bf16 1e8", TimesTorch(0.5), sort, (10**8,), bf16),
     row("sort/indexed f32 1e6", 55, sort, (10**6,), f32),
     row("sort/indexed f32 1e8", 2490, sort, (10**8,), f32),
@@ -154,6 +157,7 @@ WORKLOADS = [
     row("sort/group_by 16384 ids, 256 groups", 15, group_by, 16384, 256),
     row("sort/group_by 1e6 ids, 8 groups", TimesTorch(1 / 3), group_by, 10**6, 8),
     row("sort/group_by 1e6 ids, 512 groups", TimesTorch(1 / 3), group_by, 10**6, 512),
+    row("sort/group_by 1e6 ids, 1e6 groups zipf", TimesTorch(1 / 3), group_by, 10**6, 10**6, zipf(10**6)),
     row("sort/group_by 6e7 ids, 2.4M groups", TimesTorch(1 / 3), group_by, 6 * 10**7, 2_400_000),
 
     row("vectoradd/f16 1024^2", 6.2, add, (1024, 1024), f16),

@@ -39,6 +39,8 @@ HOSTILE = {
     "rare neighbours": lambda n: (below(9999, n) == 0) * (below(2000, n) - 1000),
     "mostly the highest": lambda n: torch.where(below(300, n) == 0, below(10**6, n), 10**6),
     "half zeros": lambda n: any_int64(n) * below(2, n),
+    "16 bits": lambda n: below(60_000, n) - 999,
+    "16 bits and strays": lambda n: torch.where(below(10**5, n) == 0, any_int64(n), below(5000, n)),
     "zipf": lambda n: (torch.rand(n, device="cuda") * 16).exp().long() * 2654435761 % 10**7,
     "sorted": lambda n: torch.arange(n, device="cuda") * 3,
     "reversed": lambda n: -torch.arange(n, device="cuda") // 3,
@@ -93,8 +95,8 @@ def test_hostile_keys(generate, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
 def test_long_floats(dtype):
-    normal = random((2, LONG), dtype).cuda()
-    for x in (normal, normal.relu(), normal.where(normal > 2, -inf), any_bits((2, LONG), dtype).cuda()):
+    normal = random((1, 3 * LONG), dtype).cuda()
+    for x in (normal, normal.relu(), normal.where(normal > 2, -inf), any_bits((2, 3 * LONG), dtype).cuda()):
         check(CUDA, x, kernel="long_rows")
 
 

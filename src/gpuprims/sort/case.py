@@ -28,7 +28,6 @@ class Sort(Case):
     descending: bool
     gives_keys: bool
     index_dtype: torch.dtype | None
-    ceiling: int | None = None  # integer keys outside [0, ceiling) tie, behind all others
 
     @property
     def keys(self) -> Spec:

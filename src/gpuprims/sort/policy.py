@@ -85,7 +85,8 @@ _register_distribution(_WIDE_KEYS[2], lambda case: _sorts(2)(case) and not case.
 _register_distribution(_LARGE[2], _sorts(2))
 _register_distribution(_LARGE[1], _sorts(1))
 register("sort.cuda.few_groups", FewGroups(threads=512, blocks=2, thread_items=4), _groups(300_000))
-register("sort.cuda.few_groups", FewGroups(threads=256, blocks=2), _groups())
+register("sort.cuda.few_groups", FewGroups(threads=256, blocks=2), _groups(2**24))
+register("sort.cuda.few_groups", FewGroups(threads=256, blocks=2, most_groups=256), _groups())
 register("sort.cuda.many_groups", where=_groups())
 
 _ROWS = Rows(longest=4096, least_items=1024, thread_items=16)

@@ -112,18 +112,23 @@ __device__ inline void load_splitter(const SplitterTable& table, SplitMemory& me
   wait_for_copies();
 }
 
+// Leaves room for the sample's noise.
+__device__ inline bool needs_two_splits(Index count, const Sizes& sizes) {
+  return count > 0.65f * Split::kUsableDigits * max(kBlockItems, int(sizes.deferred[1].threads) * kThreadItems);
+}
+
 // As many as give leaves at once. Otherwise about the square root of that, since fewer digits make longer runs.
 __device__ inline uint32_t digits_for(Index count, const Sizes& sizes) {
-  float largest_leaf = max(kBlockItems, int(sizes.deferred[1].threads) * kThreadItems);
-  bool is_enough = count <= 0.65f * largest_leaf * Split::kUsableDigits;  // with room for the sample's noise
-  float leaves = float(count) / sizes.leaf_items;
-  return uint32_t(clamp(ceilf(is_enough ? leaves : 1.25f * sqrtf(leaves)), kLeastDigits, Split::kUsableDigits));
+  float leaves = float(count) / sizes.leaf_items,
+        digits = needs_two_splits(count, sizes) ? 1.25f * sqrtf(leaves) : leaves;
+  return uint32_t(clamp(ceilf(digits), kLeastDigits, Split::kUsableDigits));
 }
 
 __device__ inline void count_piece(const Job& job, const Piece& piece, SplitMemory& memory) {
   load_splitter(job.tables[piece.number], memory);
   memory.split.start_count();
   Splitter splitter = memory.table.splitter;
+  Key strays = 0;
   job.buffers[piece.part.buffer].with_keys([&](auto* keys) {
     using Stored = std::remove_pointer_t<decltype(keys)>;
     // Backwards, so that the move starts with what the L2 cache still holds.
@@ -137,39 +142,64 @@ __device__ inline void count_piece(const Job& job, const Piece& piece, SplitMemo
         hand.for_all([&](int i) { fits &= bits[i] == widen<Stored>(Bits(bits[i])); });
         if (!__all_sync(kAllLanes, fits)) return void(job.backlog.totals->has_misfit = true);
       }
-      memory.split.count(hand,
-                         [&](int i) { return splitter.digit(job.order.encode(Key(bits[i])), memory.table.cells); });
+      memory.split.count(hand, [&](int i) {
+        Key key = job.order.encode(Key(bits[i]));
+        strays |= key ^ splitter.bounded(key);
+        return splitter.digit(key, memory.table.cells);
+      });
     }
   });
+  if (splitter.is_exact && strays) job.tables[piece.number].splitter.has_stray = true;
   memory.split.finish_count(piece.counts(job) + piece.row() * kDigits);
 }
 
 // Whether the split leaves a part in order, and can write the result without overwriting items yet to be read.
 __device__ inline bool is_last_split(const Part& part, const SplitMemory& memory) {
   const Splitter& splitter = memory.table.splitter;
-  if (!splitter.is_exact) return false;
   const Index* starts = memory.split.starts;
-  bool has_lower = splitter.low > 0 && starts[1] > starts[0];
-  bool has_higher = splitter.high < kLargestKey && starts[splitter.digits] > starts[splitter.digits - 1];
-  if (has_lower || has_higher) return false;
+  if (!splitter.is_exact || splitter.has_stray) return false;
   if (part.buffer != kSecondCopy || !kCarries || sizeof(Bits) < 8) return true;
   int digit = partition_point(0, kDigits, [&](int i) { return starts[i + 1] == part.begin; });
   return starts[digit + 1] - part.begin == part.count;  // all are equal, so each tile stays where it is
 }
 
-// Keys without cargo are known from their counts alone.
-__device__ inline void fill_piece(const Job& job, const Piece& piece, const SplitMemory& memory) {
+// After an exact split, whether the counts alone tell the keys' bits. Holds one barrier.
+__device__ inline bool are_keys_known(const Order& order, const SplitMemory& memory) {
+  bool has_shared = false;
+  for (int digit = threadIdx.x; digit < kDigits; digit += kThreads) {
+    has_shared |= order.is_shared(memory.table.splitter.low + digit) &&
+                  memory.split.starts[digit + 1] > memory.split.starts[digit];
+  }
+  return !__syncthreads_or(has_shared);
+}
+
+// Writes this piece's range of the sorted keys from their counts.
+__device__ inline void fill_keys(const Job& job, const Piece& piece, const SplitMemory& memory) {
   job.result.with_keys([&](auto* keys) {
-    int digit = 0;
-    for (Index at = piece.begin - piece.begin % kWarpSize + threadIdx.x; at < piece.end; at += kThreads) {
-      while (memory.split.starts[digit + 1] <= at) digit++;
-      Bits bits = job.order.decode(memory.table.splitter.low + digit);
-      if (at >= piece.begin) keys[at] = widen<std::remove_pointer_t<decltype(keys)>>(bits);
+    using Stored = std::remove_pointer_t<decltype(keys)>;
+    constexpr int kEach = kVectorBytes / sizeof(Stored);
+    const Index* starts = memory.split.starts;
+    int digit = partition_point(0, kDigits, [&](int i) { return starts[i + 1] <= piece.begin; });
+    auto key_at = [&](Index at) {
+      while (starts[digit + 1] <= at) digit++;
+      return widen<Stored>(job.order.decode(memory.table.splitter.low + digit));
+    };
+    for (Index at = piece.begin - piece.begin % kWarpSize + threadIdx.x * kEach; at < piece.end;
+         at += kThreads * kEach) {
+      Vector<Stored, kEach> same;
+      Stored key = key_at(at);
+      for (Stored& item : same.items) item = key;
+      if (is_aligned(keys) && at >= piece.begin && at + kEach <= min(piece.end, starts[digit + 1])) {
+        store_vector(keys + at, same);
+      } else {
+        for (Index i = max(at, piece.begin); i < min(at + kEach, piece.end); i++) keys[i] = key_at(i);
+      }
     }
   });
 }
 
-__device__ inline void move_tiles(const Job& job, const Piece& piece, const Arrays& to, SplitMemory& memory) {
+__device__ inline void move_tiles(const Job& job, const Piece& piece, const Arrays& to, bool moves_keys,
+                                  SplitMemory& memory) {
   const Arrays& from = job.buffers[piece.part.buffer];
   Split& split = memory.split;
   Index row_begin = kCarriesPositions ? piece.begin - piece.begin % Index(job.sizes.length) : 0;
@@ -190,13 +220,12 @@ __device__ inline void move_tiles(const Job& job, const Piece& piece, const Arra
 
     // Each load is in flight while the array before it is written.
     auto emit_keys = [&](auto* keys) { split.emit(memory.staged.keys, memory.waiting_keys, keys, is_last, !kCarries); };
-    if (to.has_keys())
-      split.stage(hand, slots, [&](int i) { return bits[i]; }, memory.waiting_keys, memory.staged.keys);
+    if (moves_keys) split.stage(hand, slots, [&](int i) { return bits[i]; }, memory.waiting_keys, memory.staged.keys);
     if constexpr (kCarries) {
       std::common_type_t<Cargo, uint32_t> cargo[kSplitItems];
       for (int i = 0; i < kSplitItems; i++) cargo[i] = at - row_begin + hand.place(i);
       if (kCarriesPayload || from.cargo) hand.load(from.narrow_cargo() + at, cargo);
-      if (to.has_keys()) to.with_keys(emit_keys);
+      if (moves_keys) to.with_keys(emit_keys);
       split.stage(hand, slots, [&](int i) { return cargo[i]; }, memory.waiting_cargo, memory.staged.cargo);
       load_keys(next, bits);
       to.with_cargo(
@@ -216,14 +245,17 @@ __device__ inline void move_piece(const Job& job, const Piece& piece, SplitMemor
   split.place(piece.counts(job), piece.blocks, piece.row(), digits, piece.part.begin);
 
   bool is_last = is_last_split(piece.part, memory);
-  if (is_last && !kCarries) return fill_piece(job, piece, memory);
+  bool fills_keys = is_last && job.result.has_keys() && are_keys_known(job.order, memory);
+  if (fills_keys) fill_keys(job, piece, memory);
+  if (fills_keys && !kCarries) return;
   Buffer next = piece.part.buffer == kFirstCopy ? kSecondCopy : kFirstCopy;
   if (!is_last && piece.row() == piece.blocks - 1) {
     for (int digit = kThreads - 1 - threadIdx.x; digit < kDigits; digit += kThreads) {
       job.backlog.add(split.starts[digit], split.starts[digit + 1] - split.starts[digit], next);
     }
   }
-  move_tiles(job, piece, is_last ? job.result : job.buffers[next], memory);
+  const Arrays& to = is_last ? job.result : job.buffers[next];
+  move_tiles(job, piece, to, !kCarries || (to.has_keys() && !fills_keys), memory);
 }
 
 __device__ inline void finish_leaf(const Job& job, const Part& leaf) {
@@ -300,7 +332,8 @@ __global__ __launch_bounds__(kThreads, kBlocks) void distribute(const __grid_con
       Part part = job.backlog.queued(split + number);
       fit_splitter<kThreads, kSplitItems, Split::kUsableDigits, kMostSamples>(
           job.order, job.buffers[part.buffer], part.begin, part.count, digits_for(part.count, job.sizes),
-          *reinterpret_cast<SampleMemory<kThreads>*>(shared), job.tables[number]);
+          needs_two_splits(part.count, job.sizes), *reinterpret_cast<SampleMemory<kThreads>*>(shared),
+          job.tables[number]);
     }
     finish_leaves(job, finished, totals.leaves);
     finished = totals.leaves;

@@ -26,7 +26,7 @@ def prepare(case: GroupBy, policy: FewGroups, gpu: Gpu) -> Launch:
         Bits=UNSIGNED[case.id_dtype.itemsize],
         Cargo=UNSIGNED[position_bytes(case.count + 1)],
         kCarriesPositions=True,
-        **dict.fromkeys(("kCarriesPayload", "kIsFloat", "kHasCeiling", "kNarrows"), False),
+        **dict.fromkeys(("kCarriesPayload", "kIsFloat", "kNarrows"), False),
         kSector=8 if case.groups <= 256 else 1,
         Index=index_type(case.count),
         kDigits=next_power_of_two(max(case.groups, FEWEST_GROUPS)) + 4,

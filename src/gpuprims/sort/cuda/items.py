@@ -35,7 +35,6 @@ def item_types(case: Sort) -> dict[str, Parameter]:
         "kCarriesPositions": case.index_dtype is not None,
         "kCarriesPayload": case.payload is not None,
         "kIsFloat": case.dtype.is_floating_point,
-        "kHasCeiling": case.has_cargo and (case.dtype.is_floating_point or case.ceiling is not None),
         "kNarrows": False,
     }
 
@@ -49,9 +48,7 @@ def pack_order(case: Sort) -> bytes:
     inversion = largest if case.descending else 0
     if infinity:
         return pack(inversion, infinity if case.has_cargo else infinity + 1, sign + infinity, 2 * infinity + 1)
-    return (
-        pack(inversion ^ sign, 0, 0, 0) if case.ceiling is None else pack(inversion, 0, 0, min(case.ceiling, largest))
-    )
+    return pack(inversion ^ sign, 0, 0, 0)
 
 
 def pack_rows(case: Sort) -> bytes:

@@ -26,7 +26,7 @@ def prepare(case: Sort, policy: Distribution, gpu: Gpu) -> Launch:
 
 def _prepare_rows(case: Sort, policy: Distribution, gpu: Gpu) -> Launch:
     sort = with_scratch(distributing_entry_point(__file__, case, policy, gpu))
-    if case.dtype != torch.int64 or policy.narrowed is None or (case.ceiling or 0) >= 2**31:
+    if case.dtype != torch.int64 or policy.narrowed is None:
         return lambda *arrays: sort(*arrays, None)
 
     # Most int64 keys fit int32. A sort of those gives up at the first that does not, and only then the wide one works.

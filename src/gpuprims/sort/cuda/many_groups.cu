@@ -1,22 +1,34 @@
-// The offsets of group_by, by a binary search of the sorted ids for each group. Neighbouring threads search
-// neighbouring ids, so most steps hit a cache.
+// The kernels around the sort that serves group_by. The first gives every id in no group the key `groups`. The second
+// searches the sorted keys for each group; neighbouring threads search alike, so most steps hit a cache.
 #include <gpuprims/offsets.cuh>
 
 using namespace gpuprims;
 PARAMETERS
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 256, kItems = 4;
 
-// Ids are unsigned, so the negative ones, which lie at the end, count as large.
-__global__ __launch_bounds__(kThreads) void find_offsets(int64_t count, int64_t groups, const Bits* ids,
-                                                         Offset* offsets) {
-  int64_t group = int64_t(blockIdx.x) * kThreads + threadIdx.x;
-  if (group <= groups)
-    offsets[group] = partition_point(int64_t(0), count, [&](int64_t i) { return ids[i] < Bits(group); });
+// Bits is unsigned, so a negative id counts as large.
+__global__ __launch_bounds__(kThreads) void make_keys(int64_t count, Bits groups, const Bits* ids, Key* keys) {
+  int64_t first = int64_t(blockIdx.x) * kThreads * kItems + threadIdx.x;
+  Bits own[kItems];
+#pragma unroll
+  for (int i = 0; i < kItems; i++) own[i] = ids[min(first + i * kThreads, count - 1)];
+#pragma unroll
+  for (int i = 0; i < kItems; i++) {
+    if (first + i * kThreads < count) keys[first + i * kThreads] = Key(min(own[i], groups));
+  }
 }
 
-Answer run(cudaStream_t stream, int64_t count, int64_t groups, const Bits* ids, Offset* offsets) {
-  return launch<find_offsets>({groups / kThreads + 1, kThreads}, stream, count, groups, ids, offsets);
+__global__ __launch_bounds__(kThreads) void find_offsets(int64_t count, int64_t groups, const Key* keys,
+                                                         Offset* offsets) {
+  int64_t group = int64_t(blockIdx.x) * kThreads + threadIdx.x;
+  if (group <= groups) offsets[group] = partition_point(int64_t(0), count, [&](int64_t i) { return keys[i] < group; });
+}
+
+// Launches the second kernel if there are offsets to write, and else the first.
+Answer run(cudaStream_t stream, int64_t count, int64_t groups, const Bits* ids, Key* keys, Offset* offsets) {
+  if (offsets) return launch<find_offsets>({groups / kThreads + 1, kThreads}, stream, count, groups, keys, offsets);
+  return launch<make_keys>({ceil_div(count, kThreads * kItems), kThreads}, stream, count, Bits(groups), ids, keys);
 }
 
 GPUPRIMS_EXPORT(run)

@@ -1,4 +1,4 @@
-"""group_by as a sort of the ids, and then many_groups.cu."""
+"""group_by as a sort of the ids, between the two kernels of many_groups.cu."""
 
 import functools
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch
-from gpuprims.runtime.cuda import entry_point
+from gpuprims.runtime.cuda import empty_cuda, entry_point
 from gpuprims.runtime.registry import choose_on
 from gpuprims.sort.case import GroupBy, Sort
 from gpuprims.sort.cuda.items import UNSIGNED
@@ -18,19 +18,18 @@ def declines(case: GroupBy, policy: None, gpu: Gpu) -> str | None:
 
 
 def prepare(case: GroupBy, policy: None, gpu: Gpu) -> Launch:
-    run = entry_point(__file__, gpu, Bits=UNSIGNED[case.id_dtype.itemsize], Offset=case.index_dtype)
-    find_offsets = functools.partial(run, case.count, case.groups)
-    ids, order = case.inputs[0], case.outputs[0]
-    assert ids is not None
-    as_sort = Sort(
-        case.device, (ids, None, None), (ids, order), 0, 1, case.count, 1, False, True, order.dtype, case.groups
-    )
+    order = case.outputs[0]
+    keys = order._replace(dtype=torch.int32 if case.groups < 2**31 else torch.int64)
+    run = entry_point(__file__, gpu, Bits=UNSIGNED[case.id_dtype.itemsize], Key=keys.dtype, Offset=case.index_dtype)
+    step = functools.partial(run, case.count, case.groups)
+    as_sort = Sort(case.device, (keys, None, None), (keys, order), 0, 1, case.count, 1, False, True, order.dtype)
     _, sort = choose_on(gpu, "sort", as_sort, "cuda")
 
     def launch(ids: Tensor, order: Tensor, offsets: Tensor) -> None:
-        sorted_ids = torch.empty_like(ids)
+        groups, sorted_groups = empty_cuda(*keys), empty_cuda(*keys)
         if sort is not None:  # or else there are no ids
-            sort(ids, None, None, sorted_ids, order)
-        find_offsets(sorted_ids, offsets)
+            step(ids, groups, None)
+            sort(groups, None, None, sorted_groups, order)
+        step(None, sorted_groups, offsets)
 
     return launch

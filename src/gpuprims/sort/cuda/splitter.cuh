@@ -12,12 +12,15 @@ constexpr int kCellBits = 11, kCells = 1 << kCellBits;
 constexpr int kWideCellBits = 4, kCellsInWide = kCells >> kWideCellBits;
 constexpr int kDigitLimit = 256;
 constexpr int kSamplesPerDigit = 32, kLeastSamples = 1024;
-constexpr int kSamplesTogether = 4;  // neighbours, which share a read
+constexpr int kSamplesTogether = 8;  // neighbours, which share a read
 
 struct Splitter {
   Key low, high;  // keys beyond these count as them
   uint32_t down, multiplier, cell_bits, digits;
-  bool is_exact;  // each key from low to high has a digit of its own
+  bool is_exact;   // each key from low to high has a digit of its own
+  bool has_stray;  // the count found a key beyond them
+
+  __device__ Key bounded(Key key) const { return min(max(key, low), high); }
 
   __device__ uint32_t fraction(Key key) const {
     return uint32_t((key - low) >> (sizeof(Key) == 8 ? down : 0)) * multiplier;
@@ -26,7 +29,7 @@ struct Splitter {
   // A cell's entry is | span : 8.8 bits | first digit : 8.8 bits |. The low half adds less than one unit to the
   // product.
   __device__ uint32_t digit(Key key, const uint32_t* cells) const {
-    uint32_t where = fraction(min(max(key, low), high)), entry = cells[where >> (32 - cell_bits)];
+    uint32_t where = fraction(bounded(key)), entry = cells[where >> (32 - cell_bits)];
     return (__umulhi(where << cell_bits, entry) + (entry << 16)) >> 24;
   }
 };
@@ -65,7 +68,7 @@ __device__ bool are_wide_cells_enough(const uint32_t* sums) {
 // Fits at most kMostDigits, and `digits` unless the range is so narrow that each key can have its own.
 template <int kThreads, int kItems, int kMostDigits, int kMostSamples>
 __device__ void fit_splitter(const Order& order, const Arrays& from, uint64_t begin, uint64_t count, uint32_t digits,
-                             SampleMemory<kThreads>& memory, SplitterTable& table) {
+                             bool needs_two_splits, SampleMemory<kThreads>& memory, SplitterTable& table) {
   constexpr int kEach = SampleMemory<kThreads>::kCountersEach;
   uint32_t samples = min(max(digits * kSamplesPerDigit, kLeastSamples), min(kMostSamples, kThreads * kItems));
   uint32_t seed = shuffle_from(scramble(uint32_t(clock64())), 0), stratum = ~0u / ceil_div(samples, kSamplesTogether);
@@ -85,12 +88,16 @@ __device__ void fit_splitter(const Order& order, const Arrays& from, uint64_t be
   range = range.in_block(memory.sums.extremes);
 
   constexpr Key kSpan = kMostDigits - 1;
-  Key width = range.high - range.low;
+  Key width = range.high - range.low, aligned = range.low & ~Key(kDigitLimit - 1), aligned_width = range.high - aligned;
   Splitter splitter;
-  if (width <= kSpan) {
-    // The spare digits go to both sides, for keys that the sample missed.
-    Key low = min(range.low - min(range.low, (kSpan - width) / 2), kLargestKey - kSpan);
-    splitter = {low, low + kSpan, 0, 1u << 24, 8, kMostDigits, true};
+  // With cargo, two splits by byte are cheaper than two even ones, which leave the leaves to sort.
+  bool goes_by_byte = kCarries && needs_two_splits && width > kSpan && aligned_width < kDigitLimit * kDigitLimit;
+  if (width <= kSpan || goes_by_byte) {
+    // A wide sample within one byte's range may come of such a split. Otherwise the spare digits go to both sides.
+    bool is_aligned = goes_by_byte || (kCarries && width > kSpan / 4 && aligned_width <= kSpan);
+    Key low = is_aligned ? aligned : min(range.low - min(range.low, (kSpan - width) / 2), kLargestKey - kSpan);
+    Key high = goes_by_byte ? low + min(kLargestKey - low, Key(kDigitLimit * kDigitLimit - 1)) : low + kSpan;
+    splitter = {low, high, 0, goes_by_byte ? 1u << 16 : 1u << 24, 8, kMostDigits, !goes_by_byte};
     for (uint32_t cell = threadIdx.x; cell < kDigitLimit; cell += kThreads) table.cells[cell] = cell << 8;
   } else {
     uint32_t down = excess_bits(width, 24);  // leaves the multiplier enough bits to reach the last cell

@@ -102,18 +102,24 @@ __device__ void clear_counters(uint32_t* counters) {
 // Replaces each counter by the sum of those before it. Ends with a barrier.
 template <int kEach>
 __device__ void scan_counters(uint32_t* counters, uint32_t* of_warps) {
-  auto own = load_vector<kEach>(counters + threadIdx.x * kEach);
-  uint32_t sum = 0;
+  // With eight each, threads four apart would meet in the same banks, so half of them take their vectors backwards.
+  constexpr int kVectors = kEach / 4;
+  bool is_backwards = kVectors == 2 && threadIdx.x & 4;
+  auto address = [&](int i) { return counters + threadIdx.x * kEach + 4 * (i ^ is_backwards); };
+  Vector<uint32_t, 4> own[kVectors];
+  uint32_t sums[kVectors], total = 0;
 #pragma unroll
-  for (int i = 0; i < kEach; i++) sum += own[i];
-  sum = exclusive_sum_in_block(sum, of_warps);
-#pragma unroll
-  for (int i = 0; i < kEach; i++) {
-    uint32_t count = own[i];
-    own[i] = sum;
-    sum += count;
+  for (int i = 0; i < kVectors; i++) {
+    own[i] = load_vector<4>(address(i));
+    total += sums[i] = own[i][0] + own[i][1] + own[i][2] + own[i][3];
   }
-  store_vector(counters + threadIdx.x * kEach, own);
+  uint32_t earlier = exclusive_sum_in_block(total, of_warps), before = 0;
+#pragma unroll
+  for (int i = 0; i < kVectors; i++) {
+    uint32_t first = earlier + (is_backwards ? total - before - sums[i] : before), second = first + own[i][0];
+    store_vector(address(i), Vector<uint32_t, 4>{{first, second, second + own[i][1], second + own[i][1] + own[i][2]}});
+    before += sums[i];
+  }
   __syncthreads();
 }
 
