@@ -213,7 +213,9 @@ def bincount(
         # CUB keeps a copy of the bins for each block, and overflows its own index when they are many.
         peer = (lambda: cub.prepare("histogram", x, counts, bins, size, T=dtype)) if bins < 2**16 else None
         return Problem(ours, theirs, theirs().equal, x.nbytes + 8 * bins, peer)
-    is_right = _close_to(x.bincount(weights.double(), minlength), x.bincount(weights.double().abs(), minlength))
+    is_right = _close_to(
+        *(w.new_zeros(bins).index_add_(0, x.long(), w) for w in (weights.double(), weights.double().abs()))
+    )
     return Problem(ours, theirs, is_right, x.nbytes + weights.nbytes + bins * weights.itemsize)
 
 

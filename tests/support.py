@@ -118,6 +118,14 @@ def assert_within(actual, exact, scale, roundings=8):
     assert is_close.all(), f"{(~is_close).sum()} items are off, by up to {error[~is_close].max()}"
 
 
+def extra_memory(call):
+    """The most GPU memory that `call` holds at once, its result included."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return torch.cuda.max_memory_allocated() - before
+
+
 def python_command(code):
     return [sys.executable, "-c", code]
 

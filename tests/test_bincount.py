@@ -4,7 +4,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DTYPES, INTEGERS, assert_equal, assert_same_bits, assert_within, inf, nan, random, shapes, tensors
+from support import (
+    DTYPES,
+    INTEGERS,
+    assert_equal,
+    assert_same_bits,
+    assert_within,
+    extra_memory,
+    inf,
+    nan,
+    random,
+    shapes,
+    tensors,
+)
 
 import gpuprims
 from gpuprims.bincount import bincount
@@ -31,17 +43,74 @@ def test_length_skips_other_values(backend, dtype, length):
     assert_equal(backend.run(bincount, x, length=length), oracle(x, None, length))
 
 
-@pytest.mark.parametrize("length", [2, 33, 383, 384, 1024, 1025, 14_528, 14_529, 58_111, 58_112, 1_000_000])
+def check(backend, x, weights, length, kernel):
+    result = backend.run(bincount, x, weights, length=length, kernel=kernel)
+    if weights is None:
+        assert_equal(result, oracle(x, None, length))
+    else:
+        assert_within(result, oracle(x, weights, length).cpu(), oracle(x, weights.abs(), length).cpu(), roundings=1)
+
+
+@pytest.mark.parametrize("length", [2, 33, 383, 384, 1024, 1025, 5803, 5804, 14_520, 14_521, 58_104, 58_105])
 @pytest.mark.parametrize("hot_share", [0, 0.9])
 def test_bins_around_the_limits_of_shared_memory(backend, length, hot_share):
-    size = backend.size(300, 2_000_003)
+    size = backend.size(300, 500_003)
     x = torch.randint(-1, length + 1, (size,)).masked_fill(torch.rand(size) < hot_share, length - 1)
-    kernel = "in_memory" if length > 58_111 else "on_chip" if length < 20_000 else None
-    assert_equal(backend.run(bincount, x, length=length, kernel=kernel), oracle(x, None, length))
+    check(backend, x, None, length, "on_chip")
     if length < backend.size(2000, inf):
-        weights = random(size)
-        sums = backend.run(bincount, x, weights, length=length, kernel="weighted")
-        assert_within(sums, oracle(x, weights, length), oracle(x, weights.abs(), length), roundings=1)
+        check(backend, x, random(size), length, "on_chip")
+        check(backend, x, random(size, torch.float64), length, "on_chip")
+
+
+DISTRIBUTIONS = {
+    "uniform": lambda n, bins: torch.randint(-9, bins + 9, (n,), device="cuda"),
+    "zipf": lambda n, bins: (bins ** torch.rand(n, device="cuda")).long() * 7919 % bins,
+    "sorted": lambda n, bins: torch.arange(n, device="cuda") * bins // n,
+    "one value": lambda n, bins: torch.full((n,), bins - 1, device="cuda"),
+    "none counted": lambda n, bins: torch.full((n,), 2**32 + 1, device="cuda"),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("generate", DISTRIBUTIONS.values(), ids=DISTRIBUTIONS.keys())
+@pytest.mark.parametrize("length", [200_001, 7_000_003])
+def test_many_bins(gpu_backend, generate, length):
+    x = generate(3_000_017, length)[1:]
+    check(gpu_backend, x, None, length, "bands")
+    check(gpu_backend, x[:99_999], None, length, "in_memory")
+    for dtype in (torch.float32, torch.float64):
+        check(gpu_backend, x, torch.randn(len(x), dtype=dtype, device="cuda"), length, "bands")
+
+
+@pytest.mark.gpu
+def test_more_bins_than_bands_of_16_bits(gpu_backend):
+    length = 140_000_001
+    x = torch.randint(length, (9_000_000,), device="cuda")
+    x[::3] = length - 1
+    for weights in (None, torch.ones(len(x), device="cuda")):
+        assert gpu_backend.name == "triton" or gpuprims.explain(bincount, x, weights, length=length).kernel.endswith(
+            "bands"
+        )
+        assert bincount(x, weights, length=length).eq(x.bincount()).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("shape", "dim", "length"), [((70_000, 5), 1, 4), ((99_999, 3), 0, 10), ((9, 3001, 7), 1, 50_000), ((0, 4), 0, 3)]
+)
+def test_many_lines(gpu_backend, shape, dim, length):
+    x, weights = torch.randint(-1, length + 1, shape), random(shape)
+    for addends in (None, weights):
+        result = gpu_backend.run(bincount, x, addends, length=length, dim=dim, kernel="bands")
+        torch.testing.assert_close(result, bincount(x, addends, length=length, dim=dim))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("size", "length"), [(1000, 10**7), (4 * 10**6, 5000), (4 * 10**6, 10**6), (4 * 10**6, 10**7)])
+def test_scratch_is_bounded(gpu_backend, size, length):
+    x, weights = torch.randint(length, (size,), dtype=torch.int32, device="cuda"), torch.randn(size, device="cuda")
+    extra = extra_memory(lambda: bincount(x, weights, length=length))
+    assert extra <= x.nbytes + weights.nbytes + 5 * 4 * length + 4 * 2**20
 
 
 def test_the_length_follows_the_largest_value(backend):
@@ -66,8 +135,7 @@ def test_dim(backend, data):
     dim = data.draw(st.integers(-len(shape), len(shape) - 1))
     is_in_bin = x.movedim(dim, -1)[..., None] == torch.arange(5)
     addends = is_in_bin if weights is None else is_in_bin * weights.movedim(dim, -1)[..., None]
-    run = backend.run if x.shape[dim:][1:].numel() == 1 else backend.run_anywhere
-    torch.testing.assert_close(run(bincount, x, weights, length=5, dim=dim), addends.sum(-2).movedim(-1, dim))
+    torch.testing.assert_close(backend.run(bincount, x, weights, length=5, dim=dim), addends.sum(-2).movedim(-1, dim))
 
 
 def test_long_rows(backend):
@@ -105,12 +173,29 @@ def test_float32_weights_do_not_stall(backend):
     assert_equal(backend.run(bincount, torch.zeros(size, dtype=torch.uint8), torch.ones(size)), [size])
 
 
-def test_weighted_bits_ignore_order_and_backend(gpu_backend):
-    x, weights = torch.randint(100, (10**6,)), random(10**6, torch.float64)
+def test_float32_sums_of_every_magnitude(backend):
+    """Each weight meets its negative in its bin, so every word of the sum carries and only the last weight is left."""
+    weights = random(backend.size(200, 100_000), torch.int32).view(torch.float32).nan_to_num(1, 2, 3)
+    x, rest = torch.randint(3, weights.shape), torch.tensor([1e-45, -3e38, 1.5])
+    sums = backend.run(bincount, torch.cat([x, x, torch.arange(3)]), torch.cat([weights, -weights, rest]))
+    if backend.name == "cuda":  # its sum is exact
+        assert_equal(sums, rest)
+    assert ((sums.double() - rest).abs() <= len(x) ** 2 * 3.5e38 / 2**51).all()
+    assert_equal(
+        backend.run(bincount, torch.tensor([0, 0, 1, 1]), torch.tensor([3e38, 3e38, -1e-45, -1e-45])), [inf, -3e-45]
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("length", [100, 300_000])
+def test_weighted_bits_ignore_order(gpu_backend, dtype, length):
+    x, weights = (length * torch.rand(10**6) ** 9).long(), random(10**6, dtype) * 1e9 ** random(10**6, dtype).tanh()
+    weights[:3], x[:3] = torch.tensor([inf, -inf, nan]), torch.tensor([0, 1, 2])
     order = torch.randperm(10**6)
-    shuffled = gpu_backend.run(bincount, x[order], weights[order])
-    with gpuprims.use_backend("cuda"):
-        assert_same_bits(shuffled, bincount(x.cuda(), weights.cuda()))
+    sums = gpu_backend.run(bincount, x, weights, length=length)
+    assert_same_bits(gpu_backend.run(bincount, x[order], weights[order], length=length), sums)
+    assert_equal(sums[:3], [inf, -inf, nan])
+    assert sums[3:].isfinite().all()
 
 
 def test_out(backend):

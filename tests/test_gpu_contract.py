@@ -98,6 +98,7 @@ MALFORMED = {
         ("scan", [0, 9, 8]),
         ("scan_lines", [0, 21]),
         ("sort", [-1, 3]),
+        ("sort", [4000, 0, 4000, 0, 4001]),
         ("segment_reduce", [0, 50_001]),
         ("segment_reduce", [0, 40_000, 9, 50_000]),
     ],
@@ -161,6 +162,8 @@ def test_huge_cummax(huge):
 def test_huge_sort(huge):
     huge[-1], huge[5] = 0, 2
     assert sort.sort_values(huge)[[0, 1, -2, -1]].tolist() == [0, 1, 1, 2]
+    rows = huge[HUGE % 7 :].view(-1, 7)
+    assert sort.sort_values(rows)[-1].tolist() == [0, 1, 1, 1, 1, 1, 1]
 
 
 @pytest.mark.parametrize("gpu_backend", ["cuda"], indirect=True)

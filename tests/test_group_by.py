@@ -2,6 +2,7 @@ import pytest
 import torch
 from support import INTEGERS, assert_equal
 
+import gpuprims
 from gpuprims.sort import group_by
 
 
@@ -24,7 +25,7 @@ def test_example(backend):
 
 @pytest.mark.parametrize("groups", [0, 1, 16, 256, 1024, 1025, 100_000])
 def test_counts_of_groups_and_ids(backend, groups):
-    for count in backend.size([0, 1, 32, 97], [0, 1, 1023, 1024, 1025, 16_384, 300_000]):
+    for count in backend.size([0, 1, 32, 97], [0, 1, 1023, 1024, 1025, 16_384, 300_001]):
         check(backend, torch.randint(-2, groups + 3, (count,)), groups)
 
 
@@ -35,6 +36,20 @@ def test_many_skewed_ids(gpu_backend, groups):
     check(gpu_backend, ids, groups)
     ids[5::1000], ids[7::1000] = -1, 2**32 + 1  # which must not be taken for 1
     check(gpu_backend, ids, groups, torch.int32)
+
+
+@pytest.mark.gpu
+def test_many_groups_in_a_graph():
+    ids = torch.zeros(50_000, dtype=torch.int32, device="cuda")
+    assert gpuprims.explain(group_by, ids, 4000).kernel.endswith("many_groups")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = group_by(ids, 4000)
+    for limit in (5000, 3):
+        ids.random_(limit)
+        graph.replay()
+        for actual, expected in zip(result, group_by(ids.cpu(), 4000), strict=True):
+            assert_equal(actual, expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, *INTEGERS], ids=str)

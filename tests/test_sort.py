@@ -3,9 +3,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sorting import SIGNED, any_bits, check
-from support import DTYPES, FLOATS, assert_equal, inf, random, random_offsets, shapes, tensors
+from support import DTYPES, FLOATS, assert_equal, assert_same_bits, inf, random, random_offsets, shapes, tensors
 
-from gpuprims.sort import argsort, sort, sort_by_key, sort_values
+from gpuprims.sort import argsort, group_by, sort, sort_by_key, sort_values
 
 TRITON_LONGEST = 4096
 
@@ -17,7 +17,7 @@ def test_every_bit_pattern(backend, dtype, descending):
 
 
 @pytest.mark.parametrize(
-    "length", [1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 256, 511, 512, 513, 1000, 1024, 1025, 4095, 4096]
+    "length", [1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 64, 65, 256, 511, 512, 513, 1000, 1024, 1025, 4095, 4096]
 )
 def test_row_lengths(backend, length):
     rows = 4100 // length + 3 if backend.name == "cuda" else 3
@@ -96,6 +96,9 @@ def test_index_dtype_and_out(backend):
     assert (values[1::2] == 7).all()
     in_place = backend.put(x.clone())
     assert_equal(sort_values(in_place, out=in_place), x.sort().values)
+    sort(in_place.copy_(x), index_dtype=torch.int32, out=(in_place, indices.zero_()))
+    assert_equal(in_place, x.sort().values)
+    assert_equal(indices, x.argsort().int())
 
 
 @pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64], ids=str)
@@ -113,6 +116,8 @@ def test_unsigned_takes_torch(backend, dtype):
         (lambda x: sort(x.view(1, 3, 1), True), TypeError, "dim"),
         (lambda x: sort(x, index_dtype=torch.int16), RuntimeError, "index_dtype"),
         (lambda x: argsort(x[:1].expand(2**31 + 1), index_dtype=torch.int32), RuntimeError, "index_dtype"),
+        (lambda x: sort_by_key(x, x.to("meta")), RuntimeError, "values"),
+        (lambda x: sort(x, offsets=x.long().to("meta")), RuntimeError, "offsets"),
         (lambda x: sort_by_key(x, x[1:]), RuntimeError, "values"),
         (lambda x: sort_by_key(x.requires_grad_(), x.detach()[None]), RuntimeError, "values"),
         (lambda x: sort_by_key(x, [1, 2, 3]), TypeError, "values"),
@@ -124,6 +129,34 @@ def test_unsigned_takes_torch(backend, dtype):
 def test_errors(backend, call, error, message):
     with pytest.raises(error, match=message):
         call(backend.put(random(3)))
+
+
+def test_a_cached_plan_skips_no_check(backend):
+    x = backend.put(random((2, 3)))
+    sort(x, 1)
+    for dim in (True, 1.0):
+        with pytest.raises(TypeError, match="dim"):
+            sort(x, dim)
+
+
+def test_values_keep_their_bits_beside_keys_with_a_gradient(backend):
+    keys, values = backend.put((random((2, 50)), any_bits((2, 50), torch.float16)))
+    expected = sort_by_key(keys, values)[1]
+    for same_bits in (values, values.view(torch.uint16)):
+        assert_same_bits(sort_by_key(keys.requires_grad_(), same_bits)[1].view(torch.float16), expected)
+
+
+def test_nothing_in_segments(backend):
+    check(backend, torch.empty(3, 0), offsets=torch.tensor([0, 0]))
+
+
+def test_sizes_that_depend_on_the_data_compile():
+    def route(ids):
+        kept = ids[ids > 0]
+        return argsort(kept, index_dtype=torch.int32), *group_by(kept, ids.max().item() + 1, index_dtype=torch.int32)
+
+    ids = torch.tensor([2, 0, 1, 2])
+    assert all(map(torch.equal, torch.compile(route, fullgraph=True, backend="aot_eager")(ids), route(ids)))
 
 
 def test_gradients(backend):

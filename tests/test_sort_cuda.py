@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 import torch
 from sorting import any_bits, check, oracle
-from support import DTYPES, Backend, assert_same_bits, inf, random, random_offsets
+from support import DTYPES, Backend, assert_same_bits, extra_memory, inf, random, random_offsets
 
 import gpuprims
 from gpuprims.runtime.registry import REGISTRY
@@ -107,10 +107,31 @@ def test_long_payloads(dtype):
         check(CUDA, HOSTILE[name](LONG), values=values, kernel="long_rows")
 
 
+@pytest.mark.parametrize(
+    ("key_dtype", "value_dtype"), [(torch.float64, torch.int32), (torch.float32, torch.float16)], ids=str
+)
+def test_payloads_on_every_path(key_dtype, value_dtype):
+    keys, values = any_bits((2, LONG), key_dtype).cuda(), any_bits((2, LONG), value_dtype).cuda()
+    for length, kernel in [(3001, "block_rows"), (50_001, "long_rows"), (LONG, "long_rows")]:
+        check(CUDA, keys[:, :length], values=values[:, :length], kernel=kernel)
+    check(CUDA, keys.t(), 0, values=values.t(), kernel="long_rows")
+    offsets = random_offsets(50_001, 60).cuda()[::2]
+    check(CUDA, keys[:, :50_001], offsets=offsets, values=values[:, :50_001], kernel="segments")
+
+
+@pytest.mark.parametrize("key", [2**31 - 1, 2**31, -(2**31), -(2**31) - 1])
+def test_one_key_at_the_edge_of_int32(key):
+    for at in (0, -1):
+        x = below(10**6, LONG)
+        x[at] = key
+        check(CUDA, x, kernel="long_rows")
+
+
 def test_a_fooled_sample_costs_only_time(set_policy):
     set_policy(most_samples=2)  # which any input fools
     for generate in HOSTILE.values():
         check(CUDA, generate(LONG).int(), kernel="long_rows")
+        assert_same_bits(CUDA.run(sort_values, x := generate(LONG)), x.sort().values)
 
 
 def test_more_leaves_than_can_wait():
@@ -121,9 +142,10 @@ def test_more_leaves_than_can_wait():
 
 
 def test_more_rows_than_a_batch():
-    x = torch.randn(8200, 16_400, device="cuda")
-    assert gpuprims.explain(sort_values, x).kernel.endswith("long_rows")
-    assert sort_values(x).equal(x.sort().values)
+    x = below(10**9, 1200 * 16_400).view(1200, -1)[:, 1:]
+    check(CUDA, x, kernel="long_rows")
+    x[-1, 5] = 2**40  # the sort of int32 gives up after it has written earlier rows
+    check(CUDA, x, kernel="long_rows")
 
 
 @pytest.mark.parametrize(
@@ -161,6 +183,12 @@ def test_long_rows_of_any_strides():
     x = random((2, 20_001, 3)).cuda()
     for view, dim in [(x, 1), (x[:, :, 1], 1), (x.mT, 2), (x[:, :700].repeat(1, 1, 130), 1)]:
         check(CUDA, view, dim)
+    check(CUDA, x.mT.contiguous()[:1, 0].expand(3, -1), kernel="long_rows")
+    with torch.inference_mode():
+        assert sort(x, 1, out=(x.clone(), x.long())).values.equal(x.sort(1).values)
+    upstream = torch.randn_like(x.requires_grad_())
+    ours, theirs = (torch.autograd.grad(f(x, dim=1, stable=True).values, x, upstream)[0] for f in (sort, torch.sort))
+    assert ours.equal(theirs)
 
 
 @pytest.mark.parametrize("length", [200_000, 3_000_000])
@@ -189,13 +217,6 @@ def test_graph_replays_take_other_paths():
         x.copy_(generate(LONG))
         graph.replay()
         assert all(map(torch.equal, result, x.sort(stable=True)))
-
-
-def extra_memory(call):
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    call()
-    return torch.cuda.max_memory_allocated() - before
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.int64], ids=str)

@@ -8,6 +8,8 @@ from torch import Tensor
 from gpuprims.runtime.case import Case, Spec, is_integral
 from gpuprims.runtime.checks import as_integer, check_tensor, split_at, wrap_dim
 
+MOST_BLOCK_ITEMS = 2**31  # a block counts in 32 bits
+
 
 @dataclass
 class Count(Case):
@@ -18,9 +20,13 @@ class Count(Case):
     inner: int
     bins: int
 
+    @property
+    def count(self) -> int:
+        return self.outer * self.items * self.inner
 
-def declines_layout(case: Count) -> str | None:
-    return "the counted dimension is not the innermost" if case.inner > 1 else None
+    @property
+    def item_bytes(self) -> int:
+        return self.dtype.itemsize + (self.weight_dtype.itemsize if self.weight_dtype else 0)
 
 
 def check_operands(input: Tensor, weights: Tensor | None, dim: int | None) -> None:

@@ -8,8 +8,7 @@ from gpuprims.runtime.case import widest_float
 
 def slots_of(input: Tensor, bins: int) -> Tensor:
     """Each value's bin, or `bins` for a value that has none."""
-    values = input.long()
-    return values.masked_fill((values < 0) | (values >= bins), bins)
+    return input.long().clamp(-1, bins).remainder_(bins + 1)
 
 
 def bincount(case: Count, input: Tensor, weights: Tensor | None) -> Tensor:

@@ -104,7 +104,8 @@ class Operation:
             return self._call_indirectly(operands, options, out)
         arguments = operands + out
         shape = getattr(operands[0], "shape", None)  # only to spread the plans over more keys
-        key = (preference.backend, preference.explaining, is_grad_enabled(), options, shape, len(operands), len(out))
+        typed = options and (*options, *map(type, options))  # True and 1.0 equal 1, but are no dim
+        key = (preference.backend, preference.explaining, is_grad_enabled(), typed, shape, len(operands), len(out))
         plan = self._plans.find(key, arguments)
         if plan is None:
             if not is_eager() or not all(map(is_plain, arguments)):

@@ -5,7 +5,7 @@ import functools
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.checks import as_pair
+from gpuprims.runtime.checks import as_integer, as_pair
 from gpuprims.runtime.operation import Operation, needs_gradient
 from gpuprims.sort import case, gradient, policy, reference  # noqa: F401  (policy registers the kernels)
 
@@ -95,7 +95,9 @@ def sort_by_key(
     if needs_gradient((keys, values)):  # the gradient needs the indices
         case.describe_by_key(keys, values, offsets, dim, descending, out=())
         sorted_keys, indices = sort(keys, dim, descending, offsets=offsets)
-        return sorted_keys, values.gather(dim, indices)
+        if values.requires_grad or values.is_complex():
+            return sorted_keys, values.gather(dim, indices)
+        return sorted_keys, case.as_integers(values).gather(dim, indices).view(values.dtype)
     return _sort_by_key.call((keys, values, offsets), (dim, descending))
 
 
@@ -104,4 +106,4 @@ def group_by(ids: Tensor, num_groups: int, *, index_dtype: torch.dtype = torch.i
 
     Ids outside `[0, num_groups)` belong to no group; their positions end `order`.
     """
-    return _group_by.call((ids,), (num_groups, index_dtype))
+    return _group_by.call((ids,), (as_integer(num_groups, "num_groups"), index_dtype))

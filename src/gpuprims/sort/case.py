@@ -98,7 +98,8 @@ class Sort(Case):
             return None if like is None else like.new_empty(like.movedim(self.dim, -1).shape)
 
         def as_rows(tensor: Tensor | None) -> Tensor | None:
-            return None if tensor is None else _copy(tensor.movedim(self.dim, -1), new_rows(tensor))
+            moved = None if tensor is None else tensor.movedim(self.dim, -1)
+            return moved if moved is None or moved.is_contiguous() else _copy(moved, new_rows(tensor))
 
         def launch_on_copies(keys: Tensor, payload: Tensor | None, offsets: Tensor | None, *outputs: Any) -> None:
             if self.inner == 1:
@@ -123,10 +124,14 @@ class GroupBy(Case):
     index_dtype: torch.dtype
 
 
+def as_integers(tensor: Tensor) -> Tensor:
+    """The same bits, in a type that every op moves unchanged."""
+    return tensor.view(next(dtype for dtype in INTEGERS if dtype.itemsize == tensor.element_size()))
+
+
 def _copy(source: Tensor, target: Tensor) -> Tensor:
     """Adding zero to the bits transposes four times as fast as `copy_`."""
-    integer = next(dtype for dtype in INTEGERS if dtype.itemsize == source.itemsize)
-    vectoradd.add(source.view(integer), 0, out=target.view(integer))
+    vectoradd.add(as_integers(source), 0, out=as_integers(target))
     return target
 
 
@@ -141,8 +146,8 @@ def _merged_stride(shape: Sequence[int], strides: Sequence[int]) -> int | None:
 def _check_index_dtype(index_dtype: torch.dtype, largest_index: int) -> None:
     if index_dtype not in INDEX_DTYPES:
         raise RuntimeError(f"index_dtype must be torch.int32 or torch.int64, not {index_dtype}")
-    if index_dtype == torch.int32 and largest_index >= 2**31:
-        raise RuntimeError(f"index_dtype torch.int32 cannot hold the position {largest_index}")
+    if index_dtype == torch.int32:
+        torch._check(largest_index < 2**31, lambda: f"index_dtype torch.int32 cannot hold the position {largest_index}")
 
 
 def describe(
@@ -199,10 +204,13 @@ def describe_groups(ids: Tensor, num_groups: int, index_dtype: torch.dtype, *, o
     if ids.is_floating_point() or ids.is_complex():
         raise RuntimeError(f"ids must be integers, not {ids.dtype}")
     groups, count = as_integer(num_groups, "num_groups"), ids.shape[0]
-    if groups < 0:
-        raise RuntimeError(f"num_groups must not be negative, but is {groups}")
+    torch._check(groups >= 0, lambda: f"num_groups must not be negative, but is {groups}")
     _check_index_dtype(index_dtype, count)
     # A negative id, read as unsigned, must lie past the last group.
-    id_dtype = torch.int32 if ids.dtype in (torch.bool, *INTEGERS[:-1]) and groups < 2**31 else torch.int64
+    id_dtype = (
+        torch.int32
+        if ids.dtype in (torch.bool, *INTEGERS[:-1]) and type(groups) is int and groups < 2**31
+        else torch.int64
+    )
     outputs = (Spec.contiguous((count,), index_dtype), Spec.contiguous((groups + 1,), index_dtype))
     return GroupBy(ids.device, (Spec.contiguous(ids.shape, id_dtype),), outputs, count, groups, id_dtype, index_dtype)

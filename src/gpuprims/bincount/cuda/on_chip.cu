@@ -1,46 +1,61 @@
-// Counts in shared memory, reading the input once.
+// Counts or sums each row in tables in shared memory, reading the input once, or twice for scaled sums.
 //
-// Each block keeps up to 32 interleaved copies of its counters. With 32, each lane has a bank to itself, so no
-// distribution causes conflicts. Blocks add their counts to the output; integer sums do not depend on order.
+// Where the bins take a few tables, neighbouring blocks read the same items, from the L2 cache, each for its own
+// window.
 #include <gpuprims/clear.cuh>
-#include <gpuprims/memory.cuh>
+#include <gpuprims/numeric.cuh>
 
 using namespace gpuprims;
 PARAMETERS
+#include "tally.cuh"
 #include "walk.cuh"
 
-__global__ __launch_bounds__(kThreads, kBlocksToFit<kThreads>) void count_on_chip(Shape shape, const Value* values,
-                                                                                  unsigned long long* counts) {
-  extern __shared__ uint32_t counters[];
-  clear_shared(counters, shape);
+struct Rows {
+  Shape shape;
+  int64_t window, windows;
+  const Value* values;
+  const Weight* weights;
 
-  char* own = reinterpret_cast<char*>(counters + shape.own_copy());
-  uint32_t bins = uint32_t(shape.bins), pitch = sizeof(uint32_t) << shape.copy_bits;
-  for_each_item<Unweighted>(shape, values, nullptr, [&](Value value, Unweighted) {
-    using Unsigned = std::conditional_t<sizeof(Value) == 8, uint64_t, uint32_t>;
-    uint32_t bin = std::is_same_v<Value, uint8_t> || Unsigned(value) < bins ? uint32_t(value) : bins;
-    atomicAdd(reinterpret_cast<uint32_t*>(own + bin * pitch), 1);
-  });
-  __syncthreads();
+  struct Part : Share {
+    uint32_t first_value, slice;
+    int64_t row;
+  };
 
-  wait_for_previous_kernel();
-  counts += shape.row() * shape.bins;
-  for (int bin = threadIdx.x; bin < bins; bin += kThreads) {
-    uint32_t count = 0;
-    for_each_copy(shape, bin, [&](int slot) { count += counters[slot]; });
-    if (shape.row_blocks == 1) {
-      counts[bin] = count;
-    } else if (count) {
-      atomicAdd(counts + bin, count);
-    }
+  __device__ bool find(Part& part) const {
+    uint32_t reader = blockIdx.x / uint32_t(windows);
+    part.row = reader / uint32_t(shape.row_blocks), part.slice = reader % uint32_t(shape.row_blocks);
+    part.first_value = blockIdx.x % uint32_t(windows) * uint32_t(window);
+    part.first_bin = part.first_total = part.row * shape.bins + part.first_value;
+    part.bins = uint32_t(min(window, shape.bins - part.first_value));
+    part.is_whole = shape.row_blocks == 1;
+    return true;
   }
-}
 
-cudaError_t run(cudaStream_t stream, const Shape& shape, const Value* values, const void* /*weights*/,
-                unsigned long long* counts) {
-  bool accumulates = shape.row_blocks > 1;
-  if (accumulates) GPUPRIMS_TRY(clear(stream, counts, shape.rows * shape.bins));
-  return launch<count_on_chip>(shape.grid(accumulates), stream, shape, values, counts);
+  __device__ bool find_totals(Part& part) const {
+    part.first_bin = part.first_total = int64_t(blockIdx.x) * kThreads;
+    part.bins = uint32_t(min(int64_t(kThreads), shape.rows * shape.bins - part.first_bin));
+    return true;
+  }
+
+  // The bins are fewer than 2^31, so a negative value never wraps round into a window.
+  template <class Use>
+  __device__ void for_each(const Part& part, Use use) const {
+    for_each_item<!kIsCount>(shape, part.row, part.slice, values, weights, [&](Value value, Weight weight) {
+      use(uint64_t(value) >> 32 && sizeof(Value) == 8 ? ~0u : uint32_t(value) - part.first_value, weight);
+    });
+  }
+};
+
+Answer run(cudaStream_t stream, const Shape& shape, const TableShape& table, Scratch scratch, const Value* values,
+           const Weight* weights, Out* output) {
+  int64_t shared_bins = shape.row_blocks > 1 ? shape.rows * shape.bins : 0;
+  Tally tally{table, output, kIsCount ? reinterpret_cast<Total*>(output) : scratch.take<Total>(kPlanes * shared_bins),
+              shared_bins};
+  if (scratch.is_query) return scratch.size();
+  if (shared_bins) GPUPRIMS_TRY(clear(stream, tally.totals, kPlanes * shared_bins));
+  Rows rows{shape, table.window, ceil_div(shape.bins, table.window), values, weights};
+  return launch_tally(stream, rows, tally, shape.rows * shape.row_blocks * rows.windows,
+                      ceil_div(shared_bins, kThreads));
 }
 
 GPUPRIMS_EXPORT(run)

@@ -2,29 +2,45 @@
 
 import functools
 
-import torch
-
-from gpuprims.bincount.case import Count, declines_layout
-from gpuprims.bincount.cuda.walk import pack_shape
-from gpuprims.bincount.policy import Walk
-from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch
-from gpuprims.runtime.cuda import entry_point
-
-COUNTER_BYTES = 4
+from gpuprims.bincount.case import Count
+from gpuprims.bincount.cuda.table import EXACT, Kind, even_window, kind_of, pack_table, table_types
+from gpuprims.bincount.cuda.walk import blocks_per_row, pack_shape
+from gpuprims.bincount.policy import OnChip
+from gpuprims.runtime.architecture import KIB, Gpu
+from gpuprims.runtime.case import Launch, ceil_div
+from gpuprims.runtime.cuda import entry_point, with_scratch
 
 
-def _table_bytes(case: Count) -> int:
-    """Every unsigned byte has a counter, and other values without a bin share a spare one, so none needs a branch."""
-    return COUNTER_BYTES * (max(case.bins, 256) if case.dtype == torch.uint8 else case.bins + 1)
+def _kind(case: Count, policy: OnChip, gpu: Gpu) -> Kind:
+    return kind_of(case, exact_pays=case.bins <= policy.most_reads * EXACT.most_bins(gpu))
 
 
-def declines(case: Count, policy: Walk, gpu: Gpu) -> str | None:
-    if case.weight_dtype:
-        return "it takes no weights"
-    return "the counters do not fit shared memory" if _table_bytes(case) > gpu.shared_bytes else declines_layout(case)
+def declines(case: Count, policy: OnChip, gpu: Gpu) -> str | None:
+    if case.inner > 1:
+        return "the counted dimension is not the innermost"
+    if case.items + case.bins < policy.least_row and case.outer > 8 * gpu.multiprocessors:
+        return "the rows are too short for a block each"
+    kind = _kind(case, policy, gpu)
+    reads = ceil_div(case.bins, kind.most_bins(gpu)) * kind.passes
+    is_little_work = case.weight_dtype is not None and reads * case.count <= policy.few_items and case.bins < 2**31
+    return None if reads <= policy.most_reads or is_little_work else "the bins take too many tables"
 
 
-def prepare(case: Count, policy: Walk, gpu: Gpu) -> Launch:
-    run = entry_point(__file__, gpu, Value=case.dtype, kThreads=policy.threads, kVectors=policy.vectors)
-    return functools.partial(run, pack_shape(case, policy, gpu, _table_bytes(case)))
+def prepare(case: Count, policy: OnChip, gpu: Gpu) -> Launch:
+    kind = _kind(case, policy, gpu)
+    window = even_window(case.bins, kind.most_bins(gpu))
+    table_bytes, room = window * kind.bin_bytes, gpu.shared_bytes // policy.blocks - KIB
+    resident = gpu.multiprocessors * (policy.blocks if table_bytes <= room else 1)
+    row_blocks = blocks_per_row(
+        case, resident // ceil_div(case.bins, window), max(policy.least_block_bytes, table_bytes)
+    )
+    table = pack_table(kind, window, min(room, policy.table_bytes, case.items * case.item_bytes // row_blocks // 4))
+    run = entry_point(
+        __file__,
+        gpu,
+        **table_types(case, kind),
+        kThreads=policy.threads,
+        kBlocks=policy.blocks,
+        kVectors=policy.vectors,
+    )
+    return with_scratch(functools.partial(run, pack_shape(case, row_blocks), table))

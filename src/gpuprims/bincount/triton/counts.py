@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gpuprims.bincount.case import Count, declines_layout
+from gpuprims.bincount.case import Count
 from gpuprims.bincount.policy import Programs
-from gpuprims.bincount.triton.walk import load_bins, own_share, programs_per_row
+from gpuprims.bincount.triton.walk import load_bins, own_share, programs_per_row, through_rows
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, next_power_of_two
 
@@ -37,10 +37,14 @@ def count_values(
 
 
 def declines(case: Count, policy: Programs, gpu: Gpu) -> str | None:
-    return "it takes no weights" if case.weight_dtype else declines_layout(case)
+    return "it takes no weights" if case.weight_dtype else None
 
 
 def prepare(case: Count, policy: Programs, gpu: Gpu) -> Launch:
+    return through_rows(case, lambda rows: _prepare_rows(rows, policy, gpu))
+
+
+def _prepare_rows(case: Count, policy: Programs, gpu: Gpu) -> Launch:
     possible = min(case.bins, torch.iinfo(case.dtype).max + 1)
     counters = max(next_power_of_two(possible), 32) if possible <= policy.most_bins else 0
     row_programs = programs_per_row(case, policy, gpu)

@@ -1,13 +1,13 @@
-"""Sums weights as integers, so that order cannot matter. The method and the bits are those of cuda/weighted.cu."""
+"""Sums weights as integers, so that order cannot matter. The method is that of the scaled sums in cuda/table.cuh."""
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from gpuprims.bincount.case import Count, declines_layout
+from gpuprims.bincount.case import Count
 from gpuprims.bincount.policy import Programs
-from gpuprims.bincount.triton.walk import load_bins, own_share, programs_per_row
+from gpuprims.bincount.triton.walk import load_bins, own_share, programs_per_row, through_rows
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div
 
@@ -81,10 +81,14 @@ def round_sums(Exponents: tl.tensor, Limbs: tl.tensor, Out: tl.tensor, bins: tl.
 
 
 def declines(case: Count, policy: Programs, gpu: Gpu) -> str | None:
-    return declines_layout(case) if case.weight_dtype else "there are no weights"
+    return None if case.weight_dtype else "there are no weights"
 
 
 def prepare(case: Count, policy: Programs, gpu: Gpu) -> Launch:
+    return through_rows(case, lambda rows: _prepare_rows(rows, policy, gpu))
+
+
+def _prepare_rows(case: Count, policy: Programs, gpu: Gpu) -> Launch:
     bins = case.outer * case.bins
     copies = max(min(policy.table_bins // bins, policy.items, case.items // policy.items), 1)
     row_programs = programs_per_row(case, policy, gpu)
@@ -92,7 +96,8 @@ def prepare(case: Count, policy: Programs, gpu: Gpu) -> Launch:
     sizes = (case.items, case.bins, row_programs, copies, policy.items)
 
     def launch(input: Tensor, weights: Tensor, out: Tensor) -> None:
-        exponents = torch.zeros(bins, dtype=torch.int32, device=case.device)
+        # A float32 result overwrites its own bin's exponent, which saves scratch.
+        exponents = (out.view(torch.int32) if out.itemsize == 4 else torch.empty_like(out, dtype=torch.int32)).zero_()
         limbs = torch.zeros(bins, copies, 2, dtype=torch.int64, device=case.device)
         walk(input, weights, exponents, None, *sizes, num_warps=policy.warps)
         walk(input, weights, exponents, limbs, *sizes, num_warps=policy.warps)

@@ -203,17 +203,21 @@ __device__ void sort_in_block(const Order& order, const Arrays& from, const Arra
     });
   };
   Cargo* staged = reinterpret_cast<Cargo*>(memory.tile.words);
+  Cargo moved[kThreadItems] = {};
   bool has_cargo = kCarriesPayload || (kCarriesPositions && from.cargo);
-  if (has_cargo) {
-    const Cargo* own = from.narrow_cargo() + stretch.first + hand.first * stretch.stride;
+  const Cargo* cargo_source = from.narrow_cargo() + stretch.first;
+  if (has_cargo && sizeof(Cargo) >= 4) {
+    const Cargo* own = cargo_source + hand.first * stretch.stride;
     hand.for_items(
         [&](int i) { copy_async<sizeof(Cargo)>(staged + hand.place(i), own + i * kWarpSize * stretch.stride); });
+  } else if (has_cargo) {  // copy_async would take the read-only path, and this kernel may have written the source
+    hand.load(cargo_source, moved, stretch.stride);
+    hand.for_all([&](int i) { staged[hand.place(i)] = moved[i]; });
   }
   if (to.has_keys()) to.with_keys([&](auto* array) { write(array, [&](int i) { return Bits(sorted[i]); }); });
   if constexpr (kCarries) {
     wait_for_copies();
     if (has_cargo) __syncthreads();
-    Cargo moved[kThreadItems] = {};
     if (has_cargo) {
       hand.for_all([&](int i) { moved[i] = staged[places[i]]; });
     } else {

@@ -21,12 +21,11 @@
 constexpr int kDigits = kDigitLimit, kLeastDigits = 4;
 constexpr uint32_t kLeastGrains = 4;  // of a block, since each reads the counts of all that share its part
 constexpr int kLeavesAhead = 96;      // of small ones, that are prefetched; measured on an H100
-// Narrower types would need more slots than whole sectors save.
-constexpr int kSector = kSectorBytes / std::max<int>(4, std::min(sizeof(Bits), kCarries ? sizeof(Cargo) : 8));
 using Split = Partition<kThreads, kSplitItems, kDigits, kSector, kCarries, Index>;
 
 struct Sizes {
   int64_t rows, length;
+  int64_t row_gap;  // from the end of one row of the input keys to the start of the next, in Bits; it may be negative
   int64_t blocks, batch;  // the most of each
   int64_t leaf_items;     // that a split aims for
   struct {
@@ -47,6 +46,12 @@ struct Job {
 #ifdef PHASES
   long long* stamps;
 #endif
+
+  __device__ Arrays source_of(const Part& part) const {
+    Arrays source = buffers[part.buffer];
+    if (part.buffer == kInput && sizes.row_gap) source.keys += part.begin / Index(sizes.length) * sizes.row_gap;
+    return source;
+  }
 };
 
 struct SplitMemory {
@@ -129,7 +134,7 @@ __device__ inline void count_piece(const Job& job, const Piece& piece, SplitMemo
   memory.split.start_count();
   Splitter splitter = memory.table.splitter;
   Key strays = 0;
-  job.buffers[piece.part.buffer].with_keys([&](auto* keys) {
+  job.source_of(piece.part).with_keys([&](auto* keys) {
     using Stored = std::remove_pointer_t<decltype(keys)>;
     // Backwards, so that the move starts with what the L2 cache still holds.
     for (int tile = int((piece.end - piece.begin - 1) / Split::kTile); tile >= 0; tile--) {
@@ -200,7 +205,7 @@ __device__ inline void fill_keys(const Job& job, const Piece& piece, const Split
 
 __device__ inline void move_tiles(const Job& job, const Piece& piece, const Arrays& to, bool moves_keys,
                                   SplitMemory& memory) {
-  const Arrays& from = job.buffers[piece.part.buffer];
+  Arrays from = job.source_of(piece.part);
   Split& split = memory.split;
   Index row_begin = kCarriesPositions ? piece.begin - piece.begin % Index(job.sizes.length) : 0;
   auto load_keys = [&](Index at, Key(&bits)[kSplitItems]) {
@@ -239,7 +244,7 @@ __device__ inline void move_tiles(const Job& job, const Piece& piece, const Arra
 
 __device__ inline void move_piece(const Job& job, const Piece& piece, SplitMemory& memory) {
   Split& split = memory.split;
-  if (threadIdx.x == 0) prefetch_items(job.buffers[piece.part.buffer], piece.begin, piece.items_from(piece.begin));
+  if (threadIdx.x == 0) prefetch_items(job.source_of(piece.part), piece.begin, piece.items_from(piece.begin));
   int digits = job.tables[piece.number].splitter.digits;
   load_splitter(job.tables[piece.number], memory);
   split.place(piece.counts(job), piece.blocks, piece.row(), digits, piece.part.begin);
@@ -262,7 +267,7 @@ __device__ inline void finish_leaf(const Job& job, const Part& leaf) {
   extern __shared__ uint4 shared[];
   Cargo position = kCarriesPositions && leaf.buffer == kInput ? Cargo(leaf.begin % Index(job.sizes.length)) : 0;
   Stretch<Adjacent> stretch{int64_t(leaf.begin), int64_t(leaf.begin), {}, {}, int(leaf.count), position};
-  sort_in_block(job.order, job.buffers[leaf.buffer], job.result, stretch, shared);
+  sort_in_block(job.order, job.source_of(leaf), job.result, stretch, shared);
 }
 
 // The highest blocks start, because the lowest have just drawn samples.
@@ -270,7 +275,7 @@ __device__ inline void finish_leaves(const Job& job, uint32_t first, uint32_t en
   for (uint32_t number = first + gridDim.x - 1 - blockIdx.x; number < end; number += gridDim.x) {
     if (threadIdx.x == kThreads - 1 && number + gridDim.x < end) {
       Part next = job.backlog.leaf(number + gridDim.x);
-      prefetch_items(job.buffers[next.buffer], next.begin, next.count);
+      prefetch_items(job.source_of(next), next.begin, next.count);
     }
     finish_leaf(job, job.backlog.leaf(number));
   }
@@ -287,7 +292,7 @@ __global__ __launch_bounds__(kMost) void finish_deferred(const __grid_constant__
     Part leaf = leaves[number];
     if (threadIdx.x == blockDim.x - 1 && number + ahead < count) {
       Part next = leaves[number + ahead];
-      prefetch_items(job.buffers[next.buffer], next.begin, next.count);
+      prefetch_items(job.source_of(next), next.begin, next.count);
     }
     finish_leaf(job, leaf);
   }
@@ -331,7 +336,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void distribute(const __grid_con
     for (int number = blockIdx.x; number < batch; number += gridDim.x) {
       Part part = job.backlog.queued(split + number);
       fit_splitter<kThreads, kSplitItems, Split::kUsableDigits, kMostSamples>(
-          job.order, job.buffers[part.buffer], part.begin, part.count, digits_for(part.count, job.sizes),
+          job.order, job.source_of(part), part.begin, part.count, digits_for(part.count, job.sizes),
           needs_two_splits(part.count, job.sizes), *reinterpret_cast<SampleMemory<kThreads>*>(shared),
           job.tables[number]);
     }
@@ -359,7 +364,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void distribute(const __grid_con
 // `early_leaves` bounds those that another kernel adds.
 inline Job lay_out(const Order& order, const Sizes& sizes, int64_t early_leaves, Scratch& scratch, Bits* keys,
                    void* payload, Bits* sorted_keys, void* sorted_cargo) {
-  int64_t items = sizes.rows * sizes.length;
+  int64_t items = sizes.length > kWarpItems ? sizes.rows * sizes.length : 0;  // short segments need no copies
   Job job{order, sizes};
 #ifdef PHASES
   job.stamps = scratch.take<long long>(64);

@@ -15,11 +15,26 @@ LEAST_PIECE = 1024  # ids of a block
 FEWEST_GROUPS = 16  # that get a build of their own
 
 
+def _digits_and_sector(case: GroupBy) -> tuple[int, int]:
+    """With many groups, whole sectors would take more slots than they save."""
+    return next_power_of_two(max(case.groups, FEWEST_GROUPS)) + 4, 8 if case.groups <= 256 else 1
+
+
+def _shared_bytes(case: GroupBy, policy: FewGroups) -> int:
+    """A bound on the kernel's Memory."""
+    (digits, sector), index_bytes = _digits_and_sector(case), 4 if case.count < 2**31 else 8
+    digit_bytes = 4 * (policy.threads // 32 + 1) + (4 + 3 * sector) * index_bytes + 4
+    return digits * digit_bytes + policy.threads * policy.thread_items * (index_bytes + 2)
+
+
 def declines(case: GroupBy, policy: FewGroups, gpu: Gpu) -> str | None:
-    return f"it takes up to {policy.most_groups} groups" if case.groups > policy.most_groups else None
+    if case.groups > policy.most_groups:
+        return f"it takes up to {policy.most_groups} groups"
+    return "its counters do not fit shared memory" if _shared_bytes(case, policy) > gpu.shared_bytes else None
 
 
 def prepare(case: GroupBy, policy: FewGroups, gpu: Gpu) -> Launch:
+    digits, sector = _digits_and_sector(case)
     run = entry_point(
         __file__,
         gpu,
@@ -27,9 +42,9 @@ def prepare(case: GroupBy, policy: FewGroups, gpu: Gpu) -> Launch:
         Cargo=UNSIGNED[position_bytes(case.count + 1)],
         kCarriesPositions=True,
         **dict.fromkeys(("kCarriesPayload", "kIsFloat", "kNarrows"), False),
-        kSector=8 if case.groups <= 256 else 1,
+        kSector=sector,
         Index=index_type(case.count),
-        kDigits=next_power_of_two(max(case.groups, FEWEST_GROUPS)) + 4,
+        kDigits=digits,
         kSplitItems=policy.thread_items,
         kThreads=policy.threads,
         kBlocks=policy.blocks,

@@ -59,7 +59,10 @@ def is_strided(case: Sort) -> bool:
     return case.inner > 1 or case.key_strides[1] != 1
 
 
+def sorting_bytes(case: Sort) -> int:
+    """A bound on block_sort.cuh's shared memory for each thread."""
+    return THREAD_ITEMS * max(4 * item_words(case), cargo_bytes(case)) + 40
+
+
 def threads_that_fit(case: Sort, threads: int, gpu: Gpu) -> int:
-    """At most `threads`, by a bound on block_sort.cuh's shared memory."""
-    thread_bytes = THREAD_ITEMS * max(4 * item_words(case), cargo_bytes(case)) + 40
-    return min(threads, (gpu.shared_bytes - KIB) // thread_bytes // 128 * 128)
+    return min(threads, (gpu.shared_bytes - KIB) // sorting_bytes(case) // 128 * 128)

@@ -1,4 +1,4 @@
-// Sorts contiguous rows that are too long for a block; distribute.cuh has the method.
+// Sorts rows of adjacent items that are too long for a block; distribute.cuh has the method.
 #include <gpuprims/launch.cuh>
 
 using namespace gpuprims;

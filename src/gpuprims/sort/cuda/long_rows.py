@@ -9,18 +9,20 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch
 from gpuprims.runtime.cuda import empty_cuda, with_scratch
 from gpuprims.sort.case import Sort
-from gpuprims.sort.cuda.distribute import distributing_entry_point, splitting_threads
-from gpuprims.sort.cuda.items import THREAD_ITEMS
+from gpuprims.sort.cuda.distribute import distributing_entry_point, fit_splitting
+from gpuprims.sort.cuda.items import THREAD_ITEMS, is_strided
 from gpuprims.sort.policy import Distribution
 
 
 def declines(case: Sort, policy: Distribution, gpu: Gpu) -> str | None:
     if case.offset_count:
         return "it takes no offsets"
-    return "a row fits a block" if case.length <= THREAD_ITEMS * splitting_threads(case, policy, gpu) else None
+    return "a row fits a block" if case.length <= THREAD_ITEMS * fit_splitting(case, policy, gpu).threads else None
 
 
 def prepare(case: Sort, policy: Distribution, gpu: Gpu) -> Launch:
+    if not is_strided(case):
+        return _prepare_rows(case, policy, gpu)
     return case.through_contiguous_rows(lambda rows: _prepare_rows(rows, policy, gpu))
 
 
