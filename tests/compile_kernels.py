@@ -96,6 +96,9 @@ CALLS = {
     "sort.triton.groups": group_calls(1024),
     "bincount.cuda.on_chip": [*bincount_calls(9), *bincount_calls(9, (torch.bool, torch.float64))],
     "bincount.cuda.in_memory": bincount_calls(10**6),
+    "bincount.cuda.runs": [
+        lambda: bincount.bincount(ones(9, dtype=torch.int8), ones(9, dtype=torch.float16), length=10**7)
+    ],
     "bincount.cuda.bands": [
         lambda: bincount.bincount(ones(9, 2, dtype=torch.uint8), length=9, dim=0),
         lambda: bincount.bincount(ones(9, 2, dtype=torch.int32), ones(9, 2, dtype=torch.float16), length=9, dim=0),

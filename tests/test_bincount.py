@@ -51,15 +51,15 @@ def check(backend, x, weights, length, kernel):
         assert_within(result, oracle(x, weights, length).cpu(), oracle(x, weights.abs(), length).cpu(), roundings=1)
 
 
-@pytest.mark.parametrize("length", [2, 33, 383, 384, 1024, 1025, 5803, 5804, 14_520, 14_521, 58_104, 58_105])
+@pytest.mark.parametrize("length", [2, 33, 383, 384, 1024, 1025, 5803, 5804, 14_520, 14_521, 58_104, 58_105, 62_600])
 @pytest.mark.parametrize("hot_share", [0, 0.9])
 def test_bins_around_the_limits_of_shared_memory(backend, length, hot_share):
-    size = backend.size(300, 500_003)
+    size = backend.size(300, 1_000_003)
     x = torch.randint(-1, length + 1, (size,)).masked_fill(torch.rand(size) < hot_share, length - 1)
-    check(backend, x, None, length, "on_chip")
+    check(backend, x, None, length, "on_chip" if length <= size // 16 else "in_memory")
     if length < backend.size(2000, inf):
-        check(backend, x, random(size), length, "on_chip")
-        check(backend, x, random(size, torch.float64), length, "on_chip")
+        for dtype in (torch.float32, torch.float64):
+            check(backend, x, random(size, dtype), length, "on_chip" if length < 58_000 else None)
 
 
 DISTRIBUTIONS = {
@@ -87,11 +87,18 @@ def test_more_bins_than_bands_of_16_bits(gpu_backend):
     length = 140_000_001
     x = torch.randint(length, (9_000_000,), device="cuda")
     x[::3] = length - 1
-    for weights in (None, torch.ones(len(x), device="cuda")):
-        assert gpu_backend.name == "triton" or gpuprims.explain(bincount, x, weights, length=length).kernel.endswith(
-            "bands"
-        )
-        assert bincount(x, weights, length=length).eq(x.bincount()).all()
+    assert gpu_backend.name == "triton" or gpuprims.explain(bincount, x, length=length).kernel.endswith("bands")
+    assert bincount(x, length=length).equal(x.bincount())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_weights_in_mostly_empty_bins(gpu_backend, dtype):
+    length = 2**23 + 1
+    x = torch.cat([DISTRIBUTIONS[name](50_000, length) for name in ("uniform", "zipf", "one value", "none counted")])
+    weights = torch.randn(len(x), dtype=dtype, device="cuda")
+    x[:4], weights[:4] = torch.tensor([3, 4, 5, 5]), torch.tensor([inf, nan, inf, -inf])
+    check(gpu_backend, x, weights, length, "runs")
 
 
 @pytest.mark.gpu
@@ -106,7 +113,7 @@ def test_many_lines(gpu_backend, shape, dim, length):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("size", "length"), [(1000, 10**7), (4 * 10**6, 5000), (4 * 10**6, 10**6), (4 * 10**6, 10**7)])
+@pytest.mark.parametrize(("size", "length"), [(1000, 10**7), (4 * 10**6, 5000), (4 * 10**6, 10**6), (9 * 10**6, 10**7)])
 def test_scratch_is_bounded(gpu_backend, size, length):
     x, weights = torch.randint(length, (size,), dtype=torch.int32, device="cuda"), torch.randn(size, device="cuda")
     extra = extra_memory(lambda: bincount(x, weights, length=length))

@@ -95,7 +95,7 @@ def test_hostile_keys(generate, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
 def test_long_floats(dtype):
-    normal = random((1, 3 * LONG), dtype).cuda()
+    normal = random((2, 3 * LONG), dtype).cuda()
     for x in (normal, normal.relu(), normal.where(normal > 2, -inf), any_bits((2, 3 * LONG), dtype).cuda()):
         check(CUDA, x, kernel="long_rows")
 

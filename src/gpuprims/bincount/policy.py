@@ -37,6 +37,11 @@ class Bands:
 
 
 @dataclass(frozen=True)
+class Runs:
+    threads: int
+
+
+@dataclass(frozen=True)
 class Programs:
     warps: int
     items: int  # that a program loads at once
@@ -47,9 +52,14 @@ class Programs:
 
 _INTERPRETED = Programs(warps=1, items=64, programs=3, most_bins=32, table_bins=16)
 
+_IN_MEMORY = InMemory(1024, 4, 2, 16 * KIB)
+
+# These two come first where the bins are too many, or too empty, to be worth a table.
+register("bincount.cuda.in_memory", _IN_MEMORY, lambda case: case.bins > max(8192, case.items // 16))
+register("bincount.cuda.runs", Runs(threads=512), lambda case: case.bins > 2**23)
 register("bincount.cuda.on_chip", OnChip(1024, 4, 2, 16 * KIB, 48 * KIB), lambda case: case.weight_dtype is None)
 register("bincount.cuda.on_chip", OnChip(1024, 4, 1, 16 * KIB, 200 * KIB), lambda case: case.weight_dtype is not None)
-register("bincount.cuda.in_memory", InMemory(1024, 4, 2, 16 * KIB))
+register("bincount.cuda.in_memory", _IN_MEMORY)
 register("bincount.cuda.bands", Bands(threads=1024, tile_threads=512, tile_blocks=2))
 register("bincount.triton.counts", Programs(4, 2048, 8, most_bins=1024), interpreter=_INTERPRETED)
 register("bincount.triton.weighted", Programs(4, 1024, 16, table_bins=65536), interpreter=_INTERPRETED)

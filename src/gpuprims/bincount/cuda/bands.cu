@@ -110,6 +110,7 @@ __shared__ ushort2 runs[kThreads];
 
 // A band has a block for each of its slices and windows. A slice is every so-manyth tile.
 struct Bands {
+  static constexpr bool kHasRoom = false;
   Sizes sizes;
   Sorted sorted;
   int64_t window, windows;

@@ -11,6 +11,7 @@ PARAMETERS
 #include "walk.cuh"
 
 struct Rows {
+  static constexpr bool kHasRoom = kHoldsEveryValue;
   Shape shape;
   int64_t window, windows;
   const Value* values;
@@ -41,7 +42,8 @@ struct Rows {
   template <class Use>
   __device__ void for_each(const Part& part, Use use) const {
     for_each_item<!kIsCount>(shape, part.row, part.slice, values, weights, [&](Value value, Weight weight) {
-      use(uint64_t(value) >> 32 && sizeof(Value) == 8 ? ~0u : uint32_t(value) - part.first_value, weight);
+      use(uint64_t(value) >> 32 && sizeof(Value) == 8 ? ~0u : uint32_t(value) - (kHasRoom ? 0 : part.first_value),
+          weight);
     });
   }
 };

@@ -2,6 +2,8 @@
 
 import functools
 
+import torch
+
 from gpuprims.bincount.case import Count
 from gpuprims.bincount.cuda.table import EXACT, Kind, even_window, kind_of, pack_table, table_types
 from gpuprims.bincount.cuda.walk import blocks_per_row, pack_shape
@@ -29,6 +31,9 @@ def declines(case: Count, policy: OnChip, gpu: Gpu) -> str | None:
 def prepare(case: Count, policy: OnChip, gpu: Gpu) -> Launch:
     kind = _kind(case, policy, gpu)
     window = even_window(case.bins, kind.most_bins(gpu))
+    # A slot for each byte saves the check of its range, which shows at 16 items to a load.
+    holds_every_value = case.dtype == torch.uint8 and case.weight_dtype is None and window == case.bins
+    window = max(window, 256) if holds_every_value else window
     table_bytes, room = window * kind.bin_bytes, gpu.shared_bytes // policy.blocks - KIB
     resident = gpu.multiprocessors * (policy.blocks if table_bytes <= room else 1)
     row_blocks = blocks_per_row(
@@ -39,6 +44,7 @@ def prepare(case: Count, policy: OnChip, gpu: Gpu) -> Launch:
         __file__,
         gpu,
         **table_types(case, kind),
+        kHoldsEveryValue=holds_every_value,
         kThreads=policy.threads,
         kBlocks=policy.blocks,
         kVectors=policy.vectors,

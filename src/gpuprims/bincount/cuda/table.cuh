@@ -31,6 +31,19 @@ __device__ inline uint32_t exponent_of(double weight) {
   return max(uint32_t(__double2hiint(weight)) >> 20 & kNonfinite, 1u);
 }
 
+__device__ inline int64_t units_of(double weight, uint32_t scale) {
+  // Taking exponent - 1 from the field leaves the leading 1 of a normal number, and a subnormal as it is.
+  uint32_t exponent = exponent_of(weight);
+  int64_t significand = (__double_as_longlong(weight) & INT64_MAX) - (int64_t(exponent - 1) << kFractionBits);
+  int64_t units = significand << kGuardBits >> min(scale - exponent, 63u);
+  return signbit(weight) ? -units : units;
+}
+
+template <class Real>
+__device__ uint32_t infinities_of(Real nonfinite) {
+  return isnan(nonfinite) ? kBoth : nonfinite > 0 ? kPositive : kNegative;
+}
+
 struct Sum {
   int64_t limbs[kLimbs];
   uint32_t infinities, scale;
@@ -55,6 +68,7 @@ struct Sum {
 struct TableShape {
   int64_t window;     // the most bins
   int64_t copy_bits;  // there are 2^copy_bits copies
+  int64_t bin_bytes;  // from one bin to the next: given, so that it stays a multiplication
   int64_t pitch;      // words from one limb to the next: a multiple of 4, with room for a spare bin
 
   int bytes() const { return int(4 * (kLimbs * pitch + kIsScaled * ceil_div(window, 4) * 4)); }
@@ -62,7 +76,8 @@ struct TableShape {
 
 struct Table {
   uint32_t *words, *scales;
-  uint32_t bins, copy_bits, pitch, own_copy;
+  uint32_t bins, copy_bits, pitch, bin_bytes;
+  char* own_words;  // this lane's copy
 
   __device__ Table(uint32_t* shared, const TableShape& shape, uint32_t bins)
       : words(shared),
@@ -70,7 +85,8 @@ struct Table {
         bins(bins),
         copy_bits(shape.copy_bits),
         pitch(shape.pitch),
-        own_copy(threadIdx.x & ((1 << copy_bits) - 1)) {}
+        bin_bytes(shape.bin_bytes),
+        own_words(reinterpret_cast<char*>(words + (threadIdx.x & ((1 << copy_bits) - 1)))) {}
 
   __device__ void clear() const {
     for (uint32_t i = 4 * threadIdx.x; i < pitch; i += 4 * kThreads) {
@@ -84,29 +100,23 @@ struct Table {
     __syncthreads();
   }
 
-  // Here and in `add`, any bin past the last is ignored.
+  // Here and in `add`, any bin past the last is ignored. With kHasRoom, the table reaches every bin that comes.
   __device__ void raise_scale(uint32_t bin, Weight weight) const {
     uint32_t exponent = exponent_of(convert<double>(weight));
     if (bin < bins && *static_cast<volatile uint32_t*>(scales + bin) < exponent) atomicMax(scales + bin, exponent);
   }
 
+  template <bool kHasRoom = false>
   __device__ void add(uint32_t bin, Weight raw_weight) const {
-    uint32_t* word = words + own_copy + (min(bin, bins) << copy_bits);
+    auto word = reinterpret_cast<uint32_t*>(own_words + (kHasRoom ? bin : min(bin, bins)) * bin_bytes);
     if constexpr (kIsCount) {
       atomicAdd(word, 1);  // lanes that meet in the spare bin merge, which is cheaper than a branch
     } else if (bin < bins) {
       auto weight = convert<std::conditional_t<kIsScaled, double, float>>(raw_weight);
       if (!isfinite(weight)) {
-        atomicOr(word + (kLimbs - 1) * pitch, (isnan(weight) ? kBoth
-                                               : weight > 0  ? kPositive
-                                                             : kNegative)
-                                                  << kInfinityShift);
+        atomicOr(word + (kLimbs - 1) * pitch, infinities_of(weight) << kInfinityShift);
       } else if constexpr (kIsScaled) {
-        // Taking exponent - 1 from the field leaves the leading 1 of a normal number, and a subnormal as it is.
-        uint32_t exponent = exponent_of(weight);
-        int64_t significand = __double_as_longlong(fabs(weight)) - (int64_t(exponent - 1) << kFractionBits);
-        int64_t units = significand << kGuardBits >> min(scales[bin] - exponent, 63u);
-        add_units(word, signbit(weight) ? -units : units);
+        add_units(word, units_of(weight, scales[bin]));
       } else {
         uint32_t magnitude = __float_as_uint(fabsf(weight)), position = max(magnitude >> 23, 1u) - 1;
         int32_t significand = magnitude - (position << 23);

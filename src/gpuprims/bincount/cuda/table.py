@@ -47,4 +47,4 @@ def pack_table(kind: Kind, window: int, affordable_bytes: int) -> bytes:
     """Copies spread a warp over the banks, but each must be cleared and summed."""
     copies = affordable_bytes // (kind.bin_bytes * (window + 1))
     copy_bits = min(max(copies.bit_length() - 1, 0), MOST_COPY_BITS)
-    return pack(window, copy_bits, ceil_div(window + 1 << copy_bits, 4) * 4)
+    return pack(window, copy_bits, 4 << copy_bits, ceil_div(window + 1 << copy_bits, 4) * 4)

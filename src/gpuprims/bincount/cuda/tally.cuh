@@ -4,6 +4,7 @@
 // in global memory, which start at zero: counts to the output, and sums to scratch that a last kernel rounds.
 //
 // A Source has:
+//   kHasRoom              see Table::add;
 //   find(share)           this block's Share, if it has one;
 //   for_each(share, use)  calls use(bin within the share, weight) for its items;
 //   find_totals(share)    the same as `find` for a block of the last kernel.
@@ -66,7 +67,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void fill_tables(const __grid_co
       table.scales[bin] = tally.total(share, bin, kScalePlane);
     __syncthreads();
   }
-  source.for_each(share, [&](uint32_t bin, Weight weight) { table.add(bin, weight); });
+  source.for_each(share, [&](uint32_t bin, Weight weight) { table.add<Source::kHasRoom>(bin, weight); });
   __syncthreads();
 
   wait_for_previous_kernel();

@@ -15,13 +15,6 @@ PARAMETERS
 constexpr int kThreads = 1024, kValues = kLargestKey + 1, kOwnValues = kValues / kShares;
 constexpr int kVectorKeys = kVectorBytes / sizeof(Bits), kVectorsInFlight = 4;
 constexpr int kFilledEach = 8;  // vectors that a thread writes for one search
-#define STAMP                                            \
-  if (blockIdx.x == 0 && threadIdx.x == 0) {             \
-    long long t;                                         \
-    asm volatile("mov.u64 %0, %globaltimer;" : "=l"(t)); \
-    stamps[++stamp] = t;                                 \
-    stamps[0] = stamp;                                   \
-  }
 using Count = unsigned long long;
 
 // The keys before the first aligned vector.
@@ -131,27 +124,19 @@ __global__ __launch_bounds__(kThreads, 1) void count_and_fill(Order order, int64
   for (int key = grid.thread_rank(); key < kValues; key += grid.size()) totals[key] = 0;
   for (int i = threadIdx.x; i < kOwnValues; i += kThreads) counters[i] = 0;
   __syncthreads();
-  long long* stamps = (long long*)totals - 64;
-  int stamp = 0;
-  STAMP
   count_own(keys, count, counters);
   grid.sync();
-  STAMP
   for (int i = threadIdx.x; i < kOwnValues; i += kThreads) {
     if (counters[i]) atomicAdd(totals + order.encode(i * kShares + blockIdx.x % kShares), counters[i]);
   }
   grid.sync();
-  STAMP
   list_runs(totals, runs);
   grid.sync();
-  STAMP
   fill(order, runs, sorted, count);
-  STAMP
 }
 
 Answer run(cudaStream_t stream, const Order& order, int64_t count, int64_t blocks, Scratch scratch, const Bits* keys,
            const void* /*payload*/, const void* /*offsets*/, Bits* sorted, void* /*sorted_cargo*/) {
-  scratch.take<long long>(64);
   Count *totals = scratch.take<Count>(kValues), *runs = scratch.take<Count>(kValues + 1);
   if (scratch.is_query) return scratch.size();
   return launch_together<count_and_fill>({blocks, kThreads, (kOwnValues + 1) * 4}, stream, order, count, keys, sorted,

@@ -43,9 +43,6 @@ struct Job {
   uint32_t* counts;       // a row for each piece
   bool* is_left_undone;   // a sort that narrows sets it, and the wide one after it reads it
   bool queues_rows;       // or else an earlier kernel has filled the backlog
-#ifdef PHASES
-  long long* stamps;
-#endif
 
   __device__ Arrays source_of(const Part& part) const {
     Arrays source = buffers[part.buffer];
@@ -311,24 +308,10 @@ __device__ inline Backlog::Totals queue_rows(const Job& job) {
   return totals;
 }
 
-#ifdef PHASES
-#define STAMP                                              \
-  if (blockIdx.x == 0 && threadIdx.x == 0 && stamp < 60) { \
-    long long t;                                           \
-    asm volatile("mov.u64 %0, %globaltimer;" : "=l"(t));   \
-    job.stamps[++stamp] = t;                               \
-    job.stamps[0] = stamp;                                 \
-  }
-#else
-#define STAMP
-#endif
-
 __global__ __launch_bounds__(kThreads, kBlocks) void distribute(const __grid_constant__ Job job) {
   extern __shared__ uint4 shared[];
   auto& memory = *reinterpret_cast<SplitMemory*>(shared);
   auto grid = cooperative_groups::this_grid();
-  int stamp = 0;
-  STAMP
   if (!kNarrows && job.is_left_undone && !*job.is_left_undone) return void(*job.backlog.totals = {});
   Backlog::Totals totals = job.queues_rows ? queue_rows(job) : *job.backlog.totals;
   for (uint32_t split = 0, finished = 0;;) {
@@ -343,19 +326,15 @@ __global__ __launch_bounds__(kThreads, kBlocks) void distribute(const __grid_con
     finish_leaves(job, finished, totals.leaves);
     finished = totals.leaves;
     if (batch == 0) {
-      STAMP
       if (kNarrows) *job.is_left_undone = false;
       return;
     }
     grid.sync();
-    STAMP
     for_each_piece(job, split, batch, [&](const Piece& piece) { count_piece(job, piece, memory); });
     grid.sync();
-    STAMP
     if (kNarrows && job.backlog.totals->has_misfit) return void(*job.is_left_undone = true);
     for_each_piece(job, split, batch, [&](const Piece& piece) { move_piece(job, piece, memory); });
     grid.sync();
-    STAMP
     split += batch;
     totals = *job.backlog.totals;
   }
@@ -366,9 +345,6 @@ inline Job lay_out(const Order& order, const Sizes& sizes, int64_t early_leaves,
                    void* payload, Bits* sorted_keys, void* sorted_cargo) {
   int64_t items = sizes.length > kWarpItems ? sizes.rows * sizes.length : 0;  // short segments need no copies
   Job job{order, sizes};
-#ifdef PHASES
-  job.stamps = scratch.take<long long>(64);
-#endif
   job.result = {sorted_keys, sorted_cargo, sizes.has_wide_positions != 0, kNarrows};
   job.buffers[kInput] = {keys, payload, false, kNarrows};
   job.buffers[kFirstCopy] = {scratch.take<Bits>(items), scratch.take<Cargo>(kCarries * items)};

@@ -3,9 +3,7 @@
 
 using namespace gpuprims;
 PARAMETERS
-#if 1
-#define PHASES
-#endif
+
 #include "distribute.cuh"
 
 Answer run(cudaStream_t stream, const Order& order, const Sizes& sizes, Scratch scratch, Bits* keys, void* payload,

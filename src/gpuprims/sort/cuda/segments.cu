@@ -6,9 +6,7 @@
 
 using namespace gpuprims;
 PARAMETERS
-#if 1
-#define PHASES
-#endif
+
 #include "distribute.cuh"
 #include "short_sort.cuh"
 

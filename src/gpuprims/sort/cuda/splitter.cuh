@@ -93,10 +93,16 @@ __device__ void fit_splitter(const Order& order, const Arrays& from, uint64_t be
   // With cargo, two splits by byte are cheaper than two even ones, which leave the leaves to sort.
   bool goes_by_byte = kCarries && needs_two_splits && width > kSpan && aligned_width < kDigitLimit * kDigitLimit;
   if (width <= kSpan || goes_by_byte) {
-    // A wide sample within one byte's range may come of such a split. Otherwise the spare digits go to both sides.
-    bool is_aligned = goes_by_byte || (kCarries && width > kSpan / 4 && aligned_width <= kSpan);
-    Key low = is_aligned ? aligned : min(range.low - min(range.low, (kSpan - width) / 2), kLargestKey - kSpan);
-    Key high = goes_by_byte ? low + min(kLargestKey - low, Key(kDigitLimit * kDigitLimit - 1)) : low + kSpan;
+    // Spare digits go to both sides, for keys that the sample missed. But a wide sample within the range of one byte
+    // may come of a split by byte, which leaves no others.
+    Key span = goes_by_byte ? kDigitLimit * kDigitLimit - 1 : kSpan, low = aligned;
+    if (goes_by_byte) {
+      low -= min(low, (span - aligned_width) / 2 & ~Key(kDigitLimit - 1));
+    } else if (!kCarries || width <= kSpan / 4 || aligned_width > kSpan) {
+      low = range.low - min(range.low, (span - width) / 2);
+    }
+    low = min(low, kLargestKey - span);
+    Key high = low + span;
     splitter = {low, high, 0, goes_by_byte ? 1u << 16 : 1u << 24, 8, kMostDigits, !goes_by_byte};
     for (uint32_t cell = threadIdx.x; cell < kDigitLimit; cell += kThreads) table.cells[cell] = cell << 8;
   } else {
