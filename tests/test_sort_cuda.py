@@ -110,13 +110,15 @@ def test_long_payloads(dtype):
 @pytest.mark.parametrize(
     ("key_dtype", "value_dtype"), [(torch.float64, torch.int32), (torch.float32, torch.float16)], ids=str
 )
-def test_payloads_on_every_path(key_dtype, value_dtype):
-    keys, values = any_bits((2, LONG), key_dtype).cuda(), any_bits((2, LONG), value_dtype).cuda()
-    for length, kernel in [(3001, "block_rows"), (50_001, "long_rows"), (LONG, "long_rows")]:
-        check(CUDA, keys[:, :length], values=values[:, :length], kernel=kernel)
-    check(CUDA, keys.t(), 0, values=values.t(), kernel="long_rows")
-    offsets = random_offsets(50_001, 60).cuda()[::2]
-    check(CUDA, keys[:, :50_001], offsets=offsets, values=values[:, :50_001], kernel="segments")
+@pytest.mark.parametrize(
+    ("length", "kernel"), [(3001, "block_rows"), (50_001, "long_rows"), (LONG, "long_rows"), (9001, "segments")]
+)
+def test_payloads_on_every_path(key_dtype, value_dtype, length, kernel):
+    keys, values = (any_bits((2, length + 3), dtype).cuda()[:, :length] for dtype in (key_dtype, value_dtype))
+    offsets = random_offsets(length, 20).cuda()[::2] if kernel == "segments" else None
+    check(CUDA, keys, offsets=offsets, values=values, kernel=kernel)
+    if kernel != "block_rows":
+        check(CUDA, keys.t(), 0, offsets=offsets, values=values.t(), kernel=kernel)
 
 
 @pytest.mark.parametrize("key", [2**31 - 1, 2**31, -(2**31), -(2**31) - 1])

@@ -17,6 +17,7 @@ class Walk:
 @dataclass(frozen=True)
 class OnChip(Walk):
     table_bytes: int  # the most shared memory to spend on copies of the table
+    least_bytes_for_blocks: int = 2**25  # of input; less takes one block to a multiprocessor
     most_reads: int = 3  # of the input, as the bins take more tables and passes
     few_items: int = 2**23  # that may be read in all, however many tables the weights take
     least_row: int = 2048  # items and bins

@@ -20,7 +20,6 @@ class Distribution(Block):
     thread_items: int = 16  # of a tile that is split; fewer shorten a small sort
     leaf_threads: tuple[int, int] | None = None  # of the kernels for small and large leaves; None launches neither
     leaf_share: float = 0.85  # of a block's items, that a split aims for
-    narrowest: int = 4
     most_samples: int = 8192
     narrowed: "Distribution | None" = None  # for a first try of int64 keys as int32
 

@@ -35,7 +35,8 @@ def prepare(case: Count, policy: OnChip, gpu: Gpu) -> Launch:
     holds_every_value = case.dtype == torch.uint8 and case.weight_dtype is None and window == case.bins
     window = max(window, 256) if holds_every_value else window
     table_bytes, room = window * kind.bin_bytes, gpu.shared_bytes // policy.blocks - KIB
-    resident = gpu.multiprocessors * (policy.blocks if table_bytes <= room else 1)
+    is_long = case.count * case.item_bytes > policy.least_bytes_for_blocks
+    resident = gpu.multiprocessors * (policy.blocks if table_bytes <= room and (is_long or case.outer > 1) else 1)
     row_blocks = blocks_per_row(
         case, resident // ceil_div(case.bins, window), max(policy.least_block_bytes, table_bytes)
     )

@@ -157,9 +157,8 @@ __device__ inline void count_piece(const Job& job, const Piece& piece, SplitMemo
 
 // Whether the split leaves a part in order, and can write the result without overwriting items yet to be read.
 __device__ inline bool is_last_split(const Part& part, const SplitMemory& memory) {
-  const Splitter& splitter = memory.table.splitter;
   const Index* starts = memory.split.starts;
-  if (!splitter.is_exact || splitter.has_stray) return false;
+  if (!memory.table.splitter.is_final()) return false;
   if (part.buffer != kSecondCopy || !kCarries || sizeof(Bits) < 8) return true;
   int digit = partition_point(0, kDigits, [&](int i) { return starts[i + 1] == part.begin; });
   return starts[digit + 1] - part.begin == part.count;  // all are equal, so each tile stays where it is
@@ -247,7 +246,8 @@ __device__ inline void move_piece(const Job& job, const Piece& piece, SplitMemor
   split.place(piece.counts(job), piece.blocks, piece.row(), digits, piece.part.begin);
 
   bool is_last = is_last_split(piece.part, memory);
-  bool fills_keys = is_last && job.result.has_keys() && are_keys_known(job.order, memory);
+  constexpr bool kFillPays = !kCarries || kMostLeafThreads > 0;  // in a small sort, fetching its code takes longer
+  bool fills_keys = kFillPays && is_last && job.result.has_keys() && are_keys_known(job.order, memory);
   if (fills_keys) fill_keys(job, piece, memory);
   if (fills_keys && !kCarries) return;
   Buffer next = piece.part.buffer == kFirstCopy ? kSecondCopy : kFirstCopy;
@@ -325,19 +325,19 @@ __global__ __launch_bounds__(kThreads, kBlocks) void distribute(const __grid_con
     }
     finish_leaves(job, finished, totals.leaves);
     finished = totals.leaves;
-    if (batch == 0) {
-      if (kNarrows) *job.is_left_undone = false;
-      return;
-    }
+    if (batch == 0) break;
     grid.sync();
     for_each_piece(job, split, batch, [&](const Piece& piece) { count_piece(job, piece, memory); });
     grid.sync();
     if (kNarrows && job.backlog.totals->has_misfit) return void(*job.is_left_undone = true);
     for_each_piece(job, split, batch, [&](const Piece& piece) { move_piece(job, piece, memory); });
+    // One exact split of the whole input needs no barrier to learn that nothing is left.
+    if (uint32_t(totals.queued) == 1 && job.tables->splitter.is_final()) break;
     grid.sync();
     split += batch;
     totals = *job.backlog.totals;
   }
+  if (kNarrows) *job.is_left_undone = false;
 }
 
 // `early_leaves` bounds those that another kernel adds.

@@ -41,7 +41,7 @@ def fit_splitting(case: Sort, policy: Distribution, gpu: Gpu) -> Splitting:
         return min(wanted, splitting, (room - 2 * KIB) // items.sorting_bytes(case)) // 32 * 32
 
     # Types under four bytes would need more slots than whole sectors save.
-    sector = SECTOR_BYTES // max(policy.narrowest, min(key_bytes, cargo_bytes or 8))
+    sector = SECTOR_BYTES // max(4, min(key_bytes, cargo_bytes or 8))
     for wanted, blocks in ((policy.threads, policy.blocks), (max(policy.threads, 512), 1)):
         if (threads := most_threads(wanted, blocks, sector)) >= 320:
             return Splitting(threads, blocks, sector)

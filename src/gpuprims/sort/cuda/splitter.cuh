@@ -20,6 +20,7 @@ struct Splitter {
   bool is_exact;   // each key from low to high has a digit of its own
   bool has_stray;  // the count found a key beyond them
 
+  __device__ bool is_final() const { return is_exact && !has_stray; }
   __device__ Key bounded(Key key) const { return min(max(key, low), high); }
 
   __device__ uint32_t fraction(Key key) const {
