@@ -89,13 +89,16 @@ def test_more_bins_than_bands_of_16_bits(gpu_backend):
     x[::3] = length - 1
     assert gpu_backend.name == "triton" or gpuprims.explain(bincount, x, length=length).kernel.endswith("bands")
     assert bincount(x, length=length).equal(x.bincount())
+    lines = x.view(-1, 2) // 2
+    sums = bincount(lines, torch.ones_like(lines, dtype=torch.float16), length=length // 2 + 1, dim=0)
+    assert sums[:, 1].eq(lines[:, 1].bincount()).all()
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_weights_in_mostly_empty_bins(gpu_backend, dtype):
     length = 2**23 + 1
-    x = torch.cat([DISTRIBUTIONS[name](50_000, length) for name in ("uniform", "zipf", "one value", "none counted")])
+    x = torch.cat([DISTRIBUTIONS[name](70_000, length) for name in ("uniform", "zipf", "one value", "none counted")])
     weights = torch.randn(len(x), dtype=dtype, device="cuda")
     x[:4], weights[:4] = torch.tensor([3, 4, 5, 5]), torch.tensor([inf, nan, inf, -inf])
     check(gpu_backend, x, weights, length, "runs")
@@ -113,7 +116,9 @@ def test_many_lines(gpu_backend, shape, dim, length):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("size", "length"), [(1000, 10**7), (4 * 10**6, 5000), (4 * 10**6, 10**6), (9 * 10**6, 10**7)])
+@pytest.mark.parametrize(
+    ("size", "length"), [(1000, 10**7), (60_000, 950_000), (4 * 10**6, 5000), (4 * 10**6, 10**6), (9 * 10**6, 10**7)]
+)
 def test_scratch_is_bounded(gpu_backend, size, length):
     x, weights = torch.randint(length, (size,), dtype=torch.int32, device="cuda"), torch.randn(size, device="cuda")
     extra = extra_memory(lambda: bincount(x, weights, length=length))
@@ -143,6 +148,14 @@ def test_dim(backend, data):
     is_in_bin = x.movedim(dim, -1)[..., None] == torch.arange(5)
     addends = is_in_bin if weights is None else is_in_bin * weights.movedim(dim, -1)[..., None]
     torch.testing.assert_close(backend.run(bincount, x, weights, length=5, dim=dim), addends.sum(-2).movedim(-1, dim))
+
+
+def test_long_rows_of_weights(backend):
+    x = torch.randint(50, (3, backend.size(301, 100_001)))
+    weights = torch.randint(-9, 9, x.shape).float()
+    out = backend.put(torch.zeros(50, 3)).t()
+    expected = torch.stack([row.bincount(own, 50) for row, own in zip(x, weights, strict=True)])
+    assert_equal(backend.run(bincount, x, weights, length=50, dim=1, out=out, kernel="on_chip"), expected)
 
 
 def test_long_rows(backend):
@@ -228,6 +241,7 @@ def test_out(backend):
         (lambda x: bincount(x, length=2.5), TypeError, "length"),
         (lambda x: bincount(x, minlength=2, length=2), RuntimeError, "both"),
         (lambda x: bincount(x * 0 + (2**63 - 1)), RuntimeError, "overflow"),
+        (lambda x: bincount(x, dim=False), TypeError, "dim"),
         (lambda x: bincount(x, dim=1), IndexError, "dim"),
     ],
 )

@@ -47,7 +47,7 @@ def describe(input: Tensor, weights: Tensor | None, length: int, dim: int | None
     check_operands(input, weights, dim)
     length = as_integer(length, "length")
     torch._check(length >= 0, lambda: f"length should be >= 0, but is {length}")
-    dim = wrap_dim(dim or 0, input.dim())
+    dim = wrap_dim(0 if dim is None else dim, input.dim())
     shape = (*input.shape[:dim], length, *input.shape[dim + 1 :])
     values = Spec.contiguous(input.shape, input.dtype)
     extents = split_at(input.shape, dim)

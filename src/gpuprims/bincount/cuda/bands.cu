@@ -60,6 +60,7 @@ struct TileMemory {
   alignas(kVectorBytes) Weight weights[kIsCount ? 1 : kTile];
   uint32_t of_warps[kWarpSize];
 };
+static_assert(sizeof(TileMemory) <= kSharedLimit);
 
 __global__ __launch_bounds__(kTileThreads, kTileBlocks) void sort_tiles(const __grid_constant__ Sizes sizes,
                                                                         int copy_bits, const Value* values,

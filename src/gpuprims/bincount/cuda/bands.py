@@ -5,13 +5,14 @@ import functools
 import torch
 
 from gpuprims.bincount.case import MOST_BLOCK_ITEMS, Count
-from gpuprims.bincount.cuda.table import EXACT, even_window, kind_of, pack_table, table_types
+from gpuprims.bincount.cuda.table import EXACT, even_window, kind_of, pack_table, room_for_totals, table_types
 from gpuprims.bincount.policy import Bands
 from gpuprims.runtime.architecture import KIB, Gpu
 from gpuprims.runtime.case import Launch, ceil_div
 from gpuprims.runtime.cuda import divisor, entry_point, pack, with_scratch
 
 MOST_BANDS = 2047
+TILE_ITEMS = 16  # of a thread
 RESERVED_BYTES = 10 * KIB  # of shared memory, for the runs that a block collects
 LEAST_SLICE = 32 * KIB  # items
 SLACK = 1.25  # an even spread of the items gives no band a second slice
@@ -29,24 +30,26 @@ def prepare(case: Count, policy: Bands, gpu: Gpu) -> Launch:
     band_bins = ceil_div(bins, min(waves * gpu.multiprocessors, MOST_BANDS))
     bands, window = ceil_div(bins, band_bins), even_window(band_bins, most_bins)
 
-    # A band of several slices has totals in scratch, which must stay small beside the input and output.
-    allowed_bytes = case.count + 3 * bins * case.outputs[0].dtype.itemsize + 2048 * KIB
-    affordable = ceil_div(case.count * band_bins * kind.total_bytes, allowed_bytes)
+    # A band of several slices has totals in scratch.
+    affordable = ceil_div(case.count * band_bins * kind.total_bytes, room_for_totals(case))
     even = int(SLACK * case.count / (gpu.multiprocessors * min(waves, 2)))
     slice_items = min(max(even, affordable, LEAST_SLICE), MOST_BLOCK_ITEMS // 2)
     shared_bands = min(bands, case.count // (slice_items + 1))
 
     bits = 32 if max(case.count, bins + 2 * band_bins) < 2**30 else 64
+    place_bytes = 1 if band_bins <= 2**8 else 2 if band_bins <= 2**16 else 4
+    tile_bytes = policy.tile_threads * TILE_ITEMS * (place_bytes + case.item_bytes - case.dtype.itemsize)
     run = entry_point(
         __file__,
         gpu,
         **table_types(case, kind),
         Index=torch.uint32 if bits == 32 else torch.uint64,
-        Local="uint16_t" if band_bins <= 2**16 else "uint32_t",
+        Local=f"uint{8 * place_bytes}_t",
         kHasLines=case.outer * case.inner > 1,
         kThreads=policy.threads,
         kBlocks=1,
-        kTileThreads=policy.tile_threads,
+        kTileThreads=policy.tile_threads // ceil_div(tile_bytes + RESERVED_BYTES, gpu.shared_bytes),
+        kSharedLimit=gpu.shared_bytes,
         kTileBlocks=policy.tile_blocks,
     )
     divisors = [field for by in (band_bins, max(case.items, 1) * case.inner, case.inner) for field in divisor(by, bits)]

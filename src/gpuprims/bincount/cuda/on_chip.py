@@ -5,7 +5,7 @@ import functools
 import torch
 
 from gpuprims.bincount.case import Count
-from gpuprims.bincount.cuda.table import EXACT, Kind, even_window, kind_of, pack_table, table_types
+from gpuprims.bincount.cuda.table import EXACT, Kind, even_window, kind_of, pack_table, room_for_totals, table_types
 from gpuprims.bincount.cuda.walk import blocks_per_row, pack_shape
 from gpuprims.bincount.policy import OnChip
 from gpuprims.runtime.architecture import KIB, Gpu
@@ -37,6 +37,8 @@ def prepare(case: Count, policy: OnChip, gpu: Gpu) -> Launch:
     table_bytes, room = window * kind.bin_bytes, gpu.shared_bytes // policy.blocks - KIB
     is_long = case.count * case.item_bytes > policy.least_bytes_for_blocks
     resident = gpu.multiprocessors * (policy.blocks if table_bytes <= room and (is_long or case.outer > 1) else 1)
+    if case.outputs[0].numel * kind.total_bytes > room_for_totals(case) + case.count * (case.item_bytes - 1):
+        resident = 0  # so that no two blocks share bins
     row_blocks = blocks_per_row(
         case, resident // ceil_div(case.bins, window), max(policy.least_block_bytes, table_bytes)
     )

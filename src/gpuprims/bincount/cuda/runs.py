@@ -10,7 +10,7 @@ from gpuprims.bincount.cuda.table import SCALED, table_types
 from gpuprims.bincount.policy import Runs
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, Spec
-from gpuprims.runtime.cuda import empty_cuda, entry_point
+from gpuprims.runtime.cuda import empty_cuda, entry_point, with_scratch
 from gpuprims.runtime.registry import choose_on
 from gpuprims.sort.case import Sort
 
@@ -32,7 +32,7 @@ def prepare(case: Count, policy: Runs, gpu: Gpu) -> Launch:
     )
     assert sort is not None
     run = entry_point(__file__, gpu, **table_types(case, SCALED), kThreads=policy.threads)
-    sum_runs = functools.partial(run, case.count, case.bins)
+    sum_runs = with_scratch(functools.partial(run, case.count, case.bins, 4 * gpu.multiprocessors))
 
     def launch(input: Tensor, weights: Tensor, out: Tensor) -> None:
         values = (input.clamp(-1, case.bins) if case.dtype == torch.int64 else input).int()

@@ -39,6 +39,11 @@ def table_types(case: Count, kind: Kind) -> dict[str, Parameter]:
     return {"Value": case.dtype, "Weight": weight, "Out": case.outputs[0].dtype, "kLimbs": kind.limbs}
 
 
+def room_for_totals(case: Count) -> int:
+    """The bytes of scratch that stay small beside the input and output."""
+    return case.count + 3 * case.outputs[0].numel * case.outputs[0].dtype.itemsize + 2**21
+
+
 def even_window(bins: int, most_bins: int) -> int:
     return ceil_div(bins, ceil_div(bins, most_bins))
 
