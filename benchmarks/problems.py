@@ -252,3 +252,35 @@ def segment_reduce(
 
     has_peer = len(shape) == 1 and reduce == "sum" and dtype.itemsize > 2
     return Problem(ours, theirs, _close_to(exact, exactly(wide.abs())), moved_bytes, prepare_cub if has_peer else None)
+
+
+def segment_softmax(shape: Shape, dtype: torch.dtype, segments: Callable[[int], Tensor]) -> Problem:
+    """torch's column is the usual composition of scatters and gathers."""
+    x, offsets = inputs.normal(shape, dtype), segments(shape[0])
+    ids = torch.repeat_interleave(offsets.diff())
+
+    def composed(items: Tensor) -> Tensor:
+        blank = items.new_zeros(len(offsets) - 1, *shape[1:])
+        slots = ids.view(-1, *[1] * (len(shape) - 1)).expand(shape)
+        powers = (items - blank.scatter_reduce(0, slots, items, "amax", include_self=False)[ids]).exp()
+        return powers / blank.index_add(0, ids, powers)[ids]
+
+    exact = composed(x.double())
+    ours = functools.partial(gpuprims.segment_reduce.segment_softmax, x, offsets=offsets)
+    return Problem(ours, lambda: composed(x), _close_to(exact, 2 * exact + 1e-4), 2 * x.nbytes + offsets.nbytes)
+
+
+def index_add(shape: Shape, dtype: torch.dtype, segments: int, generate: Generator | None = None) -> Problem:
+    x, ids = inputs.normal(shape, dtype), (generate or inputs.below(segments))(shape[:1], torch.int64)
+
+    def theirs(items: Tensor) -> Tensor:
+        return items.new_zeros(segments, *shape[1:]).index_add_(0, ids, items)
+
+    ours = functools.partial(gpuprims.segment_reduce.segment_reduce, x, "sum", indices=ids, num_segments=segments)
+    exact = theirs(x.double())
+    return Problem(
+        ours,
+        lambda: theirs(x),
+        _close_to(exact, theirs(x.double().abs())),
+        x.nbytes + ids.nbytes + exact.numel() * x.itemsize,
+    )

@@ -37,9 +37,11 @@ from benchmarks.problems import (
     add_n,
     bincount,
     group_by,
+    index_add,
     recurrence,
     scan,
     segment_reduce,
+    segment_softmax,
     sort,
     sort_by_key,
     sort_values,
@@ -58,7 +60,7 @@ class OfFloor(NamedTuple):
 
 
 Target = float | TimesTorch | OfFloor | None
-DENSE, RAGGED = OfFloor(0.88), OfFloor(0.75)
+DENSE, RAGGED, SEGMENTS = OfFloor(0.88), OfFloor(0.75), OfFloor(0.82, launch=10)
 
 
 @dataclass
@@ -186,6 +188,10 @@ WORKLOADS = [
     row("bincount/i64 2.4M bins 2^26 zipf", 650, bincount, 2**26, i64, 2_400_000, zipf(2_400_000)),
     row("bincount/i32 1024 bins 2^26 f32 weights", 220, bincount, 2**26, i32, 1024, weight_dtype=f32),
     row("bincount/i64 1M bins 2^26 f32 weights", 800, bincount, 2**26, i64, 10**6, weight_dtype=f32),
+    row("bincount/i32 1e8 bins 2^26", TimesTorch(0.5), bincount, 2**26, i32, 10**8),
+    row("bincount/i32 1e8 bins 2^26 f32 weights", TimesTorch(0.5), bincount, 2**26, i32, 10**8, weight_dtype=f32),
+    row("bincount/i32 1024 bins 2^26 f64 weights", TimesTorch(0.5), bincount, 2**26, i32, 1024, weight_dtype=f64),
+    row("bincount/i32 1M bins 2^26 f64 weights", TimesTorch(0.5), bincount, 2**26, i32, 10**6, weight_dtype=f64),
 
     row("segment_reduce/sum f32 2^26 len 4", 198, segment_reduce, (2**26,), f32, "sum", equal_segments(4)),
     row("segment_reduce/sum f32 2^26 len 32", 127, segment_reduce, (2**26,), f32, "sum", equal_segments(32)),
@@ -203,6 +209,13 @@ WORKLOADS = [
         segment_reduce, (2**21, 64), f32, "sum", power_law_segments, backward=True),
     row("segment_reduce/max+backward f32 [2^21,64] ragged16", 682,
         segment_reduce, (2**21, 64), f32, "max", ragged_segments(16), backward=True),
+    row("segment_reduce/sum f32 [2^21,33] powerlaw", SEGMENTS,
+        segment_reduce, (2**21, 33), f32, "sum", power_law_segments),
+    row("segment_reduce/sum+backward f32 2^26 powerlaw", SEGMENTS,
+        segment_reduce, (2**26,), f32, "sum", power_law_segments, backward=True),
+    row("segment_reduce/softmax f32 [2^23,8] powerlaw", TimesTorch(1 / 3),
+        segment_softmax, (2**23, 8), f32, power_law_segments),
+    row("segment_reduce/sum f32 [2^21,32] unsorted indices", TimesTorch(1), index_add, (2**21, 32), f32, 100_000),
 
     row("call/scan f32 1000", TimesTorch(0.85), scan, (1000,), f32),
     row("call/sort indexed f32 1000", TimesTorch(0.5), sort, (1000,), f32),

@@ -71,7 +71,21 @@ def group_calls(groups):
 REDUCTIONS = [
     lambda: segment_reduce.segment_reduce(ones(9999, dtype=torch.int8), "max", offsets=OFFSETS),
     lambda: segment_reduce.segment_reduce(ones(999, 64, dtype=torch.float64), "prod", offsets=OFFSETS),
+    lambda: segment_reduce.segment_reduce(
+        ones(9999, 3, dtype=torch.float16), "argmin", indices=ones(9999, dtype=torch.int32), num_segments=2, unsafe=True
+    ),
 ]
+
+
+def spread_call(formula, dtype, inner):
+    values, items = ones(1, inner, dtype=dtype), None if formula == "copy" else ones(9, inner, dtype=dtype)
+    others = None if formula == "copy" else values
+    return lambda: segment_reduce.operations.spread.call(
+        (values, others, others, items, None, OFFSETS, None), (formula, 0, 9)
+    )
+
+
+SPREADS = [spread_call("copy", torch.bool, 1), spread_call("wins", torch.float64, 64)]
 
 # Each kernel at its narrowest and its widest type.
 CALLS = {
@@ -107,7 +121,12 @@ CALLS = {
     "bincount.triton.counts": bincount_calls(9999),
     "bincount.triton.weighted": bincount_calls(9, (torch.bool, torch.float64)),
     "segment_reduce.cuda.merge_path": REDUCTIONS,
-    "segment_reduce.triton.tiles": REDUCTIONS,
+    "segment_reduce.cuda.small": [
+        lambda: segment_reduce.segment_reduce(ones(9, dtype=torch.float64), "logsumexp", offsets=OFFSETS)
+    ],
+    "segment_reduce.cuda.spread": SPREADS,
+    "segment_reduce.triton.tiles": REDUCTIONS[:2],
+    "segment_reduce.triton.spread": SPREADS,
 }
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from calls import CALLS, each_call
 from filelock import FileLock
-from support import assert_equal, assert_same_bits, run_python
+from support import HAS_GPU, assert_equal, assert_same_bits, run_python
 
 import gpuprims
 from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
@@ -126,6 +126,21 @@ def test_malformed_offsets_raise_on_the_cpu(primitive, offsets):
         eval(MALFORMED[primitive], {"gpuprims": gpuprims, "x": torch.ones(4000), "offsets": torch.tensor(offsets)})
 
 
+@pytest.mark.parametrize(
+    ("ids", "are_sorted", "message"),
+    [([0, 2], False, "must lie in"), ([-1, 0], True, "must lie in"), ([1, 0], True, "must not decrease")],
+)
+def test_malformed_indices(ids, are_sorted, message):
+    options = f"indices=ids, num_segments=2, indices_are_sorted={are_sorted}"
+    call = f"gpuprims.segment_reduce.segment_reduce(ids * 1.0, 'sum', {options})"
+    with pytest.raises(RuntimeError, match=message):
+        eval(call, {"gpuprims": gpuprims, "ids": torch.tensor(ids)})
+    if HAS_GPU:
+        process = run_python(f"import torch, gpuprims; ids = torch.tensor({ids}).cuda(); {call}.cpu()", False)
+        assert process.returncode
+        assert message in process.stdout + process.stderr
+
+
 @pytest.fixture
 def huge(gpu_backend, tmp_path_factory):
     """Over 2^31 bytes of ones, for one test worker at a time."""
@@ -187,6 +202,7 @@ def test_huge_positions(huge):
 def test_huge_bincount(huge):
     assert bincount.bincount(torch.cat([huge, huge])).tolist() == [0, 2 * HUGE]
     assert bincount.bincount(huge, huge, length=2).tolist() == [0, HUGE]
+    assert bincount.bincount(huge[1:].view(-1, 2), length=2, dim=0).tolist() == [[0, 0], [HUGE // 2] * 2]
 
 
 def test_huge_segments(huge):

@@ -9,11 +9,11 @@ from gpuprims.segment_reduce import segment_reduce
 REDUCTIONS = ["sum", "mean", "prod", "max", "min"]
 
 
-def check(backend, data, reduce, offsets):
+def check(backend, data, reduce, offsets, kernel=None):
     def oracle(items):
         return torch.segment_reduce(items.double().contiguous(), reduce, offsets=offsets.long().contiguous())
 
-    actual = backend.run(segment_reduce, data, reduce, offsets=offsets)
+    actual = backend.run(segment_reduce, data, reduce, offsets=offsets, kernel=kernel)
     assert actual.dtype == data.dtype
     assert_within(actual, oracle(data), oracle(data.abs()) * (reduce not in ("max", "min")))
 
@@ -38,17 +38,17 @@ def mixes(size):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_every_reduction_and_float(backend, reduce, dtype):
     size = backend.size(70, 30_000)
-    check(backend, factors(size, dtype), reduce, random_offsets(size, size // 9))
-    check(backend, factors((size // 4, 8), dtype), reduce, random_offsets(size // 4, 5))
+    check(backend, factors(size, dtype), reduce, random_offsets(size, size // 9), "merge_path")
+    check(backend, factors((size // 4, 8), dtype), reduce, random_offsets(size // 4, 5), "merge_path")
 
 
-@pytest.mark.parametrize("width", [1, 2, 3, 16, 33, 64, 100, 260])
+@pytest.mark.parametrize("width", [1, 2, 3, 12, 16, 33, 64, 100, 129, 260])
 def test_any_mix_of_lengths(backend, width):
     if backend.is_interpreted and width > 3:
         pytest.skip("the interpreter's tiles are four columns wide")
     size = backend.size(100, 400_000) // width + 1
     for offsets in mixes(size):
-        check(backend, random((size, width)), "sum", offsets)
+        check(backend, random((size, width)), "sum", offsets, "merge_path")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
@@ -86,7 +86,7 @@ def test_any_layout(backend, data):
 )
 def test_empty_segments_and_initial(backend, reduce, plain, from_ten):
     data, lengths = torch.arange(1.0, 6), torch.tensor([2, 0, 3])
-    assert_equal(backend.run(segment_reduce, data, reduce, lengths=lengths), plain)
+    assert_equal(backend.run(segment_reduce, data, reduce, lengths=lengths, kernel="small"), plain)
     assert_equal(backend.run(segment_reduce, data, reduce, lengths=lengths.int(), initial=10), from_ten)
 
 
@@ -134,7 +134,7 @@ def test_integers(backend, dtype):
 
 def test_other_axes(backend):
     def sums(data, lengths):
-        return backend.run_anywhere(segment_reduce, data, "sum", lengths=torch.tensor(lengths), axis=1)
+        return backend.run(segment_reduce, data, "sum", lengths=torch.tensor(lengths), axis=1)
 
     assert_equal(sums(torch.arange(6.0).view(2, 3), [[1, 2], [3, 0]]), [[0, 3], [12, 0]])
     assert_equal(sums(torch.arange(6.0).view(2, 3), [1, 2]), [[0, 3], [3, 9]])
@@ -169,6 +169,13 @@ def test_malformed_offsets_stay_inside_when_unsafe(backend):
             RuntimeError,
             "sum to",
         ),
+        (lambda x, n: segment_reduce(x, "argmax", lengths=n, initial=0), RuntimeError, "initial"),
+        (lambda x, n: segment_reduce(x.long(), "logsumexp", lengths=n), RuntimeError, "logsumexp"),
+        (lambda x, n: segment_reduce(x, "sum", indices=n), RuntimeError, "indices"),
+        (lambda x, n: segment_reduce(x, "sum", indices=x), RuntimeError, "indices"),
+        (lambda x, n: segment_reduce(x, "sum", indices=[0, 0, 1]), TypeError, "indices"),
+        (lambda x, n: segment_reduce(x[:2], "sum", indices=n, num_segments=-1), RuntimeError, "num_segments"),
+        (lambda x, n: segment_reduce(x, "sum", lengths=n, num_segments=2), RuntimeError, "num_segments"),
         (lambda x, n: segment_reduce(x, "median", lengths=n), RuntimeError, "reduce"),
         (lambda x, n: segment_reduce(x, "sum"), RuntimeError, "exactly one"),
         (lambda x, n: segment_reduce(x, "sum", lengths=n, offsets=n), RuntimeError, "exactly one"),
@@ -187,32 +194,3 @@ def test_malformed_offsets_stay_inside_when_unsafe(backend):
 def test_errors(backend, call, error, message):
     with pytest.raises(error, match=message):
         call(*backend.put((random(3), torch.tensor([1, 2]))))
-
-
-@pytest.mark.parametrize("reduce", REDUCTIONS)
-def test_gradients(backend, reduce):
-    data, offsets = backend.put((random((7, 2), torch.float64), torch.tensor([1, 3, 3, 6])))
-    data[4, 0] = data[1, 1] = data[2, 1] = 0 if reduce == "prod" else data[4, 0]
-    data[2, 1] += reduce != "prod"
-
-    def function(data):
-        return segment_reduce(data, reduce, offsets=offsets, initial=0.5).exp()
-
-    assert torch.autograd.gradcheck(function, data.requires_grad_(), fast_mode=True)
-    assert torch.autograd.gradgradcheck(function, data, fast_mode=True)
-
-
-@pytest.mark.parametrize(
-    ("reduce", "data", "upstream", "expected"),
-    [
-        ("max", [3, 3, 1], -1, [-0.5, -0.5, 0]),
-        ("prod", [2, 0, 3], 1, [0, 6, 0]),
-        ("prod", [nan, 2], 1, [2, nan]),
-        ("prod", [0, 0, *[1e30] * 20], 1, [0] * 22),
-        ("prod", [1e-30, 1e-30], 1, [1e-30, 1e-30]),
-    ],
-)
-def test_gradients_that_torch_gets_wrong(backend, reduce, data, upstream, expected):
-    data = torch.tensor(data, dtype=torch.float32, device=backend.device, requires_grad=True)
-    result = segment_reduce(data, reduce, lengths=backend.put(torch.tensor([len(data)])))
-    assert_equal(torch.autograd.grad(result, data, torch.full_like(result, upstream))[0], expected)

@@ -13,7 +13,13 @@ from torch.testing._internal.two_tensor import TwoTensor
 import gpuprims
 from gpuprims import bincount, scan, segment_reduce, vectoradd
 
-NEED_THEIR_RESULT = {"segment_max", "logcumsumexp", "linear_recurrence"}  # for their gradients
+NEED_THEIR_RESULT = {
+    "segment_softmax",
+    "segment_indices",
+    "segment_max",
+    "logcumsumexp",
+    "linear_recurrence",
+}  # for their gradients
 
 
 @pytest.fixture(autouse=True)

@@ -3,20 +3,11 @@
 from torch import Tensor
 
 from gpuprims.runtime.checks import as_number
-from gpuprims.runtime.operation import Operation
-from gpuprims.segment_reduce import case, gradient, policy, reference  # noqa: F401  (policy registers the kernels)
+from gpuprims.runtime.operation import needs_gradient
+from gpuprims.segment_reduce import operations, policy  # noqa: F401  (policy registers the kernels)
+from gpuprims.segment_reduce.boundaries import count_segments
 
-__all__ = ["segment_reduce"]
-
-_segment_reduce = Operation(
-    "segment_reduce",
-    "segment_reduce(Tensor data, Tensor? lengths, Tensor? offsets, Scalar? initial, str reduce, int axis, bool unsafe)"
-    " -> Tensor",
-    4,
-    case.describe,
-    reference.segment_reduce,
-    gradient.SEGMENT_REDUCE,
-)
+__all__ = ["segment_reduce", "segment_softmax"]
 
 
 def segment_reduce(
@@ -24,16 +15,45 @@ def segment_reduce(
     reduce: str,
     *,
     lengths: Tensor | None = None,
+    indices: Tensor | None = None,
     offsets: Tensor | None = None,
     axis: int = 0,
     unsafe: bool = False,
     initial: float | None = None,
+    num_segments: int | None = None,
+    indices_are_sorted: bool = False,
 ) -> Tensor:
-    """Reduce each segment along `axis` by "sum", "mean", "prod", "max" ("amax") or "min" ("amin").
+    """Reduce each segment along `axis`: "sum", "mean", "prod", "max", "min", "logsumexp", "argmax" or "argmin".
 
-    Segments come as `lengths`, which the host waits to check, or as `offsets`, which the device checks; `unsafe` skips
-    either check. `initial` joins every segment as one more item, though a mean does not count it.
+    Segments come as `lengths`, which the host waits to check, as `offsets`, or as one id for each item in `indices`;
+    the device checks those two, and `unsafe` skips any check. Without `num_segments`, the host waits for the largest
+    id. `initial` joins every segment as one more item, though a mean does not count it.
     """
     if initial is not None:
         initial = as_number(initial, "initial")
-    return _segment_reduce.call((data, lengths, offsets, initial), (reduce, axis, unsafe))
+    if indices is not None:
+        num_segments = count_segments(indices, num_segments)
+    operands, options = (
+        (data, lengths, offsets, indices, initial),
+        (reduce, axis, unsafe, num_segments, indices_are_sorted),
+    )
+    if reduce in ("max", "min", "amax", "amin") and needs_gradient((data,)):
+        return operations.reduce_with_ties.call(operands, options)[0]
+    return operations.reduce.call(operands, options)
+
+
+def segment_softmax(
+    data: Tensor,
+    *,
+    lengths: Tensor | None = None,
+    indices: Tensor | None = None,
+    offsets: Tensor | None = None,
+    axis: int = 0,
+    unsafe: bool = False,
+    num_segments: int | None = None,
+    indices_are_sorted: bool = False,
+) -> Tensor:
+    """The softmax of each segment, given as for `segment_reduce`. Items in no segment give 0."""
+    if indices is not None:
+        num_segments = count_segments(indices, num_segments)
+    return operations.softmax.call((data, lengths, offsets, indices), (axis, unsafe, num_segments, indices_are_sorted))

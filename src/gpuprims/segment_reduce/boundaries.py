@@ -1,9 +1,14 @@
-"""Turns lengths into offsets, which is all that the backends take."""
+"""Converts between the three ways of giving segments."""
 
 import torch
 from torch import Tensor
 
+from gpuprims import sort
+from gpuprims.runtime.checks import as_integer, check_tensor
+from gpuprims.runtime.offsets import boundaries_passed, describe_boundaries
 from gpuprims.scan import operations
+
+_OUTSIDE = "indices must lie in [0, num_segments)"
 
 
 def to_offsets(lengths: Tensor) -> Tensor:
@@ -17,3 +22,45 @@ def check_lengths(lengths: Tensor, offsets: Tensor, size: int) -> None:
         if (lengths < 0).any():
             raise RuntimeError("lengths contains a negative value")
         raise RuntimeError(f"lengths must sum to the size of data along axis, which is {size}")
+
+
+def count_segments(indices: Tensor, num_segments: int | None) -> int:
+    if num_segments is not None:
+        return as_integer(num_segments, "num_segments")
+    check_tensor(indices, "indices")
+    describe_boundaries(indices, "indices", indices.device)
+    return indices.max().clamp(min=0).item() + 1 if indices.numel() else 0  # type: ignore[return-value]
+
+
+def assert_indices(indices: Tensor, segments: int, are_sorted: bool) -> None:
+    """Raise on the CPU; on a GPU, fail a device-side assertion without waiting for it."""
+    if are_sorted:
+        torch._assert_async((indices[1:] >= indices[:-1]).all(), "indices must not decrease if indices_are_sorted")
+        indices = indices[:: max(indices.numel() - 1, 1)]
+    torch._assert_async(((indices >= 0) & (indices.long() < segments)).all(), _OUTSIDE)
+
+
+def group(indices: Tensor, segments: int, are_sorted: bool, checks: bool) -> tuple[Tensor, Tensor | None]:
+    """The offsets of the segments, and the order that gathers their items unless they lie together already."""
+    if are_sorted:
+        if checks:
+            assert_indices(indices, segments, are_sorted)
+        return torch.searchsorted(indices, torch.arange(segments + 1, device=indices.device)), None
+    order, offsets = sort.group_by(indices, segments)
+    if checks:
+        torch._assert_async(offsets[-1] == indices.numel(), _OUTSIDE)
+    return offsets, order
+
+
+def owners_of(offsets: Tensor | None, indices: Tensor | None, length: int, segments: int) -> Tensor:
+    """Each item's segment, or `segments` if it has none, as [1 or outer, length]."""
+    if indices is None:
+        assert offsets is not None
+        indices = boundaries_passed(offsets.reshape(-1, segments + 1), length) - 1
+    return torch.atleast_2d(indices.long().clamp(-1, segments).remainder(segments + 1))
+
+
+def end_to_end(along_rows: Tensor, rows: int, length: int) -> Tensor:
+    """Positions in each of `rows` rows, or the same in all, as positions in the rows laid end to end."""
+    starts = torch.arange(rows, device=along_rows.device)[:, None] * length
+    return (along_rows.reshape(-1 if along_rows.dim() > 1 else 1, along_rows.shape[-1]) + starts).flatten()

@@ -2,60 +2,77 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.case import Case, Launch, Spec, is_integral
+from gpuprims import segment_reduce
+from gpuprims.runtime.case import Case, Launch, Spec, at_least_float32, is_integral
 from gpuprims.runtime.checks import check_fits, check_flags, check_tensor, split_at, wrap_dim
-from gpuprims.runtime.offsets import describe_boundaries
-from gpuprims.segment_reduce.boundaries import check_lengths, to_offsets
+from gpuprims.runtime.offsets import assert_offsets, describe_boundaries
+from gpuprims.segment_reduce.boundaries import check_lengths, end_to_end, group, to_offsets
 
-REDUCTIONS = {"sum": "sum", "mean": "mean", "prod": "prod", "max": "max", "amax": "max", "min": "min", "amin": "min"}
+REDUCTIONS = {name: name for name in ("sum", "mean", "prod", "max", "min", "logsumexp", "argmax", "argmin")}
+REDUCTIONS |= {"amax": "max", "amin": "min"}
+
+
+def identity_of(operator: str, dtype: torch.dtype) -> float:
+    if operator in ("sum", "prod"):
+        return int(operator == "prod")
+    is_lowest = not operator.endswith("min")
+    if dtype.is_floating_point:
+        return -math.inf if is_lowest else math.inf
+    if dtype == torch.bool:
+        return not is_lowest
+    return torch.iinfo(dtype).min if is_lowest else torch.iinfo(dtype).max
 
 
 @dataclass
 class Reduction(Case):
-    """Kernels are launched as `launch(data, offsets, initial, empty, out)`; an empty segment gives `empty`."""
+    """Kernels are launched as `launch(data, offsets, order, initial, empty, *outputs)`, and have `outer` 1.
+
+    The offsets divide the rows `data[order]`, or `data` if there is no order. An empty segment gives `empty`.
+    """
 
     dtype: torch.dtype
-    reduce: str
+    reduce: str  # or "softmax", which gives each segment's largest item and its sum of exp(item - largest)
     outer: int
     length: int
     inner: int
     segments: int
     offset_dtype: torch.dtype
-    checks_lengths: bool
     checks_offsets: bool
+    unsafe: bool
+    gathers: bool
+    indices_are_sorted: bool
+    counts_ties: bool
 
     @property
     def operator(self) -> str:
         return "sum" if self.reduce == "mean" else self.reduce
 
     @property
+    def gives_positions(self) -> bool:
+        return self.reduce.startswith("arg")
+
+    @property
+    def is_composite(self) -> bool:
+        return self.counts_ties or self.operator not in ("sum", "prod", "max", "min")
+
+    @property
     def accumulator(self) -> torch.dtype:
-        dtype = self.outputs[0].dtype
+        dtype = self.dtype if self.gives_positions else self.outputs[0].dtype
         if is_integral(dtype):
             return torch.int64 if dtype.itemsize == 8 else torch.int32
         # A product keeps the rounding error of every factor, where a sum's errors shrink with its tree.
         return torch.float64 if dtype.itemsize == 8 or self.reduce == "prod" else torch.float32
 
-    @property
-    def identity(self) -> float:
-        if self.operator in ("sum", "prod"):
-            return int(self.operator == "prod")
-        if self.dtype.is_floating_point:
-            return -math.inf if self.reduce == "max" else math.inf
-        if self.dtype == torch.bool:
-            return self.reduce == "min"
-        return torch.iinfo(self.dtype).min if self.reduce == "max" else torch.iinfo(self.dtype).max
-
     def find_offsets(self, lengths: Tensor | None, offsets: Tensor | None) -> Tensor:
         if lengths is not None:
             offsets = to_offsets(lengths)
-            if self.checks_lengths:
+            if not self.unsafe:
                 check_lengths(lengths, offsets, self.length)
         assert offsets is not None
         return offsets
@@ -63,7 +80,8 @@ class Reduction(Case):
     def starting_values(self, initial: float | None) -> tuple[float, float]:
         """What every segment starts from, and what an empty one gives."""
         if initial is None:
-            return self.identity, math.nan if self.reduce == "mean" else self.identity
+            identity = identity_of(self.operator, self.dtype)
+            return identity, math.nan if self.reduce == "mean" else identity
         dtype = self.outputs[0].dtype
         check_fits(initial, dtype, "initial")
         rounded = torch.tensor(initial, dtype=dtype, device="cpu").item()
@@ -72,68 +90,169 @@ class Reduction(Case):
         return rounded, rounded
 
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
-        launch, defaults = prepare(self), self.starting_values(None)
+        launch, defaults = prepare(self) if self.outer == 1 else self._end_to_end(prepare), self.starting_values(None)
 
-        def reduce(data: Tensor, lengths: Tensor | None, offsets: Tensor | None, initial: Any, out: Tensor) -> None:
-            values = defaults if initial is None else self.starting_values(initial)
-            launch(data, self.find_offsets(lengths, offsets), *values, out)
+        def reduce(
+            data: Tensor, lengths: Any, offsets: Any, indices: Tensor | None, initial: Any, *outputs: Tensor
+        ) -> None:
+            values, order = defaults if initial is None else self.starting_values(initial), None
+            if indices is not None:
+                offsets, order = group(indices, self.segments, self.indices_are_sorted, checks=not self.unsafe)
+            elif lengths is not None:
+                offsets = self.find_offsets(lengths, None)
+            launch(data, offsets, order, *values, *outputs)
+
+        return reduce
+
+    def _end_to_end(self, prepare: Callable[[Any], Launch]) -> Launch:
+        """Lay the outer rows end to end, with one more segment for what lies between each and the next."""
+        rows, slots = self.outer, self.segments + 1
+        flat = replace(self, outer=1, length=rows * self.length, segments=rows * slots - 1)
+        launch = prepare(replace(flat, offset_dtype=torch.int64, checks_offsets=False))
+
+        def reduce(
+            data: Tensor, offsets: Tensor, order: Tensor | None, initial: float, empty: float, *outputs: Tensor
+        ) -> None:
+            if self.checks_offsets:
+                assert_offsets(offsets, self.length)
+            order = None if order is None else end_to_end(order, rows, self.length)
+            results = [output.new_empty(rows * slots, self.inner) for output in outputs]
+            offsets = end_to_end(offsets.long().clamp(0, self.length), rows, self.length)
+            launch(data, offsets, order, initial, empty, *(result[:-1] for result in results))
+            for output, result in zip(outputs, results, strict=True):
+                kept = result.view(rows, slots, self.inner)[:, :-1]
+                if self.gives_positions:
+                    kept = torch.where(kept < 0, kept, kept % max(self.length, 1))
+                output.view(kept.shape).copy_(kept)
 
         return reduce
 
 
-def declines_layout(case: Reduction) -> str | None:
-    return "the segments do not lie along the outermost dimension" if case.outer > 1 else None
+@dataclass
+class Softmax(Case):
+    statistics: Reduction
+    axis: int
+
+    def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
+        case = self.statistics
+        reduce, options = case.bind(prepare), ("softmax", self.axis, case.length)
+
+        def softmax(data: Tensor, lengths: Tensor | None, offsets: Any, indices: Tensor | None, out: Tensor) -> None:
+            if lengths is not None:
+                offsets = case.find_offsets(lengths, None)
+            peaks, sums = (spec.empty(self.device) for spec in case.outputs)
+            if case.segments:
+                reduce(data, None, offsets, indices, None, peaks, sums)
+            segment_reduce.operations.spread.call((None, peaks, sums, data, None, offsets, indices), options, (out,))
+
+        return softmax
+
+
+def _check_reduction(reduce: str, data: Tensor, initial: Any) -> str:
+    if not isinstance(reduce, str):
+        raise TypeError(f"reduce must be a str, not {type(reduce).__name__}")
+    if reduce not in REDUCTIONS:
+        raise RuntimeError(f"reduce must be one of {', '.join(REDUCTIONS)}, not {reduce!r}")
+    needs_floats, needs_order = reduce in ("mean", "logsumexp"), reduce not in ("sum", "mean", "prod")
+    if (needs_floats and is_integral(data.dtype)) or (needs_order and data.is_complex()):
+        raise NotImplementedError(f"data of {data.dtype} has no {reduce}")
+    if initial is not None and reduce.startswith("arg"):
+        raise RuntimeError(f"{reduce} takes no initial, which would have no position")
+    if isinstance(initial, complex) and not data.is_complex():
+        raise RuntimeError(f"initial must be real for data of {data.dtype}")
+    return REDUCTIONS[reduce]
+
+
+def _count_segments(data: Tensor, axis: int, name: str, shape: tuple[int, ...], num_segments: int | None) -> int:
+    if data.dim() == 0 or len(shape) == 0:
+        raise RuntimeError(f"data and {name} must have at least one dimension")
+    if name == "indices":
+        if shape != (data.shape[axis],):
+            raise RuntimeError(f"indices must have the shape [{data.shape[axis]}] of the axis, not {list(shape)}")
+        assert num_segments is not None
+        torch._check(num_segments >= 0, lambda: f"num_segments must not be negative, but is {num_segments}")
+        return num_segments
+    if num_segments is not None:
+        raise RuntimeError(f"num_segments goes with indices, not with {name}")
+    if len(shape) > 1 and shape[:-1] != tuple(data.shape[:axis]):
+        raise RuntimeError(
+            f"{name} must be 1-D, or have the shape of data before axis, {list(data.shape[:axis])}, "
+            f"and one more dimension; its shape is {list(shape)}"
+        )
+    if name == "offsets" and shape[-1] == 0:
+        raise RuntimeError("offsets must hold at least one boundary")
+    return shape[-1] - (name == "offsets")
 
 
 def describe(
     data: Tensor,
     lengths: Tensor | None,
     offsets: Tensor | None,
+    indices: Tensor | None,
     initial: Any,
     reduce: str,
     axis: int,
     unsafe: bool,
+    num_segments: int | None,
+    indices_are_sorted: bool,
+    *,
     out: tuple[Tensor, ...],
+    counts_ties: bool = False,
 ) -> Reduction:
     check_tensor(data, "data")
-    check_flags(unsafe=unsafe)
-    if not isinstance(reduce, str):
-        raise TypeError(f"reduce must be a str, not {type(reduce).__name__}")
-    if reduce not in REDUCTIONS:
-        raise RuntimeError(f"reduce must be one of {', '.join(REDUCTIONS)}, not {reduce!r}")
-    reduce = REDUCTIONS[reduce]
-    if (reduce == "mean" and is_integral(data.dtype)) or (reduce in ("max", "min") and data.is_complex()):
-        raise NotImplementedError(f"data of {data.dtype} has no {reduce}")
-    if isinstance(initial, complex) and not data.is_complex():
-        raise RuntimeError(f"initial must be real for data of {data.dtype}")
-    if (lengths is None) == (offsets is None):
-        raise RuntimeError("exactly one of lengths and offsets must be given")
+    check_flags(unsafe=unsafe, indices_are_sorted=indices_are_sorted)
+    reduce = _check_reduction(reduce, data, initial)
+    ways = {"lengths": lengths, "offsets": offsets, "indices": indices}
+    given = [(name, tensor) for name, tensor in ways.items() if tensor is not None]
+    if len(given) != 1:
+        raise RuntimeError("exactly one of lengths, offsets and indices must be given")
+    ((name, tensor),) = given
+    axis, boundaries = wrap_dim(axis, data.dim(), "axis"), describe_boundaries(tensor, name, data.device)
+    segments = _count_segments(data, axis, name, boundaries.shape, num_segments)
 
-    axis = wrap_dim(axis, data.dim(), "axis")
-    name, given = ("lengths", lengths) if offsets is None else ("offsets", offsets)
-    assert given is not None
-    boundaries = describe_boundaries(given, name, data.device)
-    if data.dim() == 0 or given.dim() == 0:
-        raise RuntimeError(f"data and {name} must have at least one dimension")
-    if given.dim() > 1 and boundaries.shape[:-1] != tuple(data.shape[:axis]):
-        raise RuntimeError(
-            f"{name} must be 1-D, or have the shape of data before axis, {list(data.shape[:axis])}, "
-            f"and one more dimension; its shape is {list(boundaries.shape)}"
-        )
-    segments = boundaries.shape[-1] - int(offsets is not None)
-    if segments < 0:
-        raise RuntimeError("offsets must hold at least one boundary")
-
-    dtype = torch.int64 if is_integral(data.dtype) and reduce in ("sum", "prod") else data.dtype
+    outer, length, inner = split_at(data.shape, axis)
+    is_wide = reduce.startswith("arg") or (is_integral(data.dtype) and reduce in ("sum", "prod"))
+    result = Spec.contiguous(
+        (*data.shape[:axis], segments, *data.shape[axis + 1 :]), torch.int64 if is_wide else data.dtype
+    )
     return Reduction(
         data.device,
-        (Spec.contiguous(data.shape, data.dtype), None, None if offsets is None else boundaries),
-        (Spec.contiguous((*data.shape[:axis], segments, *data.shape[axis + 1 :]), dtype),),
+        (
+            Spec.contiguous(data.shape, data.dtype),
+            None,
+            *(boundaries if name == way else None for way in list(ways)[1:]),
+        ),
+        (result, result._replace(dtype=at_least_float32(data.dtype))) if counts_ties else (result,),
         data.dtype,
         reduce,
-        *split_at(data.shape, axis),
+        outer,
+        length,
+        inner,
         segments,
         offset_dtype=torch.int64 if offsets is None else offsets.dtype,
-        checks_lengths=offsets is None and not unsafe,
         checks_offsets=offsets is not None and not unsafe,
+        unsafe=bool(unsafe),
+        gathers=indices is not None and not indices_are_sorted,
+        indices_are_sorted=bool(indices_are_sorted),
+        counts_ties=counts_ties,
+    )
+
+
+def describe_softmax(
+    data: Tensor,
+    lengths: Tensor | None,
+    offsets: Tensor | None,
+    indices: Tensor | None,
+    axis: int,
+    *options: Any,
+    out: tuple[Tensor, ...],
+) -> Softmax:
+    check_tensor(data, "data")
+    if not data.is_floating_point():
+        raise NotImplementedError(f"data of {data.dtype} has no softmax")
+    case = describe(data, lengths, offsets, indices, None, "logsumexp", axis, *options, out=out)
+    statistic = case.outputs[0]._replace(dtype=at_least_float32(data.dtype))
+    statistics = replace(case, reduce="softmax", outputs=(statistic, statistic))
+    return Softmax(
+        data.device, case.inputs, (Spec.contiguous(data.shape, data.dtype),), statistics, wrap_dim(axis, data.dim())
     )

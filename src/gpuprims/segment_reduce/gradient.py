@@ -1,60 +1,81 @@
 """Derivatives. Spreading a value over its segment and summing a segment are each other's derivative."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gpuprims import scan, segment_reduce
-from gpuprims.runtime.backend import preference, use_backend
+from gpuprims import bincount, scan, segment_reduce
 from gpuprims.runtime.case import at_least_float32, widest_float
-from gpuprims.runtime.offsets import boundaries_passed
-from gpuprims.runtime.operation import Gradient
-from gpuprims.segment_reduce.boundaries import to_offsets
+from gpuprims.runtime.operation import Gradient, needs_gradient
+from gpuprims.segment_reduce.boundaries import end_to_end, group, to_offsets
 from gpuprims.segment_reduce.case import REDUCTIONS
+from gpuprims.segment_reduce.spread_case import evaluate
 
 
-class Segments:
+class Segments(NamedTuple):
     """The segments of one call."""
 
-    def __init__(self, offsets: Tensor, axis: int, shape: torch.Size) -> None:
-        self.offsets, self.axis, self.shape = offsets, axis % len(shape), shape
-        self.backend = preference.backend
-        self.slots = boundaries_passed(offsets, shape[axis])
-
-    def align(self, along_axis: Tensor) -> Tensor:
-        """Give a tensor that is laid out like the offsets the trailing dimensions of the data."""
-        return along_axis[(..., *[None] * (len(self.shape) - 1 - self.axis))]
-
-    def reduce(self, items: Tensor, reduce: str) -> Tensor:
-        with use_backend(self.backend):
-            return segment_reduce.segment_reduce(items, reduce, offsets=self.offsets, axis=self.axis, unsafe=True)
-
-    def spread(self, values: Tensor) -> Tensor:
-        """Give each item its segment's value, or zero if it has no segment."""
-        return _Spread.apply(values, self)
-
-
-class _Spread(torch.autograd.Function):
-    """torch's gather would add its own gradient up in a different order on each run."""
+    offsets: Tensor | None
+    indices: Tensor | None
+    axis: int
+    length: int
+    total: int | None  # of the indices
+    are_sorted: bool
 
     @staticmethod
-    def forward(ctx: Any, values: Tensor, segments: Segments) -> Tensor:
-        ctx.segments, axis = segments, segments.axis
-        padded = torch.nn.functional.pad(values, (0, 0) * (values.dim() - 1 - axis) + (1, 1))
-        return padded.gather(axis, segments.align(segments.slots).expand(segments.shape))
+    def of(ctx: Any, lengths: Tensor | None, offsets: Tensor | None, indices: Tensor | None) -> "Segments":
+        return Segments(offsets if lengths is None else to_offsets(lengths), indices, *ctx.layout)
 
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return ctx.segments.reduce(upstream, "sum"), None
+    def reduce(self, items: Tensor, reduce: str, with_ties: bool = False, initial: float | None = None) -> Any:
+        operation = segment_reduce.operations.reduce_with_ties if with_ties else segment_reduce.operations.reduce
+        return operation.call(
+            (items, None, self.offsets, self.indices, initial), (reduce, self.axis, True, self.total, self.are_sorted)
+        )
+
+    def spread(
+        self,
+        scale: Tensor | None,
+        formula: str = "copy",
+        centre: Any = None,
+        divisor: Any = None,
+        items: Any = None,
+        upstream: Any = None,
+    ) -> Tensor:
+        """See spread_case.py. Only a plain copy has a derivative of its own, so the others build on that if need be."""
+        operands = (scale, centre, divisor, items, upstream)
+        if (formula == "copy" and divisor is None) or not needs_gradient(operands):
+            return segment_reduce.operations.spread.call(
+                (*operands, self.offsets, self.indices), (formula, self.axis, self.length)
+            )
+        inside = self.spread(torch.ones_like(centre if scale is None else scale, dtype=torch.bool))
+        return evaluate(
+            formula,
+            inside,
+            *(None if values is None else self.spread(values) for values in operands[:3]),
+            items,
+            upstream,
+        )
+
+    def sizes(self, like: Tensor) -> Tensor:
+        """In the shape of the result `like`, but for one column."""
+        if self.indices is None:
+            assert self.offsets is not None
+            sizes = self.offsets.diff()
+        else:
+            sizes = bincount.bincount(self.indices, length=self.total)
+        return sizes.expand(like.shape[: self.axis + 1])[(..., *[None] * (like.dim() - 1 - self.axis))]
 
 
 def _products_of_others(data: Tensor, segments: Segments) -> Tensor:
     """The product before each item times the product after it. There is no division, so zeros are no trouble."""
-    offsets, axis, items = segments.offsets, segments.axis, data
-    if offsets.dim() > 1:  # scans take one set of offsets, so the rows are laid end to end
-        starts = torch.arange(offsets[..., 0].numel(), device=data.device) * data.shape[axis]
-        offsets, axis, items = (offsets.flatten(0, -2) + starts[:, None]).flatten(), 0, data.flatten(0, axis)
+    offsets, axis, items, order = segments.offsets, segments.axis, data, None
+    if offsets is None:
+        assert segments.indices is not None
+        offsets, order = group(segments.indices, segments.total or 0, are_sorted=False, checks=False)
+        items = data.index_select(axis, order)  # type: ignore[arg-type]
+    elif offsets.dim() > 1:  # scans take one set of offsets
+        offsets, axis, items = end_to_end(offsets, offsets[..., 0].numel(), segments.length), 0, data.flatten(0, axis)
     offsets = scan.cummax(offsets.long().clamp(0, items.shape[axis])).values  # `unsafe` lets malformed ones through
     wide = widest_float(data, data.dtype)
     before, after = (
@@ -62,44 +83,64 @@ def _products_of_others(data: Tensor, segments: Segments) -> Tensor:
         for reverse in (False, True)
     )
     others = (before * after).view(data.shape)
-    is_finite = segments.spread(segments.reduce(~data.isfinite(), "max").to(data.dtype)) == 0
+    if order is not None:
+        others = torch.empty_like(others).index_copy_(axis, order, others)
+    is_finite = ~segments.spread(segments.reduce(~data.isfinite(), "max"))
     return others.masked_fill(others.isnan() & is_finite, 0)  # zero absorbs an overflow
 
 
-def _save(
-    ctx: Any,
-    result: Tensor,
-    data: Tensor,
-    lengths: Tensor | None,
-    offsets: Tensor | None,
-    initial: float | None,
-    reduce: str,
-    axis: int,
-    unsafe: bool,
-) -> None:
-    ctx.reduce, ctx.axis, ctx.shape, ctx.initial = REDUCTIONS[reduce], axis, data.shape, initial
-    needs_data, needs_result = ctx.reduce not in ("sum", "mean"), ctx.reduce in ("max", "min")
-    ctx.save_for_backward(lengths, offsets, data if needs_data else None, result if needs_result else None)
+def _save(ctx: Any, result: Any, data: Tensor, *arguments: Any) -> None:
+    *boundaries, ctx.initial, reduce, axis, _, total, are_sorted = arguments
+    ctx.reduce, ctx.layout = REDUCTIONS[reduce], (axis % data.dim(), data.shape[axis], total, are_sorted)
+    result, ties = result if isinstance(result, tuple) else (result, None)
+    if ties is not None:
+        ctx.mark_non_differentiable(ties)
+        ctx.set_materialize_grads(False)
+    needs_data, needs_result = ctx.reduce not in ("sum", "mean"), ctx.reduce not in ("sum", "mean", "prod")
+    ctx.save_for_backward(*boundaries, data if needs_data else None, result if needs_result else None, ties)
 
 
-def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
-    lengths, offsets, data, result = ctx.saved_tensors
-    segments = Segments(to_offsets(lengths) if offsets is None else offsets, ctx.axis, ctx.shape)
-
-    def spread_shares(counts: Tensor) -> Tensor:
-        # A count would overflow float16.
-        return segments.spread((upstream.to(at_least_float32(upstream.dtype)) / counts.clamp(min=1)).to(upstream.dtype))
-
+def _backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | None]:
+    *boundaries, data, result, ties = ctx.saved_tensors
+    segments = Segments.of(ctx, *boundaries)
+    if upstream is None or ctx.reduce.startswith("arg"):
+        return (None,)
     if ctx.reduce == "sum":
         return (segments.spread(upstream),)
     if ctx.reduce == "mean":
-        return (spread_shares(segments.align(segments.offsets.diff())),)
+        return (segments.spread(upstream, divisor=segments.sizes(upstream)),)
+    if ctx.reduce == "logsumexp":
+        return (segments.spread(upstream, "weights", result, items=data),)
     if ctx.reduce == "prod":
         others = _products_of_others(data, segments) * (1 if ctx.initial is None else ctx.initial)
-        in_segment = segments.align((segments.slots > 0) & (segments.slots < segments.offsets.shape[-1]))
-        return (torch.where(in_segment, segments.spread(upstream) * others.conj(), 0),)
-    wins = (data == segments.spread(result.detach())) | data.isnan()
-    return (torch.where(wins, spread_shares(segments.reduce(wins, "sum")), 0),)
+        inside = segments.spread(torch.ones_like(upstream, dtype=torch.bool))
+        return (torch.where(inside, segments.spread(upstream) * others.conj(), 0),)
+    if ties is None:
+        _, ties = segments.reduce(data.detach(), ctx.reduce, with_ties=True, initial=ctx.initial)
+    return (segments.spread(upstream, "wins", result.detach(), ties, data.detach()),)
 
 
-SEGMENT_REDUCE = Gradient(_save, _backward)
+def _save_softmax(ctx: Any, result: Tensor, data: Tensor, *arguments: Any) -> None:
+    *boundaries, axis, _, total, are_sorted = arguments
+    ctx.layout = (axis % data.dim(), data.shape[axis], total, are_sorted)
+    ctx.save_for_backward(*boundaries, result)
+
+
+def _backward_softmax(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
+    *boundaries, result = ctx.saved_tensors
+    segments = Segments.of(ctx, *boundaries)
+    mean = segments.reduce(upstream.to(at_least_float32(upstream.dtype)) * result, "sum")
+    return (segments.spread(None, "centred", mean, items=result, upstream=upstream),)
+
+
+def _save_spread(ctx: Any, result: Tensor, scale: Tensor, *arguments: Any) -> None:
+    *_, offsets, indices, _, axis, length = arguments
+    ctx.layout = (axis, length, None if indices is None else scale.shape[axis], False)
+    ctx.save_for_backward(None, offsets, indices)
+
+
+REDUCE: Gradient = Gradient(_save, _backward)
+SOFTMAX: Gradient = Gradient(_save_softmax, _backward_softmax)
+SPREAD: Gradient = Gradient(
+    _save_spread, lambda ctx, upstream: (Segments.of(ctx, *ctx.saved_tensors).reduce(upstream, "sum"),)
+)

@@ -3,13 +3,28 @@
 from dataclasses import dataclass
 
 from gpuprims.runtime.registry import register
+from gpuprims.segment_reduce.spread_case import Spread
 
 
 @dataclass(frozen=True)
 class MergePath:
     threads: int
     thread_bytes: int
-    lanes: int  # the most threads that lie across one row
+    strip_bytes: int  # of a row that is cut into strips
+    prefetch_bytes: int = 2**22
+
+
+@dataclass(frozen=True)
+class Small:
+    longest: int
+    most_items: int
+    most_results: int
+
+
+@dataclass(frozen=True)
+class Spreading:
+    threads: int
+    tile_bytes: int
 
 
 @dataclass(frozen=True)
@@ -19,5 +34,18 @@ class Tiles:
     columns: int  # the most that one tile spans
 
 
-register("segment_reduce.cuda.merge_path", MergePath(threads=256, thread_bytes=128, lanes=16))
-register("segment_reduce.triton.tiles", Tiles(warps=4, items=2048, columns=32), interpreter=Tiles(1, 32, 4))
+def _reduces(case: object) -> bool:
+    return not isinstance(case, Spread)
+
+
+def _spreads(case: object) -> bool:
+    return isinstance(case, Spread)
+
+
+_TILES, _INTERPRETED = Tiles(warps=4, items=2048, columns=32), Tiles(1, 32, 4)
+
+register("segment_reduce.cuda.small", Small(longest=2048, most_items=2**17, most_results=2**14), _reduces)
+register("segment_reduce.cuda.merge_path", MergePath(threads=256, thread_bytes=128, strip_bytes=256), _reduces)
+register("segment_reduce.cuda.spread", Spreading(threads=256, tile_bytes=32768), _spreads)
+register("segment_reduce.triton.tiles", _TILES, _reduces, interpreter=_INTERPRETED)
+register("segment_reduce.triton.spread", Tiles(warps=4, items=2048, columns=128), _spreads, interpreter=_INTERPRETED)

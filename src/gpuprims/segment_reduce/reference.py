@@ -1,43 +1,103 @@
 """The torch backend."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gpuprims.runtime.case import is_integral, widest_float
-from gpuprims.runtime.offsets import assert_offsets, boundaries_passed
-from gpuprims.segment_reduce.case import Reduction
+from gpuprims.runtime.offsets import assert_offsets
+from gpuprims.segment_reduce.boundaries import assert_indices, owners_of
+from gpuprims.segment_reduce.case import Reduction, Softmax, identity_of
+from gpuprims.segment_reduce.composed import compose
+from gpuprims.segment_reduce.spread_case import Spread, evaluate
 
 _SCATTER_NAMES = {"sum": "sum", "prod": "prod", "max": "amax", "min": "amin"}
 
 
-def segment_reduce(
-    case: Reduction, data: Tensor, lengths: Tensor | None, offsets: Tensor | None, initial: float | None
-) -> Tensor:
-    offsets = case.find_offsets(lengths, offsets)
-    if case.checks_offsets:
-        assert_offsets(offsets, case.length)
-    offsets = offsets.reshape(-1, case.segments + 1)
-    start, empty = case.starting_values(initial)
+class _Segments:
+    """Works on [outer, length, inner]. One more segment takes the items that are in none."""
 
-    wide = widest_float(data, data.dtype)
-    items = data.to(torch.int64 if is_integral(data.dtype) else wide).reshape(case.outer, case.length, case.inner)
-    # int64 orders uint64 rightly once the top bit is flipped.
-    flip = torch.iinfo(torch.int64).min if case.outputs[0].dtype == torch.uint64 else 0
-    if flip:
-        items, start = items ^ flip, start + flip
+    def __init__(self, case: Reduction | Spread, offsets: Tensor | None, indices: Tensor | None) -> None:
+        self.count = case.segments
+        self.owners = owners_of(offsets, indices, case.length, case.segments)[:, :, None].expand(case.outer, -1, -1)
 
-    # The first and last slots take the items before and after all the segments.
-    slots = boundaries_passed(offsets, case.length)[:, :, None].expand(items.shape)
-    totals = items.new_full((case.outer, case.segments + 2, case.inner), start)
-    totals = totals.scatter_reduce(1, slots, items, _SCATTER_NAMES[case.operator])[:, 1:-1]
-    if case.reduce == "prod" and data.is_floating_point() and math.isfinite(start):  # zero absorbs an overflow
-        nonfinite = slots.new_zeros(case.outer, case.segments + 2, case.inner).scatter_add(
-            1, slots, (~items.isfinite()).long()
+    def reduce(self, items: Tensor, name: str, start: Any = None) -> Tensor:
+        start = identity_of(name, items.dtype) if start is None else start
+        # int64 orders uint64 rightly once the top bit is flipped.
+        flip = torch.iinfo(torch.int64).min if items.dtype == torch.uint64 and name in ("max", "min") else 0
+        wide = items.to(torch.int64 if is_integral(items.dtype) else widest_float(items, items.dtype))
+        totals = wide.new_full((items.shape[0], self.count + 1, items.shape[2]), start + flip if flip else start)
+        totals = totals.scatter_reduce(
+            1, self.owners.expand(items.shape), wide ^ flip if flip else wide, _SCATTER_NAMES[name]
         )
-        totals = totals.masked_fill(totals.isnan() & (nonfinite[:, 1:-1] == 0), 0)
+        return totals[:, :-1] ^ flip if flip else totals[:, :-1]
+
+    def spread(self, values: Tensor) -> Tensor:
+        padded = torch.nn.functional.pad(values, (0, 0, 0, 1))
+        return padded.gather(1, self.owners.expand(-1, -1, values.shape[2]))
+
+
+def _reduce(
+    case: Reduction, data: Tensor, *boundaries: Any, initial: Any = None
+) -> tuple[_Segments, tuple[Tensor, ...]]:
+    lengths, offsets, indices = boundaries
+    if indices is None:
+        offsets = case.find_offsets(lengths, offsets)
+        if case.checks_offsets:
+            assert_offsets(offsets, case.length)
+    elif not case.unsafe:
+        assert_indices(indices, case.segments, case.indices_are_sorted)
+    segments, items = _Segments(case, offsets, indices), data.reshape(case.outer, case.length, case.inner)
+    start, empty = case.starting_values(initial)
+    if case.is_composite:
+        if case.dtype == torch.uint64:
+            items = items.view(torch.int64) ^ torch.iinfo(torch.int64).min
+        items = items.long() if is_integral(case.dtype) else items
+        positions = torch.arange(case.length, device=data.device)
+        return segments, compose(case, items, positions, start, segments.reduce, segments.spread)
+
+    totals = segments.reduce(items, case.operator, start)
+    if case.reduce == "prod" and data.is_floating_point() and math.isfinite(start):  # zero absorbs an overflow
+        totals = totals.masked_fill(totals.isnan() & (segments.reduce(~items.isfinite(), "sum") == 0), 0)
     if case.reduce == "mean":
-        counts = offsets.diff()[:, :, None]
+        counts = segments.reduce(torch.ones_like(segments.owners), "sum")
         totals = torch.where(counts > 0, totals / counts.clamp(min=1), empty)
-    return (totals ^ flip if flip else totals).to(case.outputs[0].dtype).reshape(case.outputs[0].shape)
+    return segments, (totals,)
+
+
+def reduce(case: Reduction, data: Tensor, *operands: Any) -> Tensor | tuple[Tensor, ...]:
+    _, results = _reduce(case, data, *operands[:3], initial=operands[3])
+    results = tuple(
+        result.to(spec.dtype).reshape(spec.shape) for result, spec in zip(results, case.outputs, strict=True)
+    )
+    return results if case.counts_ties else results[0]
+
+
+def softmax(case: Softmax, data: Tensor, *boundaries: Any) -> Tensor:
+    segments, (peak, total) = _reduce(case.statistics, data, *boundaries)
+    inside, items = segments.owners < segments.count, data.reshape(*segments.owners.shape[:2], case.statistics.inner)
+    return evaluate("softmax", inside, None, segments.spread(peak), segments.spread(total), items, None).reshape(
+        data.shape
+    )
+
+
+def spread(case: Spread, *operands: Any) -> Tensor:
+    scale, centre, divisor, items, upstream, offsets, indices = operands
+    segments = _Segments(case, offsets, indices)
+
+    def as_items(operand: Tensor | None, size: int, inner: int = case.inner) -> Any:
+        return None if operand is None else operand.reshape(case.outer, size, inner)
+
+    divisor = as_items(divisor, case.segments, 1 if case.divides_columns_alike else case.inner)
+    of_segments = (as_items(scale, case.segments), as_items(centre, case.segments), divisor)
+    spread = [None if values is None else segments.spread(values) for values in of_segments]
+    result = evaluate(
+        case.formula,
+        segments.owners < case.segments,
+        *spread,
+        as_items(items, case.length),
+        as_items(upstream, case.length),
+    )
+    return result.reshape(case.outputs[0].shape)

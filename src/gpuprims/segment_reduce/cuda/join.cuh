@@ -2,44 +2,51 @@
 // A warp takes the first segment that ends in each tile; one that spans many tiles gets the whole block.
 #pragma once
 
+#include "path.cuh"
+
 constexpr int kJoinThreads = 512, kJoinWarps = kJoinThreads / kWarpSize, kLongChainLoads = 16;
 
-using Joined = Columns<JoinScalar>;
-
 struct Chain {
-  int64_t segment;
-  int first_tile, last_tile, strip;  // first_tile is negative when there is nothing to finish
+  int64_t segment, first_unit;
+  int first_tile, last_tile;  // first_tile is negative when there is nothing to finish
+  int lane_bits;
 
-  __device__ Chain(const Job& job, int64_t index)
-      : first_tile(-1), last_tile(index / job.strips + 1), strip(index % job.strips) {
+  __host__ __device__ static int64_t strips(const Path& job) {
+    return ceil_div(job.units, 1 << job.tiling.join_lane_bits);
+  }
+
+  __device__ Chain(const Path& job, int64_t index)
+      : first_tile(-1), last_tile(index / strips(job) + 1), lane_bits(job.tiling.join_lane_bits) {
     if (last_tile >= job.tiles) return;
+    first_unit = index % strips(job) << lane_bits;
     segment = job.ends_before[last_tile];
     if (job.ends_before[last_tile + 1] <= segment) return;
     first_tile = int(clamp((job.offsets[segment] - job.offsets[0] + segment) / job.tile_steps(), 0, last_tile));
   }
 
+  __device__ int lanes() const { return 1 << lane_bits; }
+  __device__ int64_t unit() const { return first_unit + (threadIdx.x & (lanes() - 1)); }
+
   // Shares the tiles among `threads` threads.
-  __device__ Run<Joined> gather(const Job& job, int threads) const {
+  __device__ Run<Joined> gather(const Path& job, int threads) const {
     Joined::State sum = Joined::identity();
-    int lane = threadIdx.x & (job.lanes() - 1), step = threads >> job.shape.lane_bits;
+    int64_t own = min(unit(), job.units - 1);
 #pragma unroll 8
-    for (int tile = first_tile + (threadIdx.x % threads >> job.shape.lane_bits); tile <= last_tile; tile += step) {
-      State share = (tile == last_tile ? job.heads : job.tails)[job.partial(tile, strip, lane)];
-#pragma unroll
-      for (int i = 0; i < kWidth; i++) sum[i] = JoinScalar::combine(sum[i], share[i]);
+    for (int tile = first_tile + (threadIdx.x % threads >> lane_bits); tile <= last_tile;
+         tile += threads >> lane_bits) {
+      sum = Joined::combine(sum, State((tile == last_tile ? job.heads : job.tails)[tile * job.units + own]));
     }
     return {sum, false};
   }
 
   // By the last thread of each column among `threads`.
-  __device__ void finish(const Job& job, int threads, const Joined::State& total) const {
-    int lane = int(threadIdx.x % threads) - (threads - job.lanes());
-    int64_t column = (int64_t(strip) * job.lanes() + lane) * kWidth;
-    if (lane >= 0 && column < job.shape.columns) job.finish<JoinScalar, JoinAccumulator>(segment, column, total);
+  __device__ void finish(const Path& job, int threads, const Joined::State& total) const {
+    if (threadIdx.x % threads >= threads - lanes() && unit() < job.units)
+      job.finish<JoinScalar>(total, segment, unit() * kWidth);
   }
 };
 
-__global__ __launch_bounds__(kJoinThreads) void join_tiles(const __grid_constant__ Job job) {
+__global__ __launch_bounds__(kJoinThreads) void join_tiles(const __grid_constant__ Path job) {
   extern __shared__ __align__(16) char memory[];
   __shared__ bool is_long[kJoinWarps];
   int warp = threadIdx.x / kWarpSize;
@@ -47,10 +54,9 @@ __global__ __launch_bounds__(kJoinThreads) void join_tiles(const __grid_constant
   Chain own(job, first_chain + warp);  // the cuts are ready: reduce_tiles waited for them before it let this start
   wait_for_previous_kernel();
 
-  bool defers =
-      own.first_tile >= 0 && own.last_tile - own.first_tile > kLongChainLoads * kWarpSize >> job.shape.lane_bits;
+  bool defers = own.first_tile >= 0 && own.last_tile - own.first_tile > kLongChainLoads * kWarpSize >> own.lane_bits;
   if (own.first_tile >= 0 && !defers)
-    own.finish(job, kWarpSize, scan_warp(own.gather(job, kWarpSize), job.lanes()).state);
+    own.finish(job, kWarpSize, scan_warp(own.gather(job, kWarpSize), own.lanes()).state);
   if (threadIdx.x % kWarpSize == 0) is_long[warp] = defers;
   if (!__syncthreads_or(defers)) return;
 
@@ -59,7 +65,7 @@ __global__ __launch_bounds__(kJoinThreads) void join_tiles(const __grid_constant
     if (!is_long[other]) continue;
     Chain chain(job, first_chain + other);
     auto scan =
-        scan_block<kJoinThreads>(chain.gather(job, kJoinThreads), reinterpret_cast<Run<Joined>*>(memory), job.lanes());
+        scan_block<kJoinThreads>(chain.gather(job, kJoinThreads), reinterpret_cast<Run<Joined>*>(memory), own.lanes());
     chain.finish(job, kJoinThreads, scan.total.state);
     __syncthreads();
   }

@@ -3,25 +3,36 @@
 // One kernel cuts the path of path.cuh into tiles. In the next, a block stages a tile's rows in shared memory, and each
 // thread walks kSteps steps of it and writes the segments that it holds whole. A scan of the block completes those that
 // cross threads, and join.cuh those that cross tiles. No block waits for another, and there are no float atomics.
+#include <gpuprims/block.cuh>
 #include <gpuprims/box.cuh>
-#include <gpuprims/offsets.cuh>
-#include <gpuprims/operators.cuh>
-#include <gpuprims/segmented.cuh>
+
+#include "operators.cuh"
 
 using namespace gpuprims;
 PARAMETERS
-#include "path.cuh"
-// The path comes first.
 #include "join.cuh"
 
 constexpr int kWarps = kThreads / kWarpSize, kSearchLanes = 8, kSearchThreads = 256;
-constexpr int kLoadBytes = kWidth * sizeof(In),
-              kDataBytes = ceil_div(kThreads * kSteps * kLoadBytes, kVectorBytes) * kVectorBytes + kVectorBytes;
+constexpr int kUnitBytes = kWidth * sizeof(In),
+              kStepBytes = kWidth * std::max(sizeof(In), kStagesResults * sizeof(Out));
 
-__global__ __launch_bounds__(kSearchThreads) void cut_path(const __grid_constant__ Job job) {
+// A tile's rows fill this from the front, and its staged results from the back.
+constexpr int kTileBytes = (ceil_div(kThreads * kSteps * kStepBytes, kVectorBytes) + 4) * kVectorBytes;
+
+// Asks the L2 cache for a tile's rows, if they are one range of memory.
+__device__ inline void prefetch_tile(const Path& job, int64_t tile, int64_t origin, int64_t ends, int64_t next_ends) {
+  int64_t first_row = clamp(origin + tile * job.tile_steps() - ends, 0, job.shape.rows);
+  int64_t rows = clamp(min(job.tile_steps() - (next_ends - ends), job.shape.rows - first_row), 0, job.tile_steps());
+  if (!kGathers && job.strips == 1)
+    prefetch(job.data + first_row * job.shape.columns, int(rows * job.shape.columns * sizeof(In)));
+}
+
+__global__ __launch_bounds__(kSearchThreads) void cut_path(const __grid_constant__ Path job) {
   let_next_kernel_start();
   int64_t thread = int64_t(blockIdx.x) * kSearchThreads + threadIdx.x, tile = thread / kSearchLanes;
   if (tile > job.tiles) return;
+  // Memory would be idle during the search. If the segments start at the first row, these are the first tiles' rows.
+  if (thread % kSearchLanes == 0 && tile < 2 * job.tiling.tiles_ahead) prefetch_tile(job, tile, 0, 0, 0);
   int64_t step = tile * job.tile_steps(), origin = job.offsets[0], segments = job.shape.segments;
   auto is_before = [&](int64_t segment) { return job.step_of_end(segment, origin) < step; };
   // The last tile takes all the ends that are left, so that every offset is checked.
@@ -30,13 +41,63 @@ __global__ __launch_bounds__(kSearchThreads) void cut_path(const __grid_constant
   if (thread % kSearchLanes == 0) job.ends_before[tile] = ends;
 }
 
-__global__ __launch_bounds__(kThreads) void reduce_tiles(const __grid_constant__ Job job) {
+__device__ inline void gather_rows(const Path& job, int64_t first_row, int rows, int64_t column, int group, In* own,
+                                   int columns) {
+  constexpr int kAtOnce = kSteps < 16 ? kSteps : 16;
+  bool has_units = is_aligned(job.data, kUnitBytes);
+#pragma unroll 1
+  for (int first = group; first < rows; first += kAtOnce * job.groups) {
+    int64_t sources[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; i++) sources[i] = job.source_row(first_row + min(first + i * job.groups, rows - 1));
+#pragma unroll
+    for (int i = 0; i < kAtOnce; i++) {
+      int row = first + i * job.groups;
+      const In* source = job.data + sources[i] * job.shape.columns + column;
+      if (row < rows && has_units) {
+        copy_async<kUnitBytes>(own + row * columns, source);
+      } else if (row < rows) {
+        for (int item = 0; item < kWidth; item++) own[row * columns + item] = source[item];
+      }
+    }
+  }
+}
+
+// The state of the segment that is open before a thread's steps, if it needs that, and after the last group's.
+struct Carries {
+  Run<Operator> before;
+  State open;
+};
+
+__device__ inline Carries carry_across_groups(const Run<Operator>& own, int lanes, int group, int groups,
+                                              const unsigned* end_masks, char* memory) {
+  if constexpr (kLanesFillWarps) {
+    auto [before, total] = scan_block<kThreads>(own, reinterpret_cast<Run<Operator>*>(memory), lanes);
+    return {before, total.state};
+  } else {
+    State* states = reinterpret_cast<State*>(memory);
+    states[threadIdx.x] = own.state;
+    __syncthreads();
+    Run<Joined> before = Run<Joined>::empty();
+    if (own.has_head || group == groups - 1) {
+      for (int back = 1; back <= group && !before.has_head; back++) {
+        before = {Joined::combine(before.state, states[threadIdx.x - back * lanes]), end_masks[group - back] != 0};
+      }
+    }
+    Run<Operator> narrowed{{}, before.has_head};
+#pragma unroll
+    for (int i = 0; i < kWidth; i++) narrowed.state[i] = before.state[i];
+    return {narrowed, narrowed.then(own).state};
+  }
+}
+
+__global__ __launch_bounds__(kThreads) void reduce_tiles(const __grid_constant__ Path job) {
   extern __shared__ __align__(16) char memory[];
   __shared__ unsigned end_masks[kThreads];  // for each group of lanes, which of its steps end a segment
-  __shared__ Run<Sum<int>> counts_of_warps[kWarps];
+  __shared__ int counts_of_warps[kWarpSize];
   const Shape& shape = job.shape;
   int tile = blockIdx.x / unsigned(job.strips), strip = blockIdx.x % unsigned(job.strips);
-  int lanes = job.lanes(), lane = threadIdx.x & (lanes - 1), group = threadIdx.x >> shape.lane_bits;
+  int lanes = int(job.tiling.lanes), group = threadIdx.x / unsigned(lanes), lane = threadIdx.x - group * lanes;
   int tile_steps = job.tile_steps();
   end_masks[threadIdx.x] = 0;
   int64_t origin = job.offsets[0], last_row = job.offsets[shape.segments];
@@ -46,15 +107,30 @@ __global__ __launch_bounds__(kThreads) void reduce_tiles(const __grid_constant__
   // Load. The clamps keep malformed offsets inside the data.
   int64_t first_step = int64_t(tile) * tile_steps, first_end = job.ends_before ? job.ends_before[tile] : 0;
   int64_t claimed_ends = (job.ends_before ? job.ends_before[tile + 1] : shape.segments) - first_end;
+  if (int64_t ahead = tile + job.tiling.tiles_ahead;
+      threadIdx.x == kThreads - 1 && ahead < job.tiles && job.tiling.tiles_ahead) {
+    int64_t ends = job.ends_before[ahead], next_ends = job.ends_before[ahead + 1];
+    prefetch_tile(job, ahead, origin, ends, next_ends);
+    int offset_bytes = shape.offsets_are_wide ? 8 : 4;
+    if (strip == 0)
+      prefetch(static_cast<const char*>(job.offsets.data) + ends * offset_bytes,
+               int(clamp(next_ends - ends, 0, tile_steps)) * offset_bytes);
+  }
   int ends = int(clamp(claimed_ends, 0, tile_steps));
-  int64_t first_row = clamp(origin + first_step - first_end, 0, shape.rows),
-          first_column = int64_t(strip) * lanes * kWidth;
+  int64_t first_row = clamp(origin + first_step - first_end, 0, shape.rows);
+  int64_t first_column = int64_t(strip) * lanes * kWidth, column = first_column + lane * kWidth;
   int rows = int(clamp(last_row - first_row, 0, tile_steps - ends));
   int columns = int(min(shape.columns - first_column, int64_t(lanes * kWidth)));
-  const In* source = job.data + first_row * shape.columns + first_column;
-  Box<kThreads> box{rows, columns, shape.columns};
-  In* staged = is_aligned(source, kLoadBytes) ? box.place(memory, source) : reinterpret_cast<In*>(memory);
-  box.load(staged, source);
+  bool is_active = group < job.groups && lane * kWidth < columns;
+  In* staged = reinterpret_cast<In*>(memory);
+  if (kGathers) {
+    if (is_active) gather_rows(job, first_row, rows, column, group, staged + lane * kWidth, columns);
+  } else {
+    const In* source = job.data + first_row * shape.columns + first_column;
+    Box<kThreads> box{rows, columns, shape.columns};
+    if (is_aligned(source, kUnitBytes)) staged = box.place(memory, source);
+    box.load(staged, source);
+  }
   __syncthreads();
 
   bool is_valid = ends == claimed_ends && (tile > 0 || job.offsets.is_valid(0));
@@ -70,69 +146,84 @@ __global__ __launch_bounds__(kThreads) void reduce_tiles(const __grid_constant__
 
   // Walk. Steps past the end of the path add stale memory to a state that no segment takes.
   unsigned mask = end_masks[group];
-  int ends_before =
-      scan_block<kThreads>(Run<Sum<int>>{lane == lanes - 1 ? __popc(mask) : 0, false}, counts_of_warps).before.state;
-  int64_t column = first_column + lane * kWidth, first_segment = first_end + ends_before, segment = first_segment;
-  bool is_active = lane * kWidth < columns;
-  const In* item = staged + (group * kSteps - ends_before) * columns + (is_active ? lane * kWidth : 0);
-  unsigned writes = is_active ? mask & (mask - 1) : 0;  // the first segment may have begun in an earlier thread
+  int ends_before = exclusive_sum_in_block(lane == lanes - 1 ? __popc(mask) : 0, counts_of_warps);
+  Box<kThreads> results{ends, columns, shape.columns};
+  Out* output = job.output + job.place_of(first_end, first_column);
+  int results_bytes = ceil_div(ends * columns * int(sizeof(Out)), kVectorBytes) * kVectorBytes + kVectorBytes;
+  Out* target = kStagesResults ? results.place(memory + kTileBytes - results_bytes, output) : output;
+  using Place = std::conditional_t<kStagesResults, int, int64_t>;
+  auto finish = [&](const State& state, int end, auto length) {
+    Place place = Place(end) * Place(shape.columns) + lane * kWidth;
+    job.finish<Scalar>(state, length, job.place_of(first_end, first_column) + place, target + place);
+  };
+
   State state = Operator::identity(), first_state = state;
-#pragma unroll
-  for (int step = 0; step < kSteps; step++) {
-    if (mask >> step & 1) {
-      if (writes >> step & 1) {
-        job.finish<Scalar, Accumulator>(segment, column, state);
-      } else {
-        first_state = state;
-      }
-      state = Operator::identity();
-      segment++;
-    } else {
-      auto items = load_vector<kWidth>(item);
-#pragma unroll
-      for (int i = 0; i < kWidth; i++)
-        state[i] = Scalar::combine(state[i], Scalar::lift(convert<Accumulator>(items[i])));
+  if (is_active) {
+    int row = group * kSteps - ends_before, end = ends_before, last_step = 0;
+    const In* item = staged + row * columns + lane * kWidth;
+    auto take_row = [&] {
+      state = Operator::combine(state, lift(load_vector<kWidth>(item), first_row + row++));
       item += columns;
+    };
+    if (__all_sync(__activemask(), mask == 0)) {
+#pragma unroll
+      for (int step = 0; step < kSteps; step++) take_row();
+    } else {
+      unsigned writes = mask & (mask - 1);  // the first segment may have begun in an earlier thread
+#pragma unroll
+      for (int step = 0; step < kSteps; step++) {
+        if (mask >> step & 1) {
+          if (writes >> step & 1) {
+            finish(state, end, step - last_step - 1);
+          } else {
+            first_state = state;
+          }
+          state = Operator::identity(), last_step = step, end++;
+        } else {
+          take_row();
+        }
+      }
     }
   }
 
   // Complete each thread's first segment, and leave the tile's two open ends to the join.
-  auto* of_warps = reinterpret_cast<Run<Operator>*>(memory + kDataBytes);
-  auto [before, total] = scan_block<kThreads>(Run<Operator>{state, mask != 0}, of_warps, lanes);
-  if (mask) {
+  auto [before, open] =
+      carry_across_groups({state, mask != 0}, lanes, group, job.groups, end_masks, memory + kTileBytes);
+  int64_t partial = tile * job.units + column / kWidth;
+  if (is_active && mask) {
     first_state = Operator::combine(before.state, first_state);
     if (tile > 0 && !before.has_head) {
-      job.heads[job.partial(tile, strip, lane)] = first_state;
-    } else if (is_active) {
-      job.finish<Scalar, Accumulator>(first_segment, column, first_state);
+      job.heads[partial] = first_state;
+    } else {
+      finish(first_state, ends_before, job.length_of(first_end + ends_before));
     }
   }
-  if (job.tails && group == 0) job.tails[job.partial(tile, strip, lane)] = total.state;
+  if (job.tails && is_active && group == job.groups - 1) job.tails[partial] = open;
+  if (kStagesResults) {
+    __syncthreads();
+    results.store(target, output);  // the join overwrites the first
+  }
 }
 
-Answer run(cudaStream_t stream, const Shape& shape, Scratch scratch, const In* data, const void* offsets, Term initial,
-           Term empty, Out* output) {
-  Job job{shape,
-          {offsets, shape.segments + 1, shape.offsets_are_wide != 0, shape.rows},
-          data,
-          output,
-          initial.as<Accumulator>(),
-          empty.as<Accumulator>()};
+Answer run(cudaStream_t stream, const Shape& shape, const Tiling& tiling, Scratch scratch, const In* data,
+           const void* offsets, const int64_t* order, Term initial, Term empty, Terms<2> outputs) {
+  Path job{Job(shape, data, offsets, order, initial, empty, outputs), tiling, int(kThreads / tiling.lanes)};
   job.tiles = int(ceil_div(shape.rows + shape.segments, job.tile_steps()));
-  job.strips = int(ceil_div(shape.columns, job.lanes() * kWidth));
-  int64_t blocks = int64_t(job.tiles) * job.strips;
+  job.units = shape.columns / kWidth;
+  job.strips = int(ceil_div(job.units, tiling.lanes));
   bool is_cut = job.tiles > 1;
   if (is_cut) {
     job.ends_before = scratch.take<int64_t>(job.tiles + 1);
-    job.heads = scratch.take<State>(blocks * job.lanes());
-    job.tails = scratch.take<State>(blocks * job.lanes());
+    job.heads = scratch.take<State>(job.tiles * job.units);
+    job.tails = scratch.take<State>(job.tiles * job.units);
   }
   if (scratch.is_query) return scratch.size();
 
+  int carry_bytes = int(kLanesFillWarps ? kWarps * tiling.lanes * sizeof(Run<Operator>) : kThreads * sizeof(State));
   Grid search{ceil_div(int64_t(job.tiles + 1) * kSearchLanes, kSearchThreads), kSearchThreads};
-  Grid reduce{blocks, kThreads, kDataBytes + kWarps * job.lanes() * int(sizeof(Run<Operator>)), is_cut};
-  Grid join{ceil_div(blocks - job.strips, kJoinWarps), kJoinThreads,
-            kJoinWarps * job.lanes() * int(sizeof(Run<Joined>)), true};
+  Grid reduce{int64_t(job.tiles) * job.strips, kThreads, kTileBytes + carry_bytes, is_cut};
+  Grid join{ceil_div((job.tiles - 1) * Chain::strips(job), kJoinWarps), kJoinThreads,
+            int(kJoinWarps * sizeof(Run<Joined>)) << tiling.join_lane_bits, true};
   if (is_cut) GPUPRIMS_TRY(launch<cut_path>(search, stream, job));
   GPUPRIMS_TRY(launch<reduce_tiles>(reduce, stream, job));
   return is_cut ? launch<join_tiles>(join, stream, job) : cudaSuccess;

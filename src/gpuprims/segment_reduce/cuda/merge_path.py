@@ -3,47 +3,46 @@
 import functools
 import math
 
-import torch
-
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, next_power_of_two
+from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.cuda import VECTOR_BYTES, entry_point, pack, with_scratch
-from gpuprims.segment_reduce.case import Reduction, declines_layout
+from gpuprims.segment_reduce.case import Reduction, Softmax
+from gpuprims.segment_reduce.cuda.job import job_types, pack_shape
 from gpuprims.segment_reduce.policy import MergePath
 
 MAX_STEPS = 31  # a thread's steps are the bits of one word
 MAX_STATE_BYTES = 32  # of one thread, which keeps several in registers
+FEWEST_TILE_STEPS = 60  # with fewer, a tile's two open ends would be much of its bytes
+MOST_JOIN_LANES = 16
+SECTOR_BYTES = 32
 
 
-def declines(case: Reduction, policy: MergePath, gpu: Gpu) -> str | None:
-    return declines_layout(case)
+def declines(case: Reduction | Softmax, policy: MergePath, gpu: Gpu) -> str | None:
+    return None
 
 
 def prepare(case: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
-    width = math.gcd(case.inner, VECTOR_BYTES // case.dtype.itemsize, MAX_STATE_BYTES // case.accumulator.itemsize)
-    is_float_sum = case.operator == "sum" and case.dtype.is_floating_point
+    state_bytes = case.accumulator.itemsize * (2 if case.is_composite else 1)
+    width = math.gcd(case.inner, VECTOR_BYTES // case.dtype.itemsize, MAX_STATE_BYTES // state_bytes)
+    unit_bytes, units, out_bytes = width * case.dtype.itemsize, case.inner // width, case.outputs[0].dtype.itemsize
+    # An odd number puts the threads of a warp in different banks.
+    steps = min(policy.thread_bytes // unit_bytes | 1, MAX_STEPS)
+    # Whole rows are one range of memory, which moves as vectors whatever their width.
+    strip = min(policy.strip_bytes // unit_bytes, policy.threads // 4)
+    takes_whole_rows = units % strip != 0 and policy.threads // units * steps >= FEWEST_TILE_STEPS
+    lanes = units if takes_whole_rows else ceil_div(units, ceil_div(units, strip))
     run = entry_point(
         __file__,
         gpu,
-        In=case.dtype,
-        Out=case.outputs[0].dtype,
-        Accumulator=case.accumulator,
-        JoinAccumulator=torch.float64 if is_float_sum else case.accumulator,
-        Scalar=f"{case.operator.capitalize()}<Accumulator>",
-        JoinScalar=f"{case.operator.capitalize()}<JoinAccumulator>",
-        kAverages=case.reduce == "mean",
-        kWidth=width,
+        **job_types(case, width),
         kThreads=policy.threads,
-        # An odd number puts the threads of a warp in different banks.
-        kSteps=min(policy.thread_bytes // (width * case.dtype.itemsize) | 1, MAX_STEPS),
+        kSteps=steps,
+        kLanesFillWarps=lanes in (1, 2, 4, 8, 16, 32),
+        # Threads would write parts of sectors. Wide results of narrow items would take too much shared memory.
+        kStagesResults=lanes == units
+        and case.inner * out_bytes % SECTOR_BYTES != 0
+        and out_bytes <= 2 * case.dtype.itemsize,
     )
-    lanes = min(next_power_of_two(case.inner // width), policy.lanes)
-    shape = pack(
-        case.length,
-        case.inner,
-        case.segments,
-        lanes.bit_length() - 1,
-        case.offset_dtype == torch.int64,
-        case.checks_offsets,
-    )
-    return with_scratch(functools.partial(run, shape))
+    join_lanes = min(next_power_of_two(units), MOST_JOIN_LANES)
+    ahead = ceil_div(policy.prefetch_bytes, policy.threads // lanes * steps * case.inner * case.dtype.itemsize)
+    return with_scratch(functools.partial(run, pack_shape(case), pack(lanes, join_lanes.bit_length() - 1, ahead)))

@@ -5,27 +5,26 @@ share of the two that cross its edges to a second kernel, which adds the shares 
 that the output is first filled with.
 """
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
+from gpuprims.runtime.backend import use_backend
+from gpuprims.runtime.case import Launch
 from gpuprims.runtime.offsets import assert_offsets
-from gpuprims.runtime.triton import count_offsets_up_to, count_tiles, number_bits, number_from_bits, triton_dtype
+from gpuprims.runtime.triton import count_offsets_up_to, number_bits, number_from_bits, triton_dtype
 from gpuprims.runtime.triton.operators import HEAD, combine, lift, pick_run, scan
-from gpuprims.segment_reduce.case import Reduction, declines_layout
+from gpuprims.segment_reduce.case import Reduction, Softmax
+from gpuprims.segment_reduce.composed import compose
+from gpuprims.segment_reduce.gradient import Segments
 from gpuprims.segment_reduce.policy import Tiles
+from gpuprims.segment_reduce.triton.grid import Grid, own_tile
 
 JOIN_ITEMS = 128
-
-
-@triton.jit
-def _own_tile(columns: tl.tensor, COLUMNS: tl.constexpr) -> tl.tuple:
-    strips = count_tiles(columns, COLUMNS)
-    program = tl.program_id(0).to(tl.int64)
-    return program // strips, program % strips * COLUMNS + tl.arange(0, COLUMNS)[None, :]
 
 
 @triton.jit
@@ -65,7 +64,7 @@ def reduce_tiles(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    tile, column = _own_tile(columns, COLUMNS)
+    tile, column = own_tile(columns, COLUMNS)
     first = tile * ROWS
     row = first + tl.arange(0, ROWS)[:, None]
     inside = (row < rows) & (column < columns)
@@ -102,7 +101,7 @@ def join_tiles(
     COLUMNS: tl.constexpr,
     TILES: tl.constexpr,
 ) -> None:
-    tile, column = _own_tile(columns, COLUMNS)
+    tile, column = own_tile(columns, COLUMNS)
     segment = tl.load(Passed + tile) - 1
     has_segment = (segment >= 0) & (segment < segments)
     start, end = _bounds(Offsets, segment, has_segment, rows)
@@ -121,25 +120,47 @@ def join_tiles(
         tl.store(Out + segment * columns + column, result, column < columns)
 
 
-def declines(case: Reduction, policy: Tiles, gpu: Gpu) -> str | None:
-    return declines_layout(case)
+def declines(case: Reduction | Softmax, policy: Tiles, gpu: Gpu) -> str | None:
+    return None
 
 
 def prepare(case: Reduction, policy: Tiles, gpu: Gpu) -> Launch:
-    columns = min(next_power_of_two(case.inner), policy.columns)
-    rows = policy.items // columns
-    tiles = ceil_div(case.length, rows)
-    grid = (tiles * ceil_div(case.inner, columns),)
+    launch = _prepare_composite(case) if case.is_composite else _prepare_simple(case, policy)
+
+    def launch_in_order(data: Tensor, offsets: Tensor, order: Tensor | None, *arguments: Any) -> None:
+        if case.checks_offsets:
+            assert_offsets(offsets, case.length)
+        rows = data.view(case.length, case.inner)
+        launch(rows if order is None else rows[order], offsets.view(-1), order, *arguments)
+
+    return launch_in_order
+
+
+def _prepare_composite(case: Reduction) -> Launch:
+    def launch(
+        data: Tensor, offsets: Tensor, order: Tensor | None, initial: float, empty: float, *outputs: Tensor
+    ) -> None:
+        segments = Segments(offsets, None, 1, case.length, None, False)
+        positions = torch.arange(case.length, device=case.device) if order is None else order
+        with use_backend("triton"):
+            results = compose(case, data[None], positions, initial, segments.reduce, segments.spread)
+        for output, result in zip(outputs, results, strict=True):
+            output.view(result.shape).copy_(result)
+
+    return launch
+
+
+def _prepare_simple(case: Reduction, policy: Tiles) -> Launch:
+    tiling = Grid.of(case.length, case.inner, policy)
+    rows, columns, tiles, grid = tiling
     share_dtype = torch.float64 if case.dtype.is_floating_point else case.accumulator
     operator = (case.operator, case.reduce == "mean")
 
-    def launch(data: Tensor, offsets: Tensor, initial: float, empty: float, out: Tensor) -> None:
-        if case.checks_offsets:
-            assert_offsets(offsets, case.length)
+    def launch(data: Tensor, offsets: Tensor, order: object, initial: float, empty: float, out: Tensor) -> None:
         out.fill_(empty)
         if not tiles:
             return
-        passed = torch.searchsorted(offsets, torch.arange(0, tiles * rows + 1, rows, device=case.device), right=True)
+        passed = tiling.offsets_passed(offsets)
         shares = torch.empty(tiles, 2, case.inner, dtype=share_dtype, device=case.device)
         tensors = (offsets, passed, shares, torch.empty_like(shares, dtype=torch.int8), out)
         numbers = (case.length, case.inner, case.segments, number_bits(initial, case.accumulator), *operator)

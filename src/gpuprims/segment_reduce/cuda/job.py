@@ -1,0 +1,35 @@
+"""The Python half of job.cuh."""
+
+import torch
+
+from gpuprims.runtime.cuda import pack
+from gpuprims.runtime.unit import Parameter
+from gpuprims.segment_reduce.case import Reduction
+
+
+def _operator(case: Reduction, of: str) -> str:
+    count, is_max = "int" if case.length < 2**31 - 1 else "int64_t", str(case.reduce.endswith("max")).lower()
+    if case.gives_positions or case.counts_ties:
+        return f"{'CountedExtreme' if case.counts_ties else 'FirstExtreme'}<{of}, {count}, {is_max}>"
+    names = {"logsumexp": "LogSumExp", "softmax": "SoftmaxStatistics"}
+    return f"{names.get(case.operator, case.operator.capitalize())}<{of}>"
+
+
+def job_types(case: Reduction, width: int) -> dict[str, Parameter]:
+    is_float_sum = case.operator == "sum" and case.dtype.is_floating_point
+    return {
+        "In": case.dtype,
+        "Out": case.outputs[0].dtype,
+        "Accumulator": case.accumulator,
+        "Scalar": _operator(case, "Accumulator"),
+        "JoinScalar": _operator(case, "double" if is_float_sum else "Accumulator"),
+        "kAverages": case.reduce == "mean",
+        "kGivesPositions": case.gives_positions,
+        "kGivesTwo": len(case.outputs) > 1,
+        "kGathers": case.gathers,
+        "kWidth": width,
+    }
+
+
+def pack_shape(case: Reduction) -> bytes:
+    return pack(case.length, case.inner, case.segments, case.offset_dtype == torch.int64, case.checks_offsets)

@@ -1,0 +1,80 @@
+// The operators that only segment reductions have.
+#pragma once
+
+#include <gpuprims/operators.cuh>
+
+namespace gpuprims {
+
+// Whether an item goes strictly before another in a max or a min. NaN goes before all else.
+template <bool kIsMax, class T>
+__device__ bool beats(T item, T other) {
+  return !(kIsMax ? item <= other : item >= other) && other == other;
+}
+
+template <class T, class Position, bool kIsMax>
+struct FirstExtreme {
+  struct State {
+    T value;
+    Position position;
+  };
+
+  __device__ static State identity() { return {kIsMax ? kLowest<T> : kHighest<T>, kHighest<Position>}; }
+  __device__ static bool is_empty(State state) { return state.position == kHighest<Position>; }
+  __device__ static State lift(T item, int64_t position) { return {item, Position(position)}; }
+
+  __device__ static State combine(State one, State other) {
+    bool takes_other =
+        other.position < one.position ? !beats<kIsMax>(one.value, other.value) : beats<kIsMax>(other.value, one.value);
+    return {takes_other ? other.value : one.value, takes_other ? other.position : one.position};
+  }
+};
+
+template <class T, class Count, bool kIsMax>
+struct CountedExtreme {
+  struct State {
+    T value;
+    Count ties;
+  };
+
+  __device__ static State identity() { return {kIsMax ? kLowest<T> : kHighest<T>, 0}; }
+  __device__ static State lift(T item) { return {item, 1}; }
+  __device__ static State with_initial(State state, T initial) { return combine({initial, 0}, state); }
+  __device__ static T result(State state) { return state.value; }
+  __device__ static T second_result(State state) { return T(state.ties); }
+
+  __device__ static State combine(State one, State other) {
+    bool loses = beats<kIsMax>(other.value, one.value), wins = beats<kIsMax>(one.value, other.value);
+    return {loses ? other.value : one.value, (loses ? 0 : one.ties) + (wins ? 0 : other.ties)};
+  }
+};
+
+template <class T>
+struct LogSumExp {
+  struct State {
+    T peak, sum;  // of exp(item - peak)
+  };
+
+  __device__ static State identity() { return {kLowest<T>, 0}; }
+  __device__ static State lift(T item) { return {item, 1}; }
+  __device__ static T result(State state) { return state.peak + log(state.sum); }
+
+  // A NaN item makes the sum NaN.
+  __device__ static State combine(State one, State other) {
+    constexpr T kLog2OfE = 1.4426950408889634;
+    T ratio = one.peak == other.peak ? 1 : exp2(-abs(one.peak - other.peak) * kLog2OfE);
+    bool is_higher = one.peak > other.peak;
+    return {is_higher ? one.peak : other.peak,
+            fma(is_higher ? other.sum : one.sum, ratio, is_higher ? one.sum : other.sum)};
+  }
+};
+
+template <class T>
+struct SoftmaxStatistics : LogSumExp<T> {
+  using State = typename LogSumExp<T>::State;
+  __device__ static State with_initial(State state, T) { return state; }
+  __device__ static T result(State state) { return state.peak; }
+  // An infinite peak makes the whole segment NaN, as in torch.softmax.
+  __device__ static T second_result(State state) { return state.sum + (state.peak - state.peak); }
+};
+
+}  // namespace gpuprims

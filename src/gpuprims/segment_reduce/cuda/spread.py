@@ -1,0 +1,40 @@
+"""Launches spread.cu."""
+
+import functools
+
+import torch
+
+from gpuprims.runtime.architecture import Gpu
+from gpuprims.runtime.case import Launch, at_least_float32, ceil_div
+from gpuprims.runtime.cuda import VECTOR_BYTES, divisor, entry_point, pack
+from gpuprims.segment_reduce.policy import Spreading
+from gpuprims.segment_reduce.spread_case import FORMULAS, Spread
+
+FEW_COUNTERS, MANY_COUNTERS = 4, 28  # to a thread; odd multiples of 4 meet in no bank
+
+
+def declines(case: Spread, policy: Spreading, gpu: Gpu) -> str | None:
+    fits = case.inner < 2**30 and 0 < case.outer * case.segments < 2**32 - 1
+    return None if fits else "it takes 32-bit numbers of columns and segments, and at least one segment"
+
+
+def prepare(case: Spread, policy: Spreading, gpu: Gpu) -> Launch:
+    dtype, (_, centre, denominator, *_) = case.outputs[0].dtype, case.inputs
+    row_bytes = case.inner * dtype.itemsize
+    steps = min(ceil_div(policy.tile_bytes, row_bytes), MANY_COUNTERS * policy.threads - 1)
+    run = entry_point(
+        __file__,
+        gpu,
+        Item=dtype,
+        Centre=centre.dtype if centre else dtype,
+        Denominator=denominator.dtype if denominator else torch.int32,
+        Wide=at_least_float32(dtype),
+        kFormula=FORMULAS.index(case.formula),
+        kDivides=denominator is not None,
+        kHasIndices=case.has_indices,
+        kRowsAreVectors=row_bytes % VECTOR_BYTES == 0,
+        kThreads=policy.threads,
+        kCountersEach=FEW_COUNTERS if steps < FEW_COUNTERS * policy.threads else MANY_COUNTERS,
+    )
+    sizes = (case.length, case.inner, case.segments, steps, ceil_div(row_bytes, policy.tile_bytes))
+    return functools.partial(run, pack(*sizes, case.boundary_dtype == torch.int64, *divisor(case.inner, 32)))

@@ -1,0 +1,109 @@
+"""Spreading values over their segments' items, which is every backward pass and half of the softmax.
+
+Each item becomes `f * scale / divisor`, or 0 if it has no segment. Those two and `centre` are its segment's, and may be
+absent. The formula names `f`:
+
+    copy      1
+    wins      1 if the item is the centre or NaN, and otherwise 0 whatever the scale
+    softmax   exp(item - centre)
+    weights   the same, but 0 for an item of -inf
+    centred   item * (upstream - centre)
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpuprims.runtime.case import Case, Launch, Spec, at_least_float32
+from gpuprims.runtime.checks import split_at
+from gpuprims.segment_reduce.boundaries import end_to_end, owners_of
+
+FORMULAS = ("copy", "wins", "softmax", "weights", "centred")
+
+
+@dataclass
+class Spread(Case):
+    """Kernels are launched with the operation's operands and the output, and have `outer` 1."""
+
+    formula: str
+    outer: int
+    length: int
+    inner: int
+    segments: int
+    has_indices: bool
+    boundary_dtype: torch.dtype
+    divides_columns_alike: bool  # the divisor is one number for each segment
+
+    def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
+        if self.outer == 1:
+            return prepare(self)
+        sizes = {"length": self.outer * self.length, "segments": self.outer * self.segments}
+        launch = prepare(replace(self, outer=1, has_indices=True, boundary_dtype=torch.int64, **sizes))  # type: ignore[arg-type]
+
+        def launch_end_to_end(*arguments: Any) -> None:
+            *operands, offsets, indices, out = arguments
+            owners = owners_of(offsets, indices, self.length, self.segments)
+            owners = owners.masked_fill(owners == self.segments, -sizes["segments"] - 1)
+            launch(*operands, None, end_to_end(owners, self.outer, self.segments), out)
+
+        return launch_end_to_end
+
+
+def describe(
+    scale: Tensor | None,
+    centre: Tensor | None,
+    divisor: Tensor | None,
+    items: Tensor | None,
+    upstream: Tensor | None,
+    offsets: Tensor | None,
+    indices: Tensor | None,
+    formula: str,
+    axis: int,
+    length: int,
+    out: tuple[Tensor, ...],
+) -> Spread:
+    """Only this package calls it, with operands that a reduction has checked."""
+    values, boundaries = centre if scale is None else scale, indices if offsets is None else offsets
+    assert values is not None
+    assert boundaries is not None
+    outer, segments, inner = split_at(values.shape, axis)
+    operands = (scale, centre, divisor, items, upstream, offsets, indices)
+    shape = (*values.shape[:axis], length, *values.shape[axis + 1 :])
+    return Spread(
+        values.device,
+        tuple(None if operand is None else Spec.contiguous(operand.shape, operand.dtype) for operand in operands),
+        (Spec.contiguous(shape, (values if items is None else items).dtype),),
+        formula,
+        outer,
+        length,
+        inner,
+        segments,
+        indices is not None,
+        boundaries.dtype,
+        divisor is not None and formula == "copy",
+    )
+
+
+def evaluate(formula: str, inside: Tensor, *operands: Any) -> Tensor:
+    """In torch's ops, from operands that are spread already. What is in no segment stays out of derivatives too."""
+    scale, centre, divisor, items, upstream = operands
+    dtype = (scale if items is None else items).dtype
+    if formula != "copy":
+        items = torch.where(inside, items, 0).to(at_least_float32(dtype))
+    if formula == "copy":
+        value = scale
+    elif formula == "wins":
+        value = torch.where((items == centre) | items.isnan(), scale, 0)
+    elif formula == "softmax":
+        value = (items - centre).exp()
+    elif formula == "weights":
+        value = (items - torch.where(items == -math.inf, 0, centre)).exp() * scale
+    else:
+        value = items * (upstream.to(items.dtype) - centre)
+    if divisor is not None:  # a count would overflow float16
+        value = value.to(at_least_float32(dtype)) / torch.where(divisor == 0, 1, divisor)
+    return value.masked_fill(~inside, 0).to(dtype)

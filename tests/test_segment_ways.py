@@ -1,0 +1,184 @@
+"""Every reduction and the softmax, forward and backward, by every way of giving the segments."""
+
+import pytest
+import torch
+from support import assert_equal, inf, nan, random, random_offsets
+
+from gpuprims.segment_reduce import segment_reduce, segment_softmax
+
+DIFFERENTIABLE = ["sum", "mean", "prod", "max", "min", "logsumexp", "softmax"]
+WAYS = ["offsets", "rows of offsets", "sorted indices", "indices"]
+
+
+def apply(data, name, **segments):
+    return segment_softmax(data, **segments) if name == "softmax" else segment_reduce(data, name, **segments)
+
+
+def oracle(data, name, owners, count):
+    """By a loop over the segments of [outer, length, inner], given each item's segment as [outer, length]."""
+    results, softmax = [], torch.zeros_like(data)
+    for segment in range(count):
+        is_own = (owners == segment)[:, :, None]
+        lowest, highest = data.masked_fill(~is_own, -inf), data.masked_fill(~is_own, inf)
+        if name == "softmax":
+            softmax = softmax + lowest.masked_fill(~is_own.any(1, True), 0).softmax(1) * is_own
+        elif name.startswith("arg"):
+            results.append(
+                (lowest.argmax(1) if name == "argmax" else highest.argmin(1)).masked_fill(~is_own.any(1), -1)
+            )
+        elif name in ("sum", "mean"):
+            results.append((data * is_own).sum(1) / (is_own.sum(1).clamp(min=1) if name == "mean" else 1))
+        elif name == "prod":
+            results.append(data.masked_fill(~is_own, 1).prod(1))
+        else:
+            results.append(
+                highest.amin(1) if name == "min" else lowest.amax(1) if name == "max" else lowest.logsumexp(1)
+            )
+    return softmax if name == "softmax" else torch.stack(results, 1)
+
+
+def make_segments(way, outer, length, count):
+    if way.endswith("indices"):
+        ids = ((count - 1) * torch.rand(length) ** 4).long()
+        ids = ids.sort().values.int() if way == "sorted indices" else ids
+        segments = {"indices": ids, "num_segments": count, "indices_are_sorted": way == "sorted indices"}
+        return segments, ids.expand(outer, -1)
+    offsets = torch.stack([random_offsets(length, count + 1) for _ in range(outer)])
+    offsets[:, 2] = offsets[:, 1]
+    offsets = offsets[:1].expand(outer, -1).contiguous() if way == "offsets" else offsets
+    owners = torch.searchsorted(offsets, torch.arange(length).repeat(outer, 1), right=True) - 1
+    return {"offsets": offsets[0].int() if way == "offsets" else offsets}, owners
+
+
+def check(backend, name, way, shape, dtype=torch.float32, count=7):
+    segments, owners = make_segments(way, *shape[:2], count)
+    # Quarters make ties, and signs keep a long product in range.
+    data = (random(shape).sign() if name == "prod" else (random(shape) * 4).round() / 4).to(dtype)
+    wide = data.double().requires_grad_(name in DIFFERENTIABLE)
+    expected = oracle(wide, name, owners, count)
+    leaf = backend.put(data.clone()).requires_grad_(wide.requires_grad)
+    backend.run(apply, leaf.detach(), name, axis=1, **segments)
+    actual = apply(leaf, name, axis=1, **backend.put(segments))
+    tolerance = {"rtol": 4 * torch.finfo(dtype).eps + 1e-6, "atol": torch.finfo(dtype).eps * 8}
+    got = actual.detach().cpu()
+    torch.testing.assert_close(
+        got.nan_to_num(0, inf, -inf) if name == "mean" else got, expected.to(got.dtype), **tolerance
+    )
+    if wide.requires_grad:
+        upstream = random(actual.shape, dtype)
+        gradient, exact = (
+            torch.autograd.grad(actual, leaf, backend.put(upstream))[0],
+            torch.autograd.grad(expected, wide, upstream.double())[0],
+        )
+        torch.testing.assert_close(gradient.cpu(), exact.to(dtype), **{**tolerance, "rtol": 8 * tolerance["rtol"]})
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("name", [*DIFFERENTIABLE, "argmax", "argmin"])
+def test_every_way(backend, name, way):
+    check(backend, name, way, (2 if way == "rows of offsets" else 1, backend.size(40, 5003), 4))
+
+
+@pytest.mark.parametrize("way", ["offsets", "indices"])
+@pytest.mark.parametrize("name", ["mean", "argmax", "softmax"])
+def test_a_middle_axis(backend, name, way):
+    check(backend, name, way, (3, backend.size(20, 2500), 4))
+    check(backend, name, way, (2, 9, 4))
+
+
+@pytest.mark.parametrize(
+    ("name", "way", "length", "inner", "dtype"),
+    [
+        ("max", "offsets", 60_000, 1, torch.float32),
+        ("softmax", "offsets", 60_000, 1, torch.float16),
+        ("argmin", "indices", 60_000, 1, torch.float32),
+        ("mean", "indices", 3000, 33, torch.bfloat16),
+        ("logsumexp", "offsets", 3000, 33, torch.float64),
+        ("sum", "indices", 20, 20_004, torch.float32),
+    ],
+    ids=str,
+)
+def test_other_widths_and_types(gpu_backend, name, way, length, inner, dtype):
+    check(gpu_backend, name, way, (1, length, inner), dtype)
+
+
+@pytest.mark.parametrize("lengths", [1, 0.01, 3], ids=["ones", "mostly empty", "tiny"])
+def test_backward_over_many_segments(gpu_backend, lengths):
+    counts = torch.ones(50_000).long() if lengths == 1 else torch.poisson(torch.full((500_000,), float(lengths))).long()
+    data = torch.zeros(int(counts.sum()) + 1, device="cuda")[1:].requires_grad_()
+    upstream = torch.randn(len(counts), device="cuda")
+    for name in ("sum", "max"):
+        (gradient,) = torch.autograd.grad(segment_reduce(data, name, lengths=counts.cuda()), data, upstream)
+        shares = upstream.cpu() / (counts if name == "max" else 1)
+        assert_equal(gradient, shares.repeat_interleave(counts))
+
+
+def test_special_values(backend):
+    data, lengths = torch.tensor([1, nan, nan, -inf, -inf, inf, 1, 2, 2]), torch.tensor([3, 2, 0, 2, 2])
+    assert_equal(backend.run(segment_reduce, data, "argmax", lengths=lengths), [1, 3, -1, 5, 7])
+    assert_equal(backend.run(segment_reduce, data, "argmin", lengths=lengths), [1, 3, -1, 6, 7])
+    totals = backend.run(segment_reduce, data, "logsumexp", lengths=lengths)
+    torch.testing.assert_close(totals, torch.tensor([nan, -inf, -inf, inf, 2.6931472]), equal_nan=True)
+    assert backend.run(segment_reduce, data, "logsumexp", lengths=lengths, initial=10)[2] == 10
+    assert_equal(backend.run(segment_softmax, data, lengths=lengths), [nan] * 7 + [0.5, 0.5])
+    assert_equal(backend.run(segment_softmax, data, offsets=torch.tensor([7, 9])), [0] * 7 + [0.5, 0.5])
+    assert_equal(backend.run(segment_softmax, data, offsets=torch.tensor([7])), [0] * 9)
+
+
+def test_positions_of_integers(backend):
+    data = torch.tensor([-(2**63), -(2**63), 2**63 - 1, 2**63 - 1, 5])
+    for name, expected in [("argmax", [0, 2]), ("argmin", [0, 4])]:
+        assert_equal(backend.run(segment_reduce, data, name, lengths=torch.tensor([2, 3])), expected)
+
+
+def test_the_largest_index_sets_the_number_of_segments(backend):
+    data, ids = torch.tensor([1.0, 2, 4]), torch.tensor([3, 0, 3])
+    assert_equal(backend.run(segment_reduce, data, "sum", indices=ids), [2, 0, 0, 5])
+    assert_equal(backend.run(segment_reduce, data[:0], "sum", indices=ids[:0]), [])
+
+
+def test_unsafe_indices_stay_inside(backend):
+    size = backend.size(50, 30_000)
+    data = backend.put(torch.full((3, size, 4), nan))[1].fill_(1).requires_grad_()
+    ids = backend.put(torch.randint(-size, 2 * size, (size,)))
+    for are_sorted in (False, True):
+        segments = {"indices": ids, "num_segments": 9, "unsafe": True, "indices_are_sorted": are_sorted}
+        result = segment_reduce(data, "sum", **segments)
+        assert torch.autograd.grad(result, data, torch.ones_like(result))[0].isfinite().all()
+    for offsets in (ids, ids[:9] * 2**40):
+        assert segment_softmax(data, offsets=offsets, unsafe=True).shape == data.shape
+
+
+@pytest.mark.parametrize("way", ["offsets", "indices"])
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_second_derivatives(backend, name, way):
+    data = backend.put(random((7, 2), torch.float64))
+    data[4, 0] = data[1, 1] = data[2, 1] = 0 if name == "prod" else data[4, 0]
+    data[2, 1] += name != "prod"
+    segments = backend.put({way: torch.tensor([1, 3, 3, 6] if way == "offsets" else [3, 0, 0, 2, 2, 2, 3])})
+    initial = {} if name == "softmax" else {"initial": 0.5}
+
+    def function(data):
+        return apply(data, name, **segments, **initial).exp()
+
+    assert torch.autograd.gradcheck(function, data.requires_grad_(), fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, data, fast_mode=True)
+
+
+@pytest.mark.parametrize(
+    ("reduce", "data", "upstream", "expected"),
+    [
+        ("max", [3, 3, 1], -1, [-0.5, -0.5, 0]),
+        ("min", [-3, -3, 1], 1, [0.5, 0.5, 0]),
+        ("max", [nan, 3, nan], 1, [0.5, 0, 0.5]),
+        ("logsumexp", [-inf, -inf], 1, [0, 0]),
+        ("prod", [2, 0, 3], 1, [0, 6, 0]),
+        ("prod", [nan, 2], 1, [2, nan]),
+        ("prod", [0, 0, *[1e30] * 20], 1, [0] * 22),
+        ("prod", [1e-30, 1e-30], 1, [1e-30, 1e-30]),
+    ],
+)
+def test_gradients_that_torch_gets_wrong(backend, reduce, data, upstream, expected):
+    data = torch.tensor(data, dtype=torch.float32, device=backend.device, requires_grad=True)
+    result = segment_reduce(data, reduce, lengths=backend.put(torch.tensor([len(data)])))
+    assert_equal(torch.autograd.grad(result, data, torch.full_like(result, upstream))[0], expected)
