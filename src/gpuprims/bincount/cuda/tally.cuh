@@ -70,11 +70,8 @@ __global__ __launch_bounds__(kThreads, kBlocks) void fill_tables(const __grid_co
   source.for_each(share, [&](uint32_t bin, Weight weight) { table.add<Source::kHasRoom>(bin, weight); });
   __syncthreads();
 
-  // Blocks that share bins start at different ones, so that their atomics do not queue for the same memory.
   wait_for_previous_kernel();
-  uint32_t start = share.is_whole ? 0 : blockIdx.x * (share.bins / gridDim.x) / kWarpSize * kWarpSize;
-  for (uint32_t step = threadIdx.x; step < share.bins; step += kThreads) {
-    uint32_t bin = start + step < share.bins ? start + step : start + step - share.bins;
+  for (uint32_t bin = threadIdx.x; bin < share.bins; bin += kThreads) {
     bool is_empty = kIsScaled && table.scales[bin] == 0;
     if (share.is_whole) {
       tally.output[share.first_bin + bin] = is_empty ? 0 : table.sum(bin).result();
