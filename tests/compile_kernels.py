@@ -70,7 +70,7 @@ def group_calls(groups):
 
 REDUCTIONS = [
     lambda: segment_reduce.segment_reduce(ones(9999, dtype=torch.int8), "max", offsets=OFFSETS),
-    lambda: segment_reduce.segment_reduce(ones(999, 64, dtype=torch.float64), "prod", offsets=OFFSETS),
+    lambda: segment_reduce.segment_reduce(ones(9999, 64, dtype=torch.float64), "prod", offsets=OFFSETS),
     lambda: segment_reduce.segment_reduce(
         ones(9999, 3, dtype=torch.float16), "argmin", indices=ones(9999, dtype=torch.int32), num_segments=2, unsafe=True
     ),

@@ -11,7 +11,8 @@ class MergePath:
     threads: int
     thread_bytes: int
     strip_bytes: int  # of a row that is cut into strips
-    prefetch_bytes: int = 2**22
+    blocks: int = 6  # to a multiprocessor, which limits the registers
+    prefetch_bytes: int = 2**21
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ struct Chain {
   }
 
   __device__ Chain(const Path& job, int64_t index)
-      : first_tile(-1), last_tile(index / strips(job) + 1), lane_bits(job.tiling.join_lane_bits) {
-    if (last_tile >= job.tiles) return;
-    first_unit = index % strips(job) << lane_bits;
+      : first_tile(-1), last_tile(index % (job.tiles - 1) + 1), lane_bits(job.tiling.join_lane_bits) {
+    first_unit = index / (job.tiles - 1) << lane_bits;  // so the strips of a long chain go to different blocks
+    if (first_unit >= job.units) return;
     segment = job.ends_before[last_tile];
     if (job.ends_before[last_tile + 1] <= segment) return;
     first_tile = int(clamp((job.offsets[segment] - job.offsets[0] + segment) / job.tile_steps(), 0, last_tile));
@@ -30,11 +30,23 @@ struct Chain {
   // Shares the tiles among `threads` threads.
   __device__ Run<Joined> gather(const Path& job, int threads) const {
     Joined::State sum = Joined::identity();
+    constexpr int kAtOnce = clamp<int>(128 / sizeof(State), 2, 16);
     int64_t own = min(unit(), job.units - 1);
-#pragma unroll 8
-    for (int tile = first_tile + (threadIdx.x % threads >> lane_bits); tile <= last_tile;
-         tile += threads >> lane_bits) {
-      sum = Joined::combine(sum, State((tile == last_tile ? job.heads : job.tails)[tile * job.units + own]));
+    int step = threads >> lane_bits;
+#pragma unroll 1
+    for (int first = first_tile + (threadIdx.x % threads >> lane_bits); first <= last_tile; first += kAtOnce * step) {
+      State shares[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; i++) {
+        int tile = first + i * step;
+        shares[i] = Operator::identity();
+        if (tile <= last_tile)
+          shares[i] = load_vector<kWidth>((tile == last_tile ? job.heads : job.tails)[tile * job.units + own].items);
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce; i++) {
+        if (first + i * step <= last_tile) sum = Joined::combine(sum, shares[i]);
+      }
     }
     return {sum, false};
   }

@@ -13,10 +13,9 @@ PARAMETERS
 #include "join.cuh"
 
 constexpr int kWarps = kThreads / kWarpSize, kSearchLanes = 8, kSearchThreads = 256;
-constexpr int kUnitBytes = kWidth * sizeof(In),
-              kStepBytes = kWidth * std::max(sizeof(In), kStagesResults * sizeof(Out));
+constexpr int kUnitBytes = kWidth * sizeof(In), kStepBytes = std::max<int>(kUnitBytes, kStagesStates * sizeof(State));
 
-// A tile's rows fill this from the front, and its staged results from the back.
+// A tile's rows fill this from the front, and its staged states from the back.
 constexpr int kTileBytes = (ceil_div(kThreads * kSteps * kStepBytes, kVectorBytes) + 4) * kVectorBytes;
 
 // Asks the L2 cache for a tile's rows, if they are one range of memory.
@@ -32,7 +31,7 @@ __global__ __launch_bounds__(kSearchThreads) void cut_path(const __grid_constant
   int64_t thread = int64_t(blockIdx.x) * kSearchThreads + threadIdx.x, tile = thread / kSearchLanes;
   if (tile > job.tiles) return;
   // Memory would be idle during the search. If the segments start at the first row, these are the first tiles' rows.
-  if (thread % kSearchLanes == 0 && tile < 2 * job.tiling.tiles_ahead) prefetch_tile(job, tile, 0, 0, 0);
+  if (thread % kSearchLanes == 0 && tile < 4 * job.tiling.tiles_ahead) prefetch_tile(job, tile, 0, 0, 0);
   int64_t step = tile * job.tile_steps(), origin = job.offsets[0], segments = job.shape.segments;
   auto is_before = [&](int64_t segment) { return job.step_of_end(segment, origin) < step; };
   // The last tile takes all the ends that are left, so that every offset is checked.
@@ -91,13 +90,14 @@ __device__ inline Carries carry_across_groups(const Run<Operator>& own, int lane
   }
 }
 
-__global__ __launch_bounds__(kThreads) void reduce_tiles(const __grid_constant__ Path job) {
+__global__ __launch_bounds__(kThreads, kBlocks) void reduce_tiles(const __grid_constant__ Path job) {
   extern __shared__ __align__(16) char memory[];
   __shared__ unsigned end_masks[kThreads];  // for each group of lanes, which of its steps end a segment
   __shared__ int counts_of_warps[kWarpSize];
   const Shape& shape = job.shape;
   int tile = blockIdx.x / unsigned(job.strips), strip = blockIdx.x % unsigned(job.strips);
-  int lanes = int(job.tiling.lanes), group = threadIdx.x / unsigned(lanes), lane = threadIdx.x - group * lanes;
+  int lanes = kIsOneLane ? 1 : int(job.tiling.lanes), group = threadIdx.x / unsigned(lanes),
+      lane = threadIdx.x - group * lanes;
   int tile_steps = job.tile_steps();
   end_masks[threadIdx.x] = 0;
   int64_t origin = job.offsets[0], last_row = job.offsets[shape.segments];
@@ -120,7 +120,7 @@ __global__ __launch_bounds__(kThreads) void reduce_tiles(const __grid_constant__
   int64_t first_row = clamp(origin + first_step - first_end, 0, shape.rows);
   int64_t first_column = int64_t(strip) * lanes * kWidth, column = first_column + lane * kWidth;
   int rows = int(clamp(last_row - first_row, 0, tile_steps - ends));
-  int columns = int(min(shape.columns - first_column, int64_t(lanes * kWidth)));
+  int columns = kIsOneLane ? kWidth : int(min(shape.columns - first_column, int64_t(lanes * kWidth)));
   bool is_active = group < job.groups && lane * kWidth < columns;
   In* staged = reinterpret_cast<In*>(memory);
   if (kGathers) {
@@ -134,12 +134,20 @@ __global__ __launch_bounds__(kThreads) void reduce_tiles(const __grid_constant__
   __syncthreads();
 
   bool is_valid = ends == claimed_ends && (tile > 0 || job.offsets.is_valid(0));
+  // All that is needed of an offset is its low half, once it is known to be valid; a malformed one gives any step.
+  auto mark_ends = [&](const auto* offsets) {
+    uint32_t shift = uint32_t(first_end - origin - first_step);
+    offsets += first_end;
 #pragma unroll 4
-  for (int end = threadIdx.x; end < ends; end += kThreads) {
-    is_valid &= job.offsets.is_valid(first_end + end + 1);
-    uint64_t step = job.step_of_end(first_end + end, origin) - first_step;
-    if (step < tile_steps) atomicOr(end_masks + unsigned(step) / kSteps, 1u << unsigned(step) % kSteps);
-  }
+    for (int end = threadIdx.x; end < ends; end += kThreads) {
+      auto begin = __ldg(offsets + end), stop = __ldg(offsets + end + 1);
+      is_valid &= begin <= stop && stop <= shape.rows;
+      uint32_t step = uint32_t(stop) + end + shift;
+      if (step < tile_steps) atomicOr(end_masks + step / kSteps, 1u << step % kSteps);
+    }
+  };
+  shape.offsets_are_wide ? mark_ends(static_cast<const long long*>(job.offsets.data))
+                         : mark_ends(static_cast<const int*>(job.offsets.data));
   if (shape.checks_offsets) assert_offsets(is_valid);
   wait_for_copies();
   __syncthreads();
@@ -147,41 +155,41 @@ __global__ __launch_bounds__(kThreads) void reduce_tiles(const __grid_constant__
   // Walk. Steps past the end of the path add stale memory to a state that no segment takes.
   unsigned mask = end_masks[group];
   int ends_before = exclusive_sum_in_block(lane == lanes - 1 ? __popc(mask) : 0, counts_of_warps);
-  Box<kThreads> results{ends, columns, shape.columns};
-  Out* output = job.output + job.place_of(first_end, first_column);
-  int results_bytes = ceil_div(ends * columns * int(sizeof(Out)), kVectorBytes) * kVectorBytes + kVectorBytes;
-  Out* target = kStagesResults ? results.place(memory + kTileBytes - results_bytes, output) : output;
-  using Place = std::conditional_t<kStagesResults, int, int64_t>;
-  auto finish = [&](const State& state, int end, auto length) {
-    Place place = Place(end) * Place(shape.columns) + lane * kWidth;
-    job.finish<Scalar>(state, length, job.place_of(first_end, first_column) + place, target + place);
-  };
-
+  int64_t first_length = is_active && mask && !kStagesStates ? job.length_of(first_end + ends_before) : 0;
+  State* staged_states = reinterpret_cast<State*>(memory + kTileBytes) - ends * lanes;
+  State* own_states = staged_states + ends_before * lanes + lane;
   State state = Operator::identity(), first_state = state;
-  if (is_active) {
-    int row = group * kSteps - ends_before, end = ends_before, last_step = 0;
-    const In* item = staged + row * columns + lane * kWidth;
-    auto take_row = [&] {
-      state = Operator::combine(state, lift(load_vector<kWidth>(item), first_row + row++));
-      item += columns;
-    };
-    if (__all_sync(__activemask(), mask == 0)) {
+  int row = group * kSteps - ends_before;
+  const In* item = staged + row * columns + lane * kWidth;
+  auto with_row = [&] { return Operator::combine(state, lift(load_vector<kWidth>(item), first_row + row)); };
+  auto finish = [&](const State& state, int end, auto length) {
+    int64_t place = job.place_of(first_end + end, column);
+    job.finish<Scalar>(state, length, place, job.output + place);
+  };
+  if (is_active && kStagesStates) {
+    // The lanes of a warp end segments at different steps, so this has no branches.
+    State* target = own_states;
 #pragma unroll
-      for (int step = 0; step < kSteps; step++) take_row();
-    } else {
-      unsigned writes = mask & (mask - 1);  // the first segment may have begun in an earlier thread
+    for (int step = 0; step < kSteps; step++) {
+      if (mask >> step & 1) {
+        store_vector(target->items, state);
+        state = Operator::identity(), target += lanes;
+      }
+      if (!(mask >> step & 1)) state = with_row(), item += columns, row++;
+    }
+  } else if (is_active) {
+    unsigned writes = mask & (mask - 1);  // the first segment may have begun in an earlier thread
 #pragma unroll
-      for (int step = 0; step < kSteps; step++) {
-        if (mask >> step & 1) {
-          if (writes >> step & 1) {
-            finish(state, end, step - last_step - 1);
-          } else {
-            first_state = state;
-          }
-          state = Operator::identity(), last_step = step, end++;
+    for (int step = 0, end = ends_before, last_step = 0; step < kSteps; step++) {
+      if (mask >> step & 1) {
+        if (writes >> step & 1) {
+          finish(state, end, step - last_step - 1);
         } else {
-          take_row();
+          first_state = state;
         }
+        state = Operator::identity(), last_step = step, end++;
+      } else {
+        state = with_row(), item += columns, row++;
       }
     }
   }
@@ -191,17 +199,26 @@ __global__ __launch_bounds__(kThreads) void reduce_tiles(const __grid_constant__
       carry_across_groups({state, mask != 0}, lanes, group, job.groups, end_masks, memory + kTileBytes);
   int64_t partial = tile * job.units + column / kWidth;
   if (is_active && mask) {
-    first_state = Operator::combine(before.state, first_state);
+    first_state = Operator::combine(before.state, kStagesStates ? load_vector<kWidth>(own_states->items) : first_state);
     if (tile > 0 && !before.has_head) {
-      job.heads[partial] = first_state;
+      store_vector(job.heads[partial].items, first_state);
+    } else if (kStagesStates) {
+      store_vector(own_states->items, first_state);
     } else {
-      finish(first_state, ends_before, job.length_of(first_end + ends_before));
+      finish(first_state, ends_before, first_length);
     }
   }
-  if (job.tails && is_active && group == job.groups - 1) job.tails[partial] = open;
-  if (kStagesResults) {
-    __syncthreads();
-    results.store(target, output);  // the join overwrites the first
+  if (job.tails && is_active && group == job.groups - 1) store_vector(job.tails[partial].items, open);
+  if (!kStagesStates) return;
+
+  // Neighbouring threads write neighbouring results.
+  __syncthreads();
+  int64_t first_place = job.place_of(first_end, 0);
+#pragma unroll 4
+  for (int unit = threadIdx.x + (tile > 0 ? lanes : 0); unit < ends * lanes; unit += kThreads) {
+    int64_t place = first_place + unit * kWidth;
+    job.finish<Scalar>(load_vector<kWidth>(staged_states[unit].items), job.length_of(first_end + unit / lanes), place,
+                       job.output + place);
   }
 }
 

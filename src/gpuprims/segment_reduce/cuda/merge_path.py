@@ -22,11 +22,17 @@ def declines(case: Reduction | Softmax, policy: MergePath, gpu: Gpu) -> str | No
 
 
 def prepare(case: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
-    state_bytes = case.accumulator.itemsize * (2 if case.is_composite else 1)
+    is_pair = case.is_composite or (case.reduce == "prod" and case.dtype.is_floating_point)
+    state_bytes = (
+        2 * max(case.accumulator.itemsize, 8 * (case.length >= 2**31 - 1)) if is_pair else case.accumulator.itemsize
+    )
     width = math.gcd(case.inner, VECTOR_BYTES // case.dtype.itemsize, MAX_STATE_BYTES // state_bytes)
     unit_bytes, units, out_bytes = width * case.dtype.itemsize, case.inner // width, case.outputs[0].dtype.itemsize
+    # Threads that wrote their own results would write parts of sectors.
+    is_ragged = case.inner * out_bytes % SECTOR_BYTES != 0 and units <= policy.threads // 2
+    step_bytes = max(unit_bytes, is_ragged * width * state_bytes)
     # An odd number puts the threads of a warp in different banks.
-    steps = min(policy.thread_bytes // unit_bytes | 1, MAX_STEPS)
+    steps = min(policy.thread_bytes // step_bytes | 1, MAX_STEPS)
     # Whole rows are one range of memory, which moves as vectors whatever their width.
     strip = min(policy.strip_bytes // unit_bytes, policy.threads // 4)
     takes_whole_rows = units % strip != 0 and policy.threads // units * steps >= FEWEST_TILE_STEPS
@@ -38,10 +44,9 @@ def prepare(case: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
         kThreads=policy.threads,
         kSteps=steps,
         kLanesFillWarps=lanes in (1, 2, 4, 8, 16, 32),
-        # Threads would write parts of sectors. Wide results of narrow items would take too much shared memory.
-        kStagesResults=lanes == units
-        and case.inner * out_bytes % SECTOR_BYTES != 0
-        and out_bytes <= 2 * case.dtype.itemsize,
+        kIsOneLane=units == 1,
+        kStagesStates=is_ragged and lanes == units,
+        kBlocks=policy.blocks if width * state_bytes <= VECTOR_BYTES else policy.blocks * 2 // 3,
     )
     join_lanes = min(next_power_of_two(units), MOST_JOIN_LANES)
     ahead = ceil_div(policy.prefetch_bytes, policy.threads // lanes * steps * case.inner * case.dtype.itemsize)

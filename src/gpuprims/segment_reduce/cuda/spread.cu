@@ -77,13 +77,16 @@ template <int kCount>
 __device__ Vector<Item, kCount> evaluate(const Job& job, const Tile& tile, uint32_t at,
                                          const Vector<Item, kCount>& items, const Vector<Item, kCount>& upstream) {
   const Shape& shape = job.shape;
-  uint32_t columns = uint32_t(shape.columns);
+  uint32_t columns = kIsOneColumn ? 1 : uint32_t(shape.columns);
   uint32_t row =
-      Divisor<uint32_t>{columns, uint32_t(shape.by_columns.multiplier), uint32_t(shape.by_columns.shift)}.divide(at);
-  uint64_t segment = tile.first_segment + tile.owners[row];
-  bool is_owned = segment < shape.segments;
+      kIsOneColumn
+          ? at
+          : Divisor<uint32_t>{columns, uint32_t(shape.by_columns.multiplier), uint32_t(shape.by_columns.shift)}.divide(
+                at);
+  uint32_t segment = uint32_t(tile.first_segment) + tile.owners[row];
+  bool is_owned = segment < uint32_t(shape.segments);
   segment = is_owned ? segment : 0;
-  int64_t own = segment * columns + (at - row * columns);
+  int64_t own = int64_t(segment) * columns + (at - row * columns);
 
   Vector<Item, kCount> scale = {}, results;
   Vector<Centre, kCount> centre = {};

@@ -33,6 +33,7 @@ def prepare(case: Spread, policy: Spreading, gpu: Gpu) -> Launch:
         kDivides=denominator is not None,
         kHasIndices=case.has_indices,
         kRowsAreVectors=row_bytes % VECTOR_BYTES == 0,
+        kIsOneColumn=case.inner == 1,
         kThreads=policy.threads,
         kCountersEach=FEW_COUNTERS if steps < FEW_COUNTERS * policy.threads else MANY_COUNTERS,
     )
