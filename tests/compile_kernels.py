@@ -75,13 +75,19 @@ REDUCTIONS = [
         ones(9999, 3, dtype=torch.float16), "argmin", indices=ones(9999, dtype=torch.int32), num_segments=2, unsafe=True
     ),
 ]
+COMPOSITE_REDUCTIONS = [
+    lambda: segment_reduce.operations.reduce_with_weight.call(
+        (ones(9, dtype=torch.float16), None, OFFSETS, None, None), ("logsumexp", 0, False, None, False)
+    ),
+    lambda: segment_reduce.segment_reduce(ones(9, 3, dtype=torch.int64), "argmin", offsets=OFFSETS),
+]
 
 
 def spread_call(formula, dtype, inner):
-    values, items = ones(1, inner, dtype=dtype), None if formula == "copy" else ones(9, inner, dtype=dtype)
+    values, items = ones(2, 1, inner, dtype=dtype), None if formula == "copy" else ones(2, 9, inner, dtype=dtype)
     others = None if formula == "copy" else values
     return lambda: segment_reduce.operations.spread.call(
-        (values, others, others, items, None, OFFSETS, None), (formula, 0, 9)
+        (values, others, others, items, None, OFFSETS, None), (formula, 1, 9)
     )
 
 
@@ -121,11 +127,9 @@ CALLS = {
     "bincount.triton.counts": bincount_calls(9999),
     "bincount.triton.weighted": bincount_calls(9, (torch.bool, torch.float64)),
     "segment_reduce.cuda.merge_path": REDUCTIONS,
-    "segment_reduce.cuda.small": [
-        lambda: segment_reduce.segment_reduce(ones(9, dtype=torch.float64), "logsumexp", offsets=OFFSETS)
-    ],
+    "segment_reduce.cuda.small": COMPOSITE_REDUCTIONS[:1],
     "segment_reduce.cuda.spread": SPREADS,
-    "segment_reduce.triton.tiles": REDUCTIONS[:2],
+    "segment_reduce.triton.levels": [*REDUCTIONS[:2], *COMPOSITE_REDUCTIONS],
     "segment_reduce.triton.spread": SPREADS,
 }
 

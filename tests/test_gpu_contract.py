@@ -208,3 +208,8 @@ def test_huge_bincount(huge):
 def test_huge_segments(huge):
     offsets = torch.tensor([1, HUGE - 5, HUGE], device="cuda")
     assert segment_reduce.segment_reduce(huge, "sum", offsets=offsets).tolist() == [HUGE - 6, 5]
+    huge[[HUGE - 9, HUGE - 2]] = 2
+    assert segment_reduce.segment_reduce(huge, "argmax", offsets=offsets).tolist() == [HUGE - 9, HUGE - 2]
+    data = huge.half().requires_grad_()
+    segment_reduce.segment_reduce(data, "sum", offsets=offsets).backward(data.new_tensor([2, 3]))
+    assert data.grad[[0, 1, HUGE - 6, HUGE - 5, -1]].tolist() == [0, 2, 2, 3, 3]

@@ -123,8 +123,9 @@ def test_boundaries_may_cover_part_of_the_data(backend):
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int32, torch.int64], ids=str)
 def test_integers(backend, dtype):
-    data, lengths = random(60, dtype), torch.tensor([40, 0, 20])
-    first, last = data[:40], data[40:]
+    third = backend.size(20, 3000)
+    data, lengths = random(3 * third, dtype), torch.tensor([2 * third, 0, third])
+    first, last = data.split(2 * third)
     lowest, highest = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
     for reduce, empty in [("sum", 0), ("prod", 1), ("max", lowest), ("min", highest)]:
         ends = getattr(first, reduce)(), getattr(last, reduce)()
@@ -156,7 +157,7 @@ def test_malformed_offsets_stay_inside_when_unsafe(backend):
         for offsets in (torch.randint(-size, 2 * size, (size // 3,)), torch.tensor([-(2**63), 2**63 - 1, 0, size + 1])):
             assert backend.run(segment_reduce, data, "max", offsets=offsets, unsafe=True).shape[0] == len(offsets) - 1
         clamped = backend.run(segment_reduce, data, "sum", offsets=torch.tensor([-9, size + 9]), unsafe=True)
-        assert not clamped.isnan().any()
+        assert (clamped == len(data)).all()
 
 
 @pytest.mark.parametrize(

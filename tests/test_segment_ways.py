@@ -113,6 +113,59 @@ def test_backward_over_many_segments(gpu_backend, lengths):
         assert_equal(gradient, shares.repeat_interleave(counts))
 
 
+@pytest.mark.parametrize("name", ["mean", "max", "argmax", "argmin", "logsumexp", "softmax"])
+def test_many_short_segments_of_special_values(gpu_backend, name):
+    values = torch.tensor([nan, inf, -inf, -inf, *range(-6, 6)])
+    offsets = random_offsets(9000, 3000)
+    for width in (4, 8) if name == "mean" else (4,):  # results of whole sectors are not staged
+        data = values[torch.randint(len(values), (9000, width))]
+        options = {} if name in ("argmax", "argmin", "softmax") else {"initial": 2}
+        actual = gpu_backend.run(apply, data, name, offsets=offsets, **options, kernel="merge_path")
+        torch.testing.assert_close(actual, apply(data, name, offsets=offsets, **options), equal_nan=True)
+
+
+def test_misaligned_rows_are_gathered(gpu_backend):
+    data, ids = random(4 * 5000 + 1).round()[1:].view(-1, 4), torch.randint(99, (5000,))
+    sums = gpu_backend.run(segment_reduce, data, "sum", indices=ids, num_segments=99, kernel="merge_path")
+    assert_equal(sums, torch.zeros(99, 4).index_add_(0, ids, data))
+
+
+@pytest.mark.parametrize(("dtype", "item"), [(torch.float16, 3000), (torch.float32, -1e9)], ids=str)
+def test_the_gradient_of_logsumexp_ignores_its_rounding(backend, dtype, item):
+    data = torch.full((4,), item, dtype=dtype, device=backend.device, requires_grad=True)
+    segment_reduce(data, "logsumexp", offsets=backend.put(torch.tensor([0, 4]))).backward()
+    assert_equal(data.grad, [0.25] * 4)
+
+
+def test_a_zero_initial_absorbs_an_overflowing_gradient(backend):
+    data = torch.full((14,), 1e30, device=backend.device, requires_grad=True)
+    segment_reduce(data, "prod", offsets=backend.put(torch.tensor([0, 14])), initial=0).backward()
+    assert_equal(data.grad, [0] * 14)
+
+
+def test_an_unsafe_mean_counts_the_same_items_backward(backend):
+    data = torch.ones(4, device=backend.device, requires_grad=True)
+    segment_reduce(data, "mean", lengths=backend.put(torch.tensor([5])), unsafe=True).backward()
+    assert_equal(data.grad, [0.25] * 4)
+
+
+def test_softmax_of_no_segments_is_checked(backend):
+    if backend.device.type == "cuda":
+        pytest.skip("a device-side assertion would end the process")
+    with pytest.raises(RuntimeError, match="must lie in"):
+        segment_softmax(torch.ones(2), indices=torch.tensor([0, 1]), num_segments=0)
+    with pytest.raises(RuntimeError, match="offsets must"):
+        segment_softmax(torch.ones(2), offsets=torch.tensor([99]))
+
+
+@pytest.mark.parametrize("name", ["prod", "logsumexp"])
+def test_compiles_without_num_segments(name):
+    data, ids = torch.tensor([2.0, 3, 4], requires_grad=True), torch.tensor([1, 0, 1])
+    compiled = torch.compile(segment_reduce, fullgraph=True, dynamic=True, backend="aot_eager")
+    gradients = [torch.autograd.grad(f(data, name, indices=ids).sum(), data) for f in (compiled, segment_reduce)]
+    torch.testing.assert_close(*gradients)
+
+
 def test_special_values(backend):
     data, lengths = torch.tensor([1, nan, nan, -inf, -inf, inf, 1, 2, 2]), torch.tensor([3, 2, 0, 2, 2])
     assert_equal(backend.run(segment_reduce, data, "argmax", lengths=lengths), [1, 3, -1, 5, 7])

@@ -6,6 +6,8 @@ from torch import Tensor
 from gpuprims.runtime.case import Spec
 from gpuprims.runtime.checks import INDEX_DTYPES, check_tensor
 
+MALFORMED_OFFSETS = "offsets must not decrease, and must lie between 0 and the size of the dimension"
+
 
 def describe_boundaries(boundaries: Tensor, name: str, device: torch.device) -> Spec:
     check_tensor(boundaries, name, device)
@@ -30,7 +32,7 @@ def assert_offsets(offsets: Tensor, length: int) -> None:
         last = min(length, torch.iinfo(offsets.dtype).max)
         ordered = (offsets[..., 1:] >= offsets[..., :-1]).all(-1)
         valid = (ordered & (offsets[..., 0] >= 0) & (offsets[..., -1] <= last)).all()
-        torch._assert_async(valid, "offsets must not decrease, and must lie between 0 and the size of the dimension")
+        torch._assert_async(valid, MALFORMED_OFFSETS)
 
 
 def boundaries_passed(offsets: Tensor, length: int) -> Tensor:

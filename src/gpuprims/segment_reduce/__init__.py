@@ -37,8 +37,8 @@ def segment_reduce(
         (data, lengths, offsets, indices, initial),
         (reduce, axis, unsafe, num_segments, indices_are_sorted),
     )
-    if reduce in ("max", "min", "amax", "amin") and needs_gradient((data,)):
-        return operations.reduce_with_ties.call(operands, options)[0]
+    if reduce in ("max", "min", "amax", "amin", "logsumexp") and needs_gradient((data,)):
+        return operations.reduce_with_weight.call(operands, options)[0]
     return operations.reduce.call(operands, options)
 
 

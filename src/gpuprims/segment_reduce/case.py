@@ -12,7 +12,7 @@ from gpuprims import segment_reduce
 from gpuprims.runtime.case import Case, Launch, Spec, at_least_float32, is_integral
 from gpuprims.runtime.checks import check_fits, check_flags, check_tensor, split_at, wrap_dim
 from gpuprims.runtime.offsets import assert_offsets, describe_boundaries
-from gpuprims.segment_reduce.boundaries import check_lengths, end_to_end, group, to_offsets
+from gpuprims.segment_reduce.boundaries import assert_indices, check_lengths, end_to_end, group, to_offsets
 
 REDUCTIONS = {name: name for name in ("sum", "mean", "prod", "max", "min", "logsumexp", "argmax", "argmin")}
 REDUCTIONS |= {"amax": "max", "amin": "min"}
@@ -47,7 +47,7 @@ class Reduction(Case):
     unsafe: bool
     gathers: bool
     indices_are_sorted: bool
-    counts_ties: bool
+    gives_weight: bool
 
     @property
     def operator(self) -> str:
@@ -59,7 +59,7 @@ class Reduction(Case):
 
     @property
     def is_composite(self) -> bool:
-        return self.counts_ties or self.operator not in ("sum", "prod", "max", "min")
+        return self.gives_weight or self.operator not in ("sum", "prod", "max", "min")
 
     @property
     def accumulator(self) -> torch.dtype:
@@ -143,6 +143,10 @@ class Softmax(Case):
             peaks, sums = (spec.empty(self.device) for spec in case.outputs)
             if case.segments:
                 reduce(data, None, offsets, indices, None, peaks, sums)
+            elif indices is not None and not case.unsafe:
+                assert_indices(indices, 0, are_sorted=False)
+            elif case.checks_offsets:
+                assert_offsets(offsets, case.length)
             segment_reduce.operations.spread.call((None, peaks, sums, data, None, offsets, indices), options, (out,))
 
         return softmax
@@ -197,7 +201,7 @@ def describe(
     indices_are_sorted: bool,
     *,
     out: tuple[Tensor, ...],
-    counts_ties: bool = False,
+    gives_weight: bool = False,
 ) -> Reduction:
     check_tensor(data, "data")
     check_flags(unsafe=unsafe, indices_are_sorted=indices_are_sorted)
@@ -222,7 +226,7 @@ def describe(
             None,
             *(boundaries if name == way else None for way in list(ways)[1:]),
         ),
-        (result, result._replace(dtype=at_least_float32(data.dtype))) if counts_ties else (result,),
+        (result, result._replace(dtype=at_least_float32(data.dtype))) if gives_weight else (result,),
         data.dtype,
         reduce,
         outer,
@@ -234,7 +238,7 @@ def describe(
         unsafe=bool(unsafe),
         gathers=indices is not None and not indices_are_sorted,
         indices_are_sorted=bool(indices_are_sorted),
-        counts_ties=counts_ties,
+        gives_weight=gives_weight,
     )
 
 

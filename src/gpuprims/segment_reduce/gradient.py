@@ -27,8 +27,8 @@ class Segments(NamedTuple):
     def of(ctx: Any, lengths: Tensor | None, offsets: Tensor | None, indices: Tensor | None) -> "Segments":
         return Segments(offsets if lengths is None else to_offsets(lengths), indices, *ctx.layout)
 
-    def reduce(self, items: Tensor, reduce: str, with_ties: bool = False, initial: float | None = None) -> Any:
-        operation = segment_reduce.operations.reduce_with_ties if with_ties else segment_reduce.operations.reduce
+    def reduce(self, items: Tensor, reduce: str, with_weight: bool = False, initial: float | None = None) -> Any:
+        operation = segment_reduce.operations.reduce_with_weight if with_weight else segment_reduce.operations.reduce
         return operation.call(
             (items, None, self.offsets, self.indices, initial), (reduce, self.axis, True, self.total, self.are_sorted)
         )
@@ -61,7 +61,7 @@ class Segments(NamedTuple):
         """In the shape of the result `like`, but for one column."""
         if self.indices is None:
             assert self.offsets is not None
-            sizes = self.offsets.diff()
+            sizes = self.offsets.long().clamp(0, self.length).diff()
         else:
             sizes = bincount.bincount(self.indices, length=self.total)
         return sizes.expand(like.shape[: self.axis + 1])[(..., *[None] * (like.dim() - 1 - self.axis))]
@@ -72,7 +72,8 @@ def _products_of_others(data: Tensor, segments: Segments) -> Tensor:
     offsets, axis, items, order = segments.offsets, segments.axis, data, None
     if offsets is None:
         assert segments.indices is not None
-        offsets, order = group(segments.indices, segments.total or 0, are_sorted=False, checks=False)
+        assert segments.total is not None
+        offsets, order = group(segments.indices, segments.total, are_sorted=False, checks=False)
         items = data.index_select(axis, order)  # type: ignore[arg-type]
     elif offsets.dim() > 1:  # scans take one set of offsets
         offsets, axis, items = end_to_end(offsets, offsets[..., 0].numel(), segments.length), 0, data.flatten(0, axis)
@@ -83,25 +84,31 @@ def _products_of_others(data: Tensor, segments: Segments) -> Tensor:
         for reverse in (False, True)
     )
     others = (before * after).view(data.shape)
-    if order is not None:
-        others = torch.empty_like(others).index_copy_(axis, order, others)
-    is_finite = ~segments.spread(segments.reduce(~data.isfinite(), "max"))
-    return others.masked_fill(others.isnan() & is_finite, 0)  # zero absorbs an overflow
+    return others if order is None else torch.empty_like(others).index_copy_(axis, order, others)
+
+
+def _gradient_of_product(data: Tensor, segments: Segments, upstream: Tensor, initial: Any) -> Tensor:
+    inside, initial = segments.spread(torch.ones_like(upstream, dtype=torch.bool)), 1 if initial is None else initial
+    others = _products_of_others(torch.where(inside, data, 1), segments) * initial
+    gradient = segments.spread(upstream) * others.conj()
+    # Where all factors are finite, a NaN is zero times an overflow.
+    is_finite = ~segments.reduce(~data.isfinite(), "max") & (upstream * 0 * initial).isfinite()
+    return gradient.masked_fill(~inside | (gradient.isnan() & segments.spread(is_finite)), 0)
 
 
 def _save(ctx: Any, result: Any, data: Tensor, *arguments: Any) -> None:
     *boundaries, ctx.initial, reduce, axis, _, total, are_sorted = arguments
     ctx.reduce, ctx.layout = REDUCTIONS[reduce], (axis % data.dim(), data.shape[axis], total, are_sorted)
-    result, ties = result if isinstance(result, tuple) else (result, None)
-    if ties is not None:
-        ctx.mark_non_differentiable(ties)
+    result, weight = result if isinstance(result, tuple) else (result, None)
+    if weight is not None:
+        ctx.mark_non_differentiable(weight)
         ctx.set_materialize_grads(False)
     needs_data, needs_result = ctx.reduce not in ("sum", "mean"), ctx.reduce not in ("sum", "mean", "prod")
-    ctx.save_for_backward(*boundaries, data if needs_data else None, result if needs_result else None, ties)
+    ctx.save_for_backward(*boundaries, data if needs_data else None, result if needs_result else None, weight)
 
 
 def _backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | None]:
-    *boundaries, data, result, ties = ctx.saved_tensors
+    *boundaries, data, result, weight = ctx.saved_tensors
     segments = Segments.of(ctx, *boundaries)
     if upstream is None or ctx.reduce.startswith("arg"):
         return (None,)
@@ -109,15 +116,13 @@ def _backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | Non
         return (segments.spread(upstream),)
     if ctx.reduce == "mean":
         return (segments.spread(upstream, divisor=segments.sizes(upstream)),)
-    if ctx.reduce == "logsumexp":
-        return (segments.spread(upstream, "weights", result, items=data),)
     if ctx.reduce == "prod":
-        others = _products_of_others(data, segments) * (1 if ctx.initial is None else ctx.initial)
-        inside = segments.spread(torch.ones_like(upstream, dtype=torch.bool))
-        return (torch.where(inside, segments.spread(upstream) * others.conj(), 0),)
-    if ties is None:
-        _, ties = segments.reduce(data.detach(), ctx.reduce, with_ties=True, initial=ctx.initial)
-    return (segments.spread(upstream, "wins", result.detach(), ties, data.detach()),)
+        return (_gradient_of_product(data, segments, upstream, ctx.initial),)
+    if weight is None:
+        _, weight = segments.reduce(data.detach(), ctx.reduce, with_weight=True, initial=ctx.initial)
+    if ctx.reduce == "logsumexp":
+        return (segments.spread(upstream, "weights", result, weight, data),)
+    return (segments.spread(upstream, "wins", result.detach(), weight, data.detach()),)
 
 
 def _save_softmax(ctx: Any, result: Tensor, data: Tensor, *arguments: Any) -> None:

@@ -16,12 +16,13 @@ reduce = Operation(
     reference.reduce,
     gradient.REDUCE,
 )
-# A max or min that also counts the items equal to it, which saves its backward a pass over the data.
-reduce_with_ties = Operation(
+# Also gives what the backward pass divides by, which saves it a pass over the data: for a max or min the number of
+# ties, and for logsumexp the sum of exp(item - result), which the result's rounding keeps from being 1.
+reduce_with_weight = Operation(
     "segment_reduce",
-    f"segment_reduce_with_ties({_SEGMENTS}, Scalar? initial, str reduce, {_OPTIONS}) -> (Tensor, Tensor)",
+    f"segment_reduce_with_weight({_SEGMENTS}, Scalar? initial, str reduce, {_OPTIONS}) -> (Tensor, Tensor)",
     5,
-    functools.partial(case.describe, counts_ties=True),
+    functools.partial(case.describe, gives_weight=True),
     reference.reduce,
     gradient.REDUCE,
 )

@@ -35,6 +35,12 @@ class Tiles:
     columns: int  # the most that one tile spans
 
 
+@dataclass(frozen=True)
+class Levels(Tiles):
+    ranges: int  # the most segments or blocks that one program takes
+    steps: int  # that a program takes through a block
+
+
 def _reduces(case: object) -> bool:
     return not isinstance(case, Spread)
 
@@ -43,10 +49,10 @@ def _spreads(case: object) -> bool:
     return isinstance(case, Spread)
 
 
-_TILES, _INTERPRETED = Tiles(warps=4, items=2048, columns=32), Tiles(1, 32, 4)
+_LEVELS = Levels(warps=4, items=2048, columns=128, ranges=128, steps=16)
 
 register("segment_reduce.cuda.small", Small(longest=2048, most_items=2**17, most_results=2**14), _reduces)
 register("segment_reduce.cuda.merge_path", MergePath(threads=256, thread_bytes=128, strip_bytes=256), _reduces)
 register("segment_reduce.cuda.spread", Spreading(threads=256, tile_bytes=32768), _spreads)
-register("segment_reduce.triton.tiles", _TILES, _reduces, interpreter=_INTERPRETED)
-register("segment_reduce.triton.spread", Tiles(warps=4, items=2048, columns=128), _spreads, interpreter=_INTERPRETED)
+register("segment_reduce.triton.levels", _LEVELS, _reduces, interpreter=Levels(1, 256, 4, ranges=32, steps=2))
+register("segment_reduce.triton.spread", Tiles(warps=4, items=2048, columns=128), _spreads, interpreter=Tiles(1, 32, 4))

@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.case import is_integral, widest_float
+from gpuprims.runtime.case import at_least_float32, is_integral, widest_float
 from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.segment_reduce.boundaries import assert_indices, owners_of
 from gpuprims.segment_reduce.case import Reduction, Softmax, identity_of
-from gpuprims.segment_reduce.composed import compose
 from gpuprims.segment_reduce.spread_case import Spread, evaluate
 
 _SCATTER_NAMES = {"sum": "sum", "prod": "prod", "max": "amax", "min": "amin"}
@@ -39,6 +38,33 @@ class _Segments:
         return padded.gather(1, self.owners.expand(-1, -1, values.shape[2]))
 
 
+def _compose(case: Reduction, segments: _Segments, items: Tensor, initial: float) -> tuple[Tensor, ...]:
+    """The reductions that take several sums and extremes."""
+    reduce, spread = segments.reduce, segments.spread
+    if case.reduce in ("logsumexp", "softmax"):
+        items = items.to(at_least_float32(items.dtype))
+        peak = reduce(items.detach(), "max")
+        if case.reduce == "softmax":
+            return peak, reduce((items - spread(peak)).exp(), "sum")
+        shift = peak.clamp(min=initial).nan_to_num(0, 0, 0)
+        total = reduce((items - spread(shift)).exp(), "sum") + (initial - shift).exp()
+        result = total.log() + shift
+        if not case.gives_weight:
+            return (result,)
+        return result, (total * (shift - result.to(case.dtype)).exp()).masked_fill(result.isinf(), 1)
+
+    name = case.reduce.removeprefix("arg")
+    extreme = reduce(items, name)
+    if case.gives_weight:
+        extreme = getattr(torch, f"{name}imum")(extreme, extreme.new_full((), initial))
+    wins = (items == spread(extreme.detach())) | (items != items)
+    if case.gives_weight:
+        return extreme, reduce(wins, "sum")
+    positions = torch.arange(case.length, device=items.device)[:, None]
+    first = reduce(torch.where(wins, positions, case.length), "min")
+    return (first.masked_fill(first >= case.length, -1),)
+
+
 def _reduce(
     case: Reduction, data: Tensor, *boundaries: Any, initial: Any = None
 ) -> tuple[_Segments, tuple[Tensor, ...]]:
@@ -55,8 +81,7 @@ def _reduce(
         if case.dtype == torch.uint64:
             items = items.view(torch.int64) ^ torch.iinfo(torch.int64).min
         items = items.long() if is_integral(case.dtype) else items
-        positions = torch.arange(case.length, device=data.device)
-        return segments, compose(case, items, positions, start, segments.reduce, segments.spread)
+        return segments, _compose(case, segments, items, start)
 
     totals = segments.reduce(items, case.operator, start)
     if case.reduce == "prod" and data.is_floating_point() and math.isfinite(start):  # zero absorbs an overflow
@@ -72,7 +97,7 @@ def reduce(case: Reduction, data: Tensor, *operands: Any) -> Tensor | tuple[Tens
     results = tuple(
         result.to(spec.dtype).reshape(spec.shape) for result, spec in zip(results, case.outputs, strict=True)
     )
-    return results if case.counts_ties else results[0]
+    return results if case.gives_weight else results[0]
 
 
 def softmax(case: Softmax, data: Tensor, *boundaries: Any) -> Tensor:

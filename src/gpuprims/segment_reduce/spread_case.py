@@ -20,7 +20,7 @@ from torch import Tensor
 
 from gpuprims.runtime.case import Case, Launch, Spec, at_least_float32
 from gpuprims.runtime.checks import split_at
-from gpuprims.segment_reduce.boundaries import end_to_end, owners_of
+from gpuprims.segment_reduce.boundaries import end_to_end
 
 FORMULAS = ("copy", "wins", "softmax", "weights", "centred")
 
@@ -37,18 +37,27 @@ class Spread(Case):
     has_indices: bool
     boundary_dtype: torch.dtype
     divides_columns_alike: bool  # the divisor is one number for each segment
+    slots: int = 0  # if set, the last of every so many segments is the gap between two outer rows, and has no values
 
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
         if self.outer == 1:
             return prepare(self)
-        sizes = {"length": self.outer * self.length, "segments": self.outer * self.segments}
-        launch = prepare(replace(self, outer=1, has_indices=True, boundary_dtype=torch.int64, **sizes))  # type: ignore[arg-type]
+        flat = replace(self, outer=1, length=self.outer * self.length, boundary_dtype=torch.int64)
+        slots, total = self.segments + 1, self.outer * self.segments
+        launch = prepare(
+            replace(flat, segments=total)
+            if self.has_indices
+            else replace(flat, segments=self.outer * slots - 1, slots=slots)
+        )
 
         def launch_end_to_end(*arguments: Any) -> None:
             *operands, offsets, indices, out = arguments
-            owners = owners_of(offsets, indices, self.length, self.segments)
-            owners = owners.masked_fill(owners == self.segments, -sizes["segments"] - 1)
-            launch(*operands, None, end_to_end(owners, self.outer, self.segments), out)
+            if indices is None:
+                offsets = end_to_end(offsets.long().clamp(0, self.length), self.outer, self.length)
+            else:
+                is_stray = (indices < 0) | (indices.long() >= self.segments)
+                indices = end_to_end(indices.long().masked_fill(is_stray, total), self.outer, self.segments)
+            launch(*operands, offsets, indices, out)
 
         return launch_end_to_end
 

@@ -34,18 +34,6 @@ def _prod(earlier: tl.tensor, earlier_flags: tl.tensor, later: tl.tensor, later_
 
 
 @triton.jit
-def _max(earlier: tl.tensor, earlier_flags: tl.tensor, later: tl.tensor, later_flags: tl.tensor) -> tl.tuple:
-    both = tl.where((later > earlier) | (later != later), later, earlier)
-    return _unless_head(both, earlier_flags, later, later_flags)
-
-
-@triton.jit
-def _min(earlier: tl.tensor, earlier_flags: tl.tensor, later: tl.tensor, later_flags: tl.tensor) -> tl.tuple:
-    both = tl.where((later < earlier) | (later != later), later, earlier)
-    return _unless_head(both, earlier_flags, later, later_flags)
-
-
-@triton.jit
 def _lengths(earlier: tl.tensor, earlier_flags: tl.tensor, later: tl.tensor, later_flags: tl.tensor) -> tl.tuple:
     """A negative length, or a total that wraps, turns all later sums into -1."""
     both = earlier + later
@@ -166,10 +154,6 @@ def combine(earlier: tl.tuple, later: tl.tuple, OPERATOR: tl.constexpr) -> tl.tu
         run = _sum(*earlier, *later)
     elif OPERATOR == "prod":
         run = _prod(*earlier, *later)
-    elif OPERATOR == "max":
-        run = _max(*earlier, *later)
-    elif OPERATOR == "min":
-        run = _min(*earlier, *later)
     elif OPERATOR == "lengths":
         run = _lengths(*earlier, *later)
     elif OPERATOR == "logsumexp":
@@ -192,10 +176,6 @@ def scan(run: tl.tuple, AXIS: tl.constexpr, OPERATOR: tl.constexpr, HAS_HEADS: t
         run = tl.associative_scan(run, AXIS, _sum)
     elif OPERATOR == "prod":
         run = tl.associative_scan(run, AXIS, _prod)
-    elif OPERATOR == "max":
-        run = tl.associative_scan(run, AXIS, _max)
-    elif OPERATOR == "min":
-        run = tl.associative_scan(run, AXIS, _min)
     elif OPERATOR == "lengths":
         run = tl.associative_scan(run, AXIS, _lengths)
     elif OPERATOR == "logsumexp":

@@ -134,7 +134,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void reduce_tiles(const __grid_c
   __syncthreads();
 
   bool is_valid = ends == claimed_ends && (tile > 0 || job.offsets.is_valid(0));
-  // All that is needed of an offset is its low half, once it is known to be valid; a malformed one gives any step.
+  // A step needs only the low half of an offset. One that decreases gives any step.
   auto mark_ends = [&](const auto* offsets) {
     uint32_t shift = uint32_t(first_end - origin - first_step);
     offsets += first_end;
@@ -142,7 +142,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void reduce_tiles(const __grid_c
     for (int end = threadIdx.x; end < ends; end += kThreads) {
       auto begin = __ldg(offsets + end), stop = __ldg(offsets + end + 1);
       is_valid &= begin <= stop && stop <= shape.rows;
-      uint32_t step = uint32_t(stop) + end + shift;
+      uint32_t step = uint32_t(clamp(int64_t(stop), 0, shape.rows)) + end + shift;
       if (step < tile_steps) atomicOr(end_masks + step / kSteps, 1u << step % kSteps);
     }
   };

@@ -68,6 +68,17 @@ struct LogSumExp {
   }
 };
 
+template <class T, class Out>
+struct WeighedLogSumExp : LogSumExp<T> {
+  using State = typename LogSumExp<T>::State;
+  __device__ static State with_initial(State state, T initial) { return LogSumExp<T>::combine({initial, 1}, state); }
+
+  __device__ static T second_result(State state) {
+    T rounded = convert<T>(convert<Out>(LogSumExp<T>::result(state)));
+    return state.peak == rounded ? state.sum : state.sum * exp(state.peak - rounded);
+  }
+};
+
 template <class T>
 struct SoftmaxStatistics : LogSumExp<T> {
   using State = typename LogSumExp<T>::State;

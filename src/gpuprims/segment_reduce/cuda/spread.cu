@@ -15,7 +15,7 @@ struct Shape {
   int64_t rows, columns, segments;
   int64_t tile_steps, parts;  // blocks that share a tile of very wide rows
   int64_t boundaries_are_wide;
-  Divisor<uint64_t> by_columns;  // for 32 bits, though the fields are wide
+  Divisor<uint64_t> by_columns, by_slots;  // for 32 bits, though the fields are wide
 };
 
 struct Job {
@@ -72,19 +72,24 @@ __device__ inline Tile find_tile(const Job& job, int64_t first_step, uint32_t* c
   return {first_row, passed[0] - 1, rows, counters + 1};
 }
 
+__device__ inline Divisor<uint32_t> narrow(const Divisor<uint64_t>& divisor) {
+  return {uint32_t(divisor.value), uint32_t(divisor.multiplier), uint32_t(divisor.shift)};
+}
+
 // kCount neighbours in one row, from item `at` of the tile.
 template <int kCount>
 __device__ Vector<Item, kCount> evaluate(const Job& job, const Tile& tile, uint32_t at,
                                          const Vector<Item, kCount>& items, const Vector<Item, kCount>& upstream) {
   const Shape& shape = job.shape;
   uint32_t columns = kIsOneColumn ? 1 : uint32_t(shape.columns);
-  uint32_t row =
-      kIsOneColumn
-          ? at
-          : Divisor<uint32_t>{columns, uint32_t(shape.by_columns.multiplier), uint32_t(shape.by_columns.shift)}.divide(
-                at);
+  uint32_t row = kIsOneColumn ? at : narrow(shape.by_columns).divide(at);
   uint32_t segment = uint32_t(tile.first_segment) + tile.owners[row];
   bool is_owned = segment < uint32_t(shape.segments);
+  if (kHasGaps) {
+    uint32_t gaps = narrow(shape.by_slots).divide(segment);
+    is_owned &= segment + 1 != (gaps + 1) * uint32_t(shape.by_slots.value);
+    segment -= gaps;
+  }
   segment = is_owned ? segment : 0;
   int64_t own = int64_t(segment) * columns + (at - row * columns);
 

@@ -14,8 +14,8 @@ FEW_COUNTERS, MANY_COUNTERS = 4, 28  # to a thread; odd multiples of 4 meet in n
 
 
 def declines(case: Spread, policy: Spreading, gpu: Gpu) -> str | None:
-    fits = case.inner < 2**30 and 0 < case.outer * case.segments < 2**32 - 1
-    return None if fits else "it takes 32-bit numbers of columns and segments, and at least one segment"
+    fits = case.inner < 2**30 and case.segments > 0 and case.outer * (case.segments + 1) < 2**31
+    return None if fits else "it takes 31-bit numbers of columns and segments, and at least one segment"
 
 
 def prepare(case: Spread, policy: Spreading, gpu: Gpu) -> Launch:
@@ -32,10 +32,12 @@ def prepare(case: Spread, policy: Spreading, gpu: Gpu) -> Launch:
         kFormula=FORMULAS.index(case.formula),
         kDivides=denominator is not None,
         kHasIndices=case.has_indices,
+        kHasGaps=case.slots > 0,
         kRowsAreVectors=row_bytes % VECTOR_BYTES == 0,
         kIsOneColumn=case.inner == 1,
         kThreads=policy.threads,
         kCountersEach=FEW_COUNTERS if steps < FEW_COUNTERS * policy.threads else MANY_COUNTERS,
     )
     sizes = (case.length, case.inner, case.segments, steps, ceil_div(row_bytes, policy.tile_bytes))
-    return functools.partial(run, pack(*sizes, case.boundary_dtype == torch.int64, *divisor(case.inner, 32)))
+    divisors = (*divisor(case.inner, 32), *divisor(case.slots or 1, 32))
+    return functools.partial(run, pack(*sizes, case.boundary_dtype == torch.int64, *divisors))

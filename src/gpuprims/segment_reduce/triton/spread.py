@@ -6,14 +6,14 @@ import triton.language as tl
 from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, at_least_float32
+from gpuprims.runtime.case import Launch, at_least_float32, ceil_div, next_power_of_two
 from gpuprims.runtime.triton import count_offsets_up_to, triton_dtype
 from gpuprims.segment_reduce.policy import Tiles
 from gpuprims.segment_reduce.spread_case import Spread
-from gpuprims.segment_reduce.triton.grid import Grid, own_tile
+from gpuprims.segment_reduce.triton.grid import own_tile
 
 
-@triton.jit(do_not_specialize=["rows", "segments"])
+@triton.jit(do_not_specialize=["rows", "segments", "slots"])
 def spread_tiles(
     Scale: tl.tensor,
     Centre: tl.tensor,
@@ -21,11 +21,12 @@ def spread_tiles(
     Items: tl.tensor,
     Upstream: tl.tensor,
     Boundaries: tl.tensor,
-    Passed: tl.tensor,  # None if the boundaries are indices
+    Passed: tl.tensor,  # how many offsets lie at or before each tile's first row; None for indices
     Out: tl.tensor,
     rows: tl.tensor,
     columns: tl.tensor,
     segments: tl.tensor,
+    slots: tl.tensor,
     FORMULA: tl.constexpr,
     WIDE: tl.constexpr,
     ROWS: tl.constexpr,
@@ -38,7 +39,11 @@ def spread_tiles(
         segment = tl.load(Boundaries + row, row < rows, -1).to(tl.int64)
     else:
         segment = count_offsets_up_to(Boundaries, row, tl.load(Passed + tile), tl.load(Passed + tile + 1)) - 1
-    is_owned, own = inside & (segment >= 0) & (segment < segments), segment * columns + column
+    is_owned = inside & (segment >= 0) & (segment < segments)
+    if slots is not None:
+        is_owned &= (segment + 1) % slots != 0
+        segment -= segment // slots
+    own = segment * columns + column
 
     if FORMULA == "copy":
         value = tl.load(Scale + own, is_owned, 0)
@@ -66,13 +71,19 @@ def declines(case: Spread, policy: Tiles, gpu: Gpu) -> str | None:
 
 
 def prepare(case: Spread, policy: Tiles, gpu: Gpu) -> Launch:
-    grid, dtype = Grid.of(case.length, case.inner, policy), case.outputs[0].dtype
+    columns, dtype = min(next_power_of_two(case.inner), policy.columns), case.outputs[0].dtype
+    rows = policy.items // columns
+    tiles = ceil_div(case.length, rows)
     wide = triton_dtype(at_least_float32(dtype) if dtype.is_floating_point else torch.int64)
-    constants = (case.length, case.inner, case.segments, case.formula, wide, grid.rows, grid.columns)
+    constants = (case.length, case.inner, case.segments, case.slots or None, case.formula, wide, rows, columns)
+    grid = (tiles * ceil_div(case.inner, columns),)
 
     def launch(*arguments: Tensor) -> None:
         *operands, offsets, indices, out = arguments
-        boundaries = (indices, None) if case.has_indices else (offsets, grid.offsets_passed(offsets))
-        spread_tiles[grid.programs](*operands, *boundaries, out, *constants, num_warps=policy.warps)
+        boundaries: tuple[Tensor, Tensor | None] = (indices, None)
+        if not case.has_indices:
+            firsts = torch.arange(0, tiles * rows + 1, rows, device=case.device)
+            boundaries = offsets, torch.searchsorted(offsets.view(-1), firsts, right=True)
+        spread_tiles[grid](*operands, *boundaries, out, *constants, num_warps=policy.warps)
 
     return launch

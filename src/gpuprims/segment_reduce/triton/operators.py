@@ -1,0 +1,69 @@
+"""The state of a reduction: a pair whose second part is 0 for no items.
+
+sum, max, min      the value
+prod               the value, and whether an item is inf or NaN
+logsumexp          the largest item, and the sum of exp(item - largest)
+maxties, minties   the extreme, and how many items equal it
+argmax, argmin     the extreme, and how far its first item lies from the end of the data
+"""
+
+import triton
+import triton.language as tl
+
+from gpuprims.runtime.triton import operators as scans
+
+
+@triton.jit
+def lift(items: tl.tensor, to_end: tl.tensor, OPERATOR: tl.constexpr, SECOND: tl.constexpr) -> tl.tuple:
+    second = tl.full(items.shape, 1, SECOND)
+    if OPERATOR == "prod":
+        second = scans.lift(items, False, OPERATOR)[1]
+    elif OPERATOR == "argmax" or OPERATOR == "argmin":
+        second *= to_end.to(SECOND)
+    return items, second
+
+
+@triton.jit
+def _beats(item: tl.tensor, other: tl.tensor, OPERATOR: tl.constexpr) -> tl.tensor:
+    """NaN goes before all else."""
+    IS_MAX: tl.constexpr = OPERATOR == "max" or OPERATOR == "maxties" or OPERATOR == "argmax"
+    return ~(item <= other if IS_MAX else item >= other) & (other == other)
+
+
+@triton.jit
+def combine(one: tl.tuple, other: tl.tuple, OPERATOR: tl.constexpr) -> tl.tuple:
+    if OPERATOR == "sum":
+        first, second = one[0] + other[0], one[1]
+    elif OPERATOR == "prod":
+        first, second = scans.combine(one, other, OPERATOR)
+    elif OPERATOR == "logsumexp":
+        flags = tl.zeros(one[0].shape, tl.int32)
+        first, second, _ = scans.combine((one[0], one[1], flags), (other[0], other[1], flags), OPERATOR)
+    else:
+        loses, wins = _beats(other[0], one[0], OPERATOR), _beats(one[0], other[0], OPERATOR)
+        first, second = tl.where(loses, other[0], one[0]), one[1]
+        if OPERATOR == "maxties" or OPERATOR == "minties":
+            second = tl.where(loses, 0, one[1]) + tl.where(wins, 0, other[1])
+        elif OPERATOR == "argmax" or OPERATOR == "argmin":
+            second = tl.maximum(tl.where(loses, 0, one[1]), tl.where(wins, 0, other[1]))
+    return first, second
+
+
+@triton.jit
+def total(state: tl.tuple, AXIS: tl.constexpr, OPERATOR: tl.constexpr) -> tl.tuple:
+    """Combines all the states along `AXIS`, which stays with size 1."""
+    first, second = state
+    if OPERATOR == "sum" or OPERATOR == "prod" or OPERATOR == "logsumexp":
+        run = scans.reduce(state, AXIS, OPERATOR)
+        first, second = run[0], run[1]
+    else:
+        IS_MAX: tl.constexpr = OPERATOR == "max" or OPERATOR == "maxties" or OPERATOR == "argmax"
+        extreme = tl.max(first, AXIS, keep_dims=True) if IS_MAX else tl.min(first, AXIS, keep_dims=True)
+        nans = tl.sum(tl.where(first != first, first, 0), AXIS, keep_dims=True)  # those two skip NaN
+        extreme = tl.where(nans != nans, nans, extreme)
+        second = tl.where(_beats(extreme, first, OPERATOR), 0, second)
+        if OPERATOR == "argmax" or OPERATOR == "argmin":
+            first, second = extreme, tl.max(second, AXIS, keep_dims=True)
+        else:
+            first, second = extreme, tl.sum(second, AXIS, keep_dims=True)
+    return first, second
