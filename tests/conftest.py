@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from support import HAS_GPU, Backend
 
 import gpuprims
+from gpuprims import acceleration
 
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
@@ -48,3 +49,17 @@ def backend(request):
 @pytest.fixture(params=[CUDA, pytest.param("triton", marks=pytest.mark.gpu)])
 def gpu_backend(request):
     yield from _using(request.param, "cuda:0")
+
+
+@pytest.fixture(params=[CUDA, "triton"])
+def acceleration_backend(request, monkeypatch):
+    """Triton takes calls of any size. Without a GPU, accelerate() puts its interpreter in the CPU's place."""
+    monkeypatch.setattr(acceleration.overrides, "MANY_ITEMS", 0)
+    monkeypatch.setattr(acceleration, "DISPATCH_KEY", "CUDA" if HAS_GPU else "CPU")
+    yield from _using(request.param, "cuda:0" if HAS_GPU else "cpu")
+
+
+@pytest.fixture
+def accelerated(acceleration_backend):
+    with gpuprims.accelerate():
+        yield acceleration_backend

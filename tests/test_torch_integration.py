@@ -1,18 +1,25 @@
 """What Operation gives every primitive: autograd, tracing and subclasses, with no dispatcher for plain calls."""
 
+import functools
+
 import pytest
 import torch
 from calls import CALLS, each_call
-from support import HAS_GPU, assert_equal, random
+from support import HAS_GPU, assert_equal, inf, nan, random
+from torch._dynamo.utils import counters
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 import gpuprims
-from gpuprims import bincount, scan, segment_reduce, vectoradd
+from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
+from gpuprims.runtime.operation import OPERATIONS
 
+DEVICE = "cuda" if HAS_GPU else "cpu"
 NEED_THEIR_RESULT = {
     "segment_softmax",
     "segment_indices",
@@ -49,10 +56,7 @@ def test_compiles_whole_with_dynamic_shapes(backend, call):
 
 
 def test_inductor_compiles_them_all():
-    def everything(x):
-        return torch.cat([call(x) for call in CALLS.values()])
-
-    x = random(24).to("cuda" if HAS_GPU else "cpu")
+    x, everything = random(24).to(DEVICE), Everything()
     compiled = torch.compile(everything, fullgraph=True, dynamic=True)
     assert_close(value_and_gradient(compiled, x), value_and_gradient(everything, x))
 
@@ -78,12 +82,165 @@ def test_a_compiled_function_follows_use_backend():
 
 
 @each_call
-def test_only_traced_calls_reach_the_dispatcher(call):
+def test_only_traced_calls_reach_the_dispatcher(call, monkeypatch):
     x = random(20)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        call(x)
-    assert not any(event.name.startswith("gpuprims::") for event in profile.events())
     assert "torch.ops.gpuprims" in make_fx(lambda x: call(x))(x).code
+    for operation in OPERATIONS.values():
+        monkeypatch.setattr(operation, "_op", None)
+    call(x)
+
+
+class Recorder(TorchDispatchMode):
+    """Keeps one call of each of our ops."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = {}
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op.namespace == "gpuprims":
+            self.calls[op] = args
+        return op(*args, **kwargs or {})
+
+
+def record(*calls, device="cpu"):
+    with Recorder() as recorder:
+        for call in calls:
+            call(random(20).to(device))
+            value_and_gradient(call, random(20).to(device))
+    return recorder.calls
+
+
+@each_call
+def test_calls_have_their_names_in_the_profiler(call):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        call(random(20))
+    assert {event.name for event in profile.events()} & {op.name() for op in record(call)}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_opcheck(name):
+    calls = record(*CALLS.values(), lambda x: scan.cummin(x).values, device=DEVICE)
+    ((op, args),) = [(op, args) for op, args in calls.items() if op.name() == name]
+    has_gradient = OPERATIONS[name]._function is not None and (name != "gpuprims::segment_spread" or "copy" in args)
+    args = tree_map_only(
+        torch.Tensor, lambda x: x.detach().requires_grad_(has_gradient and x.is_floating_point()), args
+    )
+    assert set(torch.library.opcheck(op, args).values()) == {"SUCCESS"}
+
+
+class Everything(torch.nn.Module):
+    def forward(self, x):
+        return torch.cat([call(x) for call in CALLS.values()])
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export_with_a_dynamic_size(strict):
+    shapes = ({0: torch.export.Dim.DYNAMIC},)
+    program = torch.export.export(Everything(), (random(20).to(DEVICE),), dynamic_shapes=shapes, strict=strict)
+    x = random(27).to(DEVICE)
+    assert "gpuprims.cumsum" in str(program)
+    assert_close(program.module()(x), Everything()(x))
+
+
+@pytest.mark.gpu
+def test_reduce_overhead_replays_a_graph():
+    def function(x):
+        checked = segment_reduce.segment_reduce(x, "sum", lengths=torch.full((4,), 6, device=x.device))
+        return torch.cat([Everything()(x), checked])
+
+    compiled = torch.compile(function, fullgraph=True, mode="reduce-overhead")
+    counters.clear()
+    for _ in range(4):
+        x = random(24).cuda()
+        assert_close(compiled(x), function(x))
+    assert not counters["inductor"]["cudagraph_skips"]
+
+
+@each_call
+def test_vmap(backend, call):
+    x = backend.put(random((20, 3)))
+
+    def one_by_one(x):
+        return torch.stack([call(example) for example in x.unbind(1)])
+
+    assert_close(value_and_gradient(torch.vmap(call, 1), x), value_and_gradient(one_by_one, x))
+
+
+@pytest.mark.parametrize("name", ["cumsum", "sort", "bincount_weights", "segment_mean", "discounted_returns"])
+def test_vmap_reaches_the_kernels_and_compiles(backend, name):
+    x, batched = backend.put(random((2, 3, 20))), torch.vmap(torch.vmap(CALLS[name]))
+    assert gpuprims.explain(batched, x).backend == backend.name
+    assert_close(torch.compile(batched, fullgraph=True, backend="aot_eager")(x), batched(x))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, n: scan.cumsum(x, offsets=scan.lengths_to_offsets(n)),
+        lambda x, n: sort.sort_values(x, offsets=n.cumsum(0)),
+        lambda x, n: segment_reduce.segment_reduce(x, "max", lengths=n),
+        lambda x, n: segment_reduce.segment_softmax(x[:3], indices=n, num_segments=5),
+    ],
+)
+def test_vmap_over_boundaries_checks_them(call):
+    x, lengths = random((2, 5)), torch.tensor([[2, 0, 3], [1, 3, 1]])
+    assert_close(torch.vmap(call)(x, lengths), torch.stack(list(map(call, x, lengths))))
+    with pytest.raises(RuntimeError, match=r"must|negative"):
+        torch.vmap(call)(x, lengths * torch.tensor([[1], [-1]]))
+
+
+@each_call
+def test_gradients_of_each_example_and_batched_gradients(call):
+    x = random((3, 20), torch.float64)
+    expected = torch.stack([value_and_gradient(call, example)[1] for example in x])
+    assert_close(torch.vmap(torch.func.grad(lambda x: call(x).sin().sum()))(x), expected)
+    jacobians = [torch.autograd.functional.jacobian(call, x[0], vectorize=vectorize) for vectorize in (False, True)]
+    assert_close(*jacobians)
+
+
+@pytest.mark.parametrize(
+    ("reduce", "data", "initial"),
+    [
+        ("prod", [2, 0, 3], None),
+        ("prod", [0, 0, -3], 2),
+        ("max", [-inf, -inf], None),
+        ("max", [3, 3, 1], 3),
+        ("min", [nan, 1], None),
+        ("logsumexp", [-inf, -inf], None),
+    ],
+)
+def test_torch_func_is_right_at_special_values(reduce, data, initial):
+    def function(x):
+        return segment_reduce.segment_reduce(x, reduce, offsets=torch.tensor([0, len(x)]), initial=initial)[0]
+
+    x = torch.tensor(data, dtype=torch.float64)
+    expected = torch.autograd.functional.jacobian(function, x)
+    assert_close(torch.func.grad_and_value(function)(x), (expected, function(x)), equal_nan=True)
+    assert_close(torch.func.jacfwd(function)(x), expected)
+    if reduce == "prod":
+        assert_close(torch.func.hessian(function)(x), torch.autograd.functional.hessian(function, x))
+
+
+def test_deterministic_mode(backend):
+    x = backend.put(random(20))
+    expected = value_and_gradient(Everything(), x)
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert_close(value_and_gradient(Everything(), x), expected)
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["cumsum", "cumprod", "logcumsumexp", "softmax"])
+def test_autocast_gives_torchs_dtypes(name):
+    x, offsets = torch.ones(9, dtype=torch.float16, device="cuda"), torch.tensor([0, 9], device="cuda")
+    ours = getattr(scan, name, functools.partial(segment_reduce.segment_softmax, offsets=offsets))
+    with torch.autocast("cuda"):
+        for function in (ours, torch.compile(ours, fullgraph=True, backend="aot_eager")):
+            assert_close(function(x), getattr(torch, name)(x, 0))
+    assert ours(x).dtype == torch.float16
 
 
 @each_call

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from gpuprims.bincount import case, gradient, policy, reference  # noqa: F401  (policy registers the kernels)
 from gpuprims.bincount.length import BYTE_VALUES, can_count_first, needed_length, trim
+from gpuprims.runtime.batching import Batching
 from gpuprims.runtime.checks import as_integer
 from gpuprims.runtime.operation import Operation
 
@@ -16,6 +17,7 @@ _bincount = Operation(
     case.describe,
     reference.bincount,
     gradient.BINCOUNT,
+    Batching(items=2, dim=1),
 )
 
 

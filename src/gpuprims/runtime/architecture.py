@@ -22,6 +22,8 @@ ARCHITECTURES = {
     "sm_90": Architecture(90, 227 * KIB),
     "sm_100": Architecture(100, 227 * KIB),
 }
+# The GPUs that can be built for by name: the keys, and those that take a key with less shared memory.
+MODELS = {**ARCHITECTURES, "sm_86": Architecture(86, 99 * KIB), "sm_120": Architecture(120, 99 * KIB)}
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ damaged one is built again instead of crashing the dynamic loader.
 import functools
 import hashlib
 import importlib.util
+import logging
 import os
 import shutil
 import tempfile
@@ -14,11 +15,13 @@ from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from gpuprims.runtime.toolkit import require_toolkit
+from gpuprims.runtime.toolkit import MissingCompilerError, require_toolkit
 from gpuprims.runtime.unit import Unit
 
 _MODULE_NAME = "gpuprims_unit"  # as in binding.cuh
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+
+logger = logging.getLogger("gpuprims")
 
 
 def directory() -> Path:
@@ -45,7 +48,12 @@ def _build_and_publish(unit: Unit, library: Path) -> None:
 
     from gpuprims.runtime.build import build
 
+    nearest = next(folder for folder in library.parents if folder.exists())
+    if not os.access(nearest, os.W_OK):
+        raise MissingCompilerError(f"The cache lacks a kernel, and {nearest} is read-only: set GPUPRIMS_CACHE_DIR.")
     library.parent.mkdir(parents=True, exist_ok=True)
+    message = "gpuprims: building the kernel %s for sm_%d. This takes a few seconds, once; it is kept in %s"
+    logger.warning(message, unit.source.stem, unit.gpu.capability, library.parent)
     with FileLock(library.with_suffix(".lock")):
         if _is_intact(library):
             return
@@ -61,11 +69,18 @@ def _build_and_publish(unit: Unit, library: Path) -> None:
             sealed.replace(library)
 
 
+def _library_of(unit: Unit) -> Path:
+    return directory() / f"{unit.name}.so"
+
+
+def is_built(unit: Unit) -> bool:
+    return _is_intact(_library_of(unit))
+
+
 def ensure_built(unit: Unit) -> Path:
-    library = directory() / f"{unit.name}.so"
-    if not _is_intact(library):
-        _build_and_publish(unit, library)
-    return library
+    if not is_built(unit):
+        _build_and_publish(unit, _library_of(unit))
+    return _library_of(unit)
 
 
 def _import(library: Path) -> ModuleType:

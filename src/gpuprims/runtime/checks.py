@@ -69,6 +69,12 @@ def check_fits(number: float, dtype: torch.dtype, name: str) -> None:
         raise RuntimeError(f"{name} cannot be converted to type {dtype} without overflow")
 
 
+def is_widened_by_autocast(value: object) -> bool:
+    """CUDA autocast runs torch's cumsum, cumprod and softmax in float32."""
+    is_on = torch.is_autocast_enabled("cuda") and isinstance(value, Tensor) and value.is_cuda
+    return is_on and value.dtype in (torch.float16, torch.bfloat16)  # type: ignore[attr-defined]
+
+
 def wrap_dim(dim: int, rank: int, name: str = "dim") -> int:
     """Count `dim` from the front. A 0-d tensor has one dimension here, as in torch."""
     dim, rank = as_integer(dim, name), max(rank, 1)

@@ -2,7 +2,9 @@
 
 import functools
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +22,26 @@ VECTOR_BYTES = 16
 empty_cuda: Callable[..., Tensor] = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 
 
+_listed: ContextVar[list[Unit]] = ContextVar("listed")
+
+
+@contextmanager
+def listing_units() -> Iterator[list[Unit]]:
+    """Kernels that are prepared in here list their units instead of building them, and must not be launched."""
+    token = _listed.set([])
+    try:
+        yield _listed.get()
+    finally:
+        _listed.reset(token)
+
+
+def _unit(module_file: str, gpu: Gpu, parameters: tuple[tuple[str, Parameter], ...]) -> Unit:
+    return Unit(Path(module_file).with_suffix(".cu"), parameters, gpu)
+
+
 @functools.cache
 def _load(module_file: str, gpu: Gpu, parameters: tuple[tuple[str, Parameter], ...]) -> Callable[..., Any]:
-    library = cache.load(Unit(Path(module_file).with_suffix(".cu"), parameters, gpu))
-    return functools.partial(library.run, stream_getter(gpu))
+    return functools.partial(cache.load(_unit(module_file, gpu, parameters)).run, stream_getter(gpu))
 
 
 def stream_getter(gpu: Gpu) -> Callable[[], int]:
@@ -32,6 +50,9 @@ def stream_getter(gpu: Gpu) -> Callable[[], int]:
 
 def entry_point(module_file: str, gpu: Gpu, **parameters: Parameter) -> Callable[..., Any]:
     """The `run` function of the .cu file beside `module_file`, with the current stream as its first argument."""
+    if (listed := _listed.get(None)) is not None:
+        listed.append(_unit(module_file, gpu, tuple(parameters.items())))
+        return lambda *arguments: None
     return _load(module_file, gpu, tuple(parameters.items()))
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from gpuprims.runtime.batching import assert_on_device
 from gpuprims.runtime.case import Spec
 from gpuprims.runtime.checks import INDEX_DTYPES, check_tensor
 
@@ -27,12 +28,10 @@ def describe_offsets(offsets: Tensor | None, device: torch.device) -> Spec | Non
 
 
 def assert_offsets(offsets: Tensor, length: int) -> None:
-    """Raise on the CPU; on a GPU, fail a device-side assertion without waiting for it."""
     if offsets.numel():
         last = min(length, torch.iinfo(offsets.dtype).max)
         ordered = (offsets[..., 1:] >= offsets[..., :-1]).all(-1)
-        valid = (ordered & (offsets[..., 0] >= 0) & (offsets[..., -1] <= last)).all()
-        torch._assert_async(valid, MALFORMED_OFFSETS)
+        assert_on_device(ordered & (offsets[..., 0] >= 0) & (offsets[..., -1] <= last), MALFORMED_OFFSETS)
 
 
 def boundaries_passed(offsets: Tensor, length: int) -> Tensor:

@@ -4,8 +4,8 @@ A call takes the cheapest route that serves it:
 
     plain tensors                          a cached plan, with no dispatcher
     plain tensors that need a gradient     an autograd.Function around that plan
-    tracing, modes and subclasses          the registered op torch.ops.gpuprims.<name>
-    torch.func and forward-mode autograd   the torch backend, whose ops carry their own rules
+    tracing, vmap, modes and subclasses    the registered op torch.ops.gpuprims.<name>
+    torch.func's derivatives, forward AD   the torch backend, whose ops carry their own rules
 """
 
 from collections.abc import Callable, Hashable
@@ -15,18 +15,23 @@ import torch
 from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _is_torch_function_mode_enabled, _is_tracing
 from torch._C import _len_torch_dispatch_stack as _count_dispatch_modes
-from torch.autograd import forward_ad
+from torch._C._functorch import TransformType, get_interpreter_stack, is_legacy_batchedtensor
+from torch._C._profiler import _RecordFunctionFast
+from torch.autograd import forward_ad, profiler
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
+from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.backend import preference, use_backend
+from gpuprims.runtime.batching import Batching
 from gpuprims.runtime.case import Case
 from gpuprims.runtime.explanation import Chosen
 from gpuprims.runtime.plan import Plan, Result, check_out, copy_to_out, make_plan
 from gpuprims.runtime.plan_cache import PlanCache
-from gpuprims.runtime.registry import Choice, choose
+from gpuprims.runtime.registry import Choice, choose, choose_on
 
 _library = torch.library.Library("gpuprims", "DEF")
+OPERATIONS: dict[str, "Operation"] = {}
 
 
 class Gradient(NamedTuple):
@@ -37,7 +42,7 @@ class Gradient(NamedTuple):
 def is_plain(value: object) -> bool:
     """Whether `value`, if it is a tensor, is no more than its memory."""
     if type(value) is Tensor or type(value) is Parameter:
-        return not (value.is_neg() or value._is_zerotensor())
+        return not (value.is_neg() or value._is_zerotensor() or is_legacy_batchedtensor(value))
     return not isinstance(value, Tensor)
 
 
@@ -57,10 +62,16 @@ def needs_gradient(values: tuple[Any, ...]) -> bool:
     return is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in values)
 
 
-def _is_transformed(values: tuple[Any, ...]) -> bool:
-    return _are_functorch_transforms_active() or (
-        forward_ad._current_level >= 0
-        and any(isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None for value in values)
+def may_need_gradient(values: tuple[Any, ...]) -> bool:
+    """For choosing an op that has a derivative: under vmap a tensor hides that it requires grad."""
+    return needs_gradient(values) or (is_grad_enabled() and _are_functorch_transforms_active())
+
+
+def _needs_torchs_rules(values: tuple[Any, ...]) -> bool:
+    if transforms := get_interpreter_stack():
+        return forward_ad._current_level >= 0 or any(each.key() != TransformType.Vmap for each in transforms)
+    return forward_ad._current_level >= 0 and any(
+        isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None for value in values
     )
 
 
@@ -69,7 +80,7 @@ class Operation:
 
     `schema` lists the operands and then the options; a lone `Tensor[]` stands for all the operands.
     `describe(*operands, *options, out=...)` checks a call and gives its Case, for symbolic sizes too.
-    `reference(case, *operands)` is the torch backend.
+    `reference(case, *operands)` is the torch backend. It serves torch.vmap too, where `batching` cannot.
     """
 
     def __init__(
@@ -80,17 +91,22 @@ class Operation:
         describe: Callable[..., Case],
         reference: Callable[..., Result],
         gradient: Gradient | None = None,
+        batching: Batching | None = None,
     ) -> None:
         self.name = schema.partition("(")[0]
         self._primitive, self._operand_count = primitive, operand_count
-        self._describe, self._reference = describe, reference
+        self._describe, self._torch_backend, self._batching = describe, reference, batching
+        self._label = f"gpuprims::{self.name}"
+        OPERATIONS[self._label] = self
         self._plans = PlanCache()
         self._function: Any = None
 
         # The backend is an argument so that a traced graph keeps the one that it was traced under.
         _library.define(schema.replace(") ->", ", str backend) ->"), tags=(torch.Tag.pt2_compliant_tag,))
         _library.impl(self.name, self._run_op, "CompositeExplicitAutograd")
-        torch.library.register_fake(f"gpuprims::{self.name}", self._run_fake, lib=_library)
+        torch.library.register_fake(self._label, self._run_fake, lib=_library)
+        # Unlike register_vmap, this gets the tensors still batched, as the torch backend needs them.
+        _library.impl(self.name, self._run_batched, "FuncTorchBatched")
         self._op = getattr(torch.ops.gpuprims, self.name).default
         if gradient is None:
             _library.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
@@ -117,7 +133,19 @@ class Operation:
                 self._refuse_gradient(arguments, out)
                 plan = self._make_plan(operands, options, out, preference.backend)
             self._keep(key, options, arguments, plan)
+        if profiler._is_profiler_enabled:
+            with _RecordFunctionFast(self._label):
+                return plan(*arguments)
         return plan(*arguments)
+
+    def choose_on(self, gpu: Gpu, arguments: tuple[Any, ...]) -> Choice:
+        """Prepare the kernel that the registered op would take on `gpu`, wherever its `arguments` are."""
+        operands, options, backend = self._unpack(arguments)
+        return choose_on(gpu, self._primitive, self._check(operands, options, ()), backend)[0]
+
+    def _reference(self, case: Case, *operands: Any) -> Result:
+        with use_backend("torch"):  # so that under accelerate() it reaches torch's own kernels
+            return self._torch_backend(case, *operands)
 
     def _run(self, operands: tuple[Any, ...], options: tuple[Any, ...], backend: str) -> Result:
         """Compute the result, for a route that has dealt with autograd and tracing."""
@@ -160,11 +188,8 @@ class Operation:
         if not is_dynamo_compiling():  # the dispatcher's own errors say less
             self._check(operands, options, out)
         self._refuse_gradient(operands + out, out)
-        if not is_dynamo_compiling() and _is_transformed(operands):
-            if preference.explaining:
-                reason = "torch.func and forward-mode autograd work on torch's own ops"
-                raise Chosen(Choice("torch", f"{self._primitive}.reference", None, None, (reason,)))
-            result = self._reference(self._check(operands, options, ()), *operands)
+        if not is_dynamo_compiling() and _needs_torchs_rules(operands):
+            result = self._run_reference(operands, options)
         elif self._operand_count is None:
             result = self._op(list(operands), *options, preference.backend)
         else:
@@ -186,6 +211,18 @@ class Operation:
     def _run_fake(self, *arguments: Any) -> Result:
         operands, options, _ = self._unpack(arguments)
         return _empty_result(self._check(operands, options, ()))
+
+    def _run_batched(self, *arguments: Any) -> Result:
+        operands, options, backend = self._unpack(arguments)
+        if self._batching and self._batching.fits(operands):
+            return self._batching.run(self._op, operands, options, backend)
+        return self._run_reference(operands, options)
+
+    def _run_reference(self, operands: tuple[Any, ...], options: tuple[Any, ...]) -> Result:
+        if preference.explaining:
+            reason = "this transform works on torch's own ops"
+            raise Chosen(Choice("torch", f"{self._primitive}.reference", None, None, (reason,)))
+        return self._reference(self._check(operands, options, ()), *operands)
 
     def _register_gradient(self, gradient: Gradient) -> None:
         """Give the same derivative to the eager route and to the registered op."""

@@ -153,4 +153,4 @@ def _try_kernel(entry: Entry, case: Case, gpu: Gpu, preferred: str) -> Launch | 
         if preferred == entry.backend:
             raise
         _warn_once(str(error))
-        return f"it is not in {cache.directory()}, and there is no compiler"
+        return f"it is not in {cache.directory()}, and cannot be built"

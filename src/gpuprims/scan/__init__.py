@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.case import widest_float
-from gpuprims.runtime.checks import as_number, as_pair, check_tensor
+from gpuprims.runtime.checks import as_number, as_pair, check_tensor, is_widened_by_autocast
 from gpuprims.runtime.operation import Operation
 from gpuprims.scan import operations
 
@@ -24,6 +24,10 @@ def _scan(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, .
         return operation.call(operands, options)
     operation.call(operands, options, (out,))
     return out
+
+
+def _implied_dtype(input: Tensor, out: Tensor | None) -> torch.dtype | None:
+    return torch.float32 if out is None and is_widened_by_autocast(input) else getattr(out, "dtype", None)
 
 
 def _extreme(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
@@ -44,7 +48,7 @@ def cumsum(
     out: Tensor | None = None,
 ) -> Tensor:
     """Running sums. Bool and integers give int64 unless `dtype` or `out` says otherwise; the input is cast first."""
-    dtype = getattr(out, "dtype", None) if dtype is None else dtype
+    dtype = _implied_dtype(input, out) if dtype is None else dtype
     return _scan(operations.cumsum, (input, offsets), (dim, reverse, exclusive, dtype), out)
 
 
@@ -59,7 +63,7 @@ def cumprod(
     out: Tensor | None = None,
 ) -> Tensor:
     """Running products, with the dtypes of `cumsum`. A zero stays zero even where later items would overflow."""
-    dtype = getattr(out, "dtype", None) if dtype is None else dtype
+    dtype = _implied_dtype(input, out) if dtype is None else dtype
     return _scan(operations.cumprod, (input, offsets), (dim, reverse, exclusive, dtype), out)
 
 
@@ -129,4 +133,4 @@ def _beside(b: Tensor, value: Any, name: str) -> Tensor:
     if isinstance(value, Tensor):
         is_scalar = value.is_cpu and not b.is_cpu and value.dim() == 0
         return b.new_ones((), dtype=value.dtype) * value if is_scalar else value
-    return b.new_ones((), dtype=widest_float(b)) * as_number(value, name, _OPERAND)
+    return torch.ones((), dtype=widest_float(b), device=b.device) * as_number(value, name, _OPERAND)

@@ -2,13 +2,15 @@
 
 import functools
 
+from gpuprims.runtime.batching import Batching
 from gpuprims.runtime.operation import Gradient, Operation
 from gpuprims.scan import case, gradient, policy, reference  # noqa: F401  (policy registers the kernels)
 
 
 def _define(name: str, operator: str, derivative: Gradient, options: str = "", result: str = "Tensor") -> Operation:
     schema = f"{name}(Tensor input, Tensor? offsets, int dim, bool reverse{options}) -> {result}"
-    return Operation("scan", schema, 2, functools.partial(case.describe, operator), reference.scan, derivative)
+    describe = functools.partial(case.describe, operator)
+    return Operation("scan", schema, 2, describe, reference.scan, derivative, Batching())
 
 
 cumsum = _define("cumsum", "sum", gradient.CUMSUM, ", bool exclusive, ScalarType? dtype")
@@ -24,6 +26,7 @@ lengths_to_offsets = Operation(
     1,
     case.describe_lengths,
     reference.lengths_to_offsets,
+    batching=Batching(),
 )
 
 # `number` stands in for `a` when that is None. The derivatives use `adjoint`, and `dtype` for a wider result.
@@ -35,4 +38,5 @@ linear_recurrence = Operation(
     case.describe_recurrence,
     reference.linear_recurrence,
     gradient.RECURRENCE,
+    Batching(items=2),
 )

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpuprims.runtime.batching import assert_on_device
 from gpuprims.runtime.case import is_integral, widest_float
 from gpuprims.runtime.offsets import assert_offsets, segment_heads
 from gpuprims.runtime.operation import is_eager
@@ -144,7 +145,7 @@ def scan(case: Scan, input: Tensor, offsets: Tensor | None) -> Tensor | tuple[Te
 def assert_lengths(case: Scan, offsets: Tensor) -> None:
     if case.checks_lengths:
         totals = offsets.view(case.outer, case.length, case.inner)[:, -1]
-        torch._assert_async((totals >= 0).all(), "lengths must not be negative, and their total must fit the dtype")
+        assert_on_device(totals >= 0, "lengths must not be negative, and their total must fit the dtype")
 
 
 def lengths_to_offsets(case: Scan, lengths: Tensor) -> Tensor:

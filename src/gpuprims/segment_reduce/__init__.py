@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from gpuprims.runtime.checks import as_number
+from gpuprims.runtime.checks import as_number, is_widened_by_autocast
 from gpuprims.runtime.operation import needs_gradient
 from gpuprims.segment_reduce import operations, policy  # noqa: F401  (policy registers the kernels)
 from gpuprims.segment_reduce.boundaries import count_segments
@@ -56,4 +56,5 @@ def segment_softmax(
     """The softmax of each segment, given as for `segment_reduce`. Items in no segment give 0."""
     if indices is not None:
         num_segments = count_segments(indices, num_segments)
+    data = data.float() if is_widened_by_autocast(data) else data
     return operations.softmax.call((data, lengths, offsets, indices), (axis, unsafe, num_segments, indices_are_sorted))

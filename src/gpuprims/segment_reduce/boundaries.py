@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from gpuprims import sort
+from gpuprims.runtime.batching import assert_on_device, of_whole_batch
 from gpuprims.runtime.checks import as_integer, check_tensor
 from gpuprims.runtime.offsets import boundaries_passed, describe_boundaries
 from gpuprims.scan import operations
@@ -17,9 +18,11 @@ def to_offsets(lengths: Tensor) -> Tensor:
 
 
 def check_lengths(lengths: Tensor, offsets: Tensor, size: int) -> None:
-    """Waits for the host, as torch does."""
-    if (offsets[..., -1].cpu() != size).any():
-        if (lengths < 0).any():
+    """Waits for the host, as torch does, unless a CUDA graph is being captured."""
+    if offsets.is_cuda and torch.cuda.is_current_stream_capturing():
+        assert_on_device(offsets[..., -1] == size, "lengths must not be negative, and must sum to the size of the axis")
+    elif not of_whole_batch(offsets[..., -1].cpu() == size):
+        if not of_whole_batch(lengths >= 0):
             raise RuntimeError("lengths contains a negative value")
         raise RuntimeError(f"lengths must sum to the size of data along axis, which is {size}")
 
@@ -33,11 +36,10 @@ def count_segments(indices: Tensor, num_segments: int | None) -> int:
 
 
 def assert_indices(indices: Tensor, segments: int, are_sorted: bool) -> None:
-    """Raise on the CPU; on a GPU, fail a device-side assertion without waiting for it."""
     if are_sorted:
-        torch._assert_async((indices[1:] >= indices[:-1]).all(), "indices must not decrease if indices_are_sorted")
+        assert_on_device(indices[1:] >= indices[:-1], "indices must not decrease if indices_are_sorted")
         indices = indices[:: max(indices.numel() - 1, 1)]
-    torch._assert_async(((indices >= 0) & (indices.long() < segments)).all(), _OUTSIDE)
+    assert_on_device((indices >= 0) & (indices.long() < segments), _OUTSIDE)
 
 
 def group(indices: Tensor, segments: int, are_sorted: bool, checks: bool) -> tuple[Tensor, Tensor | None]:

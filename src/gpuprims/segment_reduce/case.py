@@ -185,7 +185,7 @@ def _count_segments(data: Tensor, axis: int, name: str, shape: tuple[int, ...], 
         )
     if name == "offsets" and shape[-1] == 0:
         raise RuntimeError("offsets must hold at least one boundary")
-    return shape[-1] - (name == "offsets")
+    return shape[-1] - int(name == "offsets")
 
 
 def describe(

@@ -107,22 +107,27 @@ def _save(ctx: Any, result: Any, data: Tensor, *arguments: Any) -> None:
     ctx.save_for_backward(*boundaries, data if needs_data else None, result if needs_result else None, weight)
 
 
+def gradient_of(
+    reduce: str, segments: Segments, upstream: Tensor, data: Tensor, result: Tensor, weight: Any, initial: Any
+) -> Tensor:
+    if reduce == "sum":
+        return segments.spread(upstream)
+    if reduce == "mean":
+        return segments.spread(upstream, divisor=segments.sizes(upstream))
+    if reduce == "prod":
+        return _gradient_of_product(data, segments, upstream, initial)
+    if weight is None:
+        _, weight = segments.reduce(data.detach(), reduce, with_weight=True, initial=initial)
+    if reduce == "logsumexp":
+        return segments.spread(upstream, "weights", result, weight, data)
+    return segments.spread(upstream, "wins", result.detach(), weight, data.detach())
+
+
 def _backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | None]:
     *boundaries, data, result, weight = ctx.saved_tensors
-    segments = Segments.of(ctx, *boundaries)
     if upstream is None or ctx.reduce.startswith("arg"):
         return (None,)
-    if ctx.reduce == "sum":
-        return (segments.spread(upstream),)
-    if ctx.reduce == "mean":
-        return (segments.spread(upstream, divisor=segments.sizes(upstream)),)
-    if ctx.reduce == "prod":
-        return (_gradient_of_product(data, segments, upstream, ctx.initial),)
-    if weight is None:
-        _, weight = segments.reduce(data.detach(), ctx.reduce, with_weight=True, initial=ctx.initial)
-    if ctx.reduce == "logsumexp":
-        return (segments.spread(upstream, "weights", result, weight, data),)
-    return (segments.spread(upstream, "wins", result.detach(), weight, data.detach()),)
+    return (gradient_of(ctx.reduce, Segments.of(ctx, *boundaries), upstream, data, result, weight, ctx.initial),)
 
 
 def _save_softmax(ctx: Any, result: Tensor, data: Tensor, *arguments: Any) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 
+from gpuprims.runtime.batching import Batching
 from gpuprims.runtime.operation import Operation
 from gpuprims.segment_reduce import case, gradient, reference, spread_case
 
@@ -15,6 +16,7 @@ reduce = Operation(
     case.describe,
     reference.reduce,
     gradient.REDUCE,
+    Batching(dim=1),
 )
 # Also gives what the backward pass divides by, which saves it a pass over the data: for a max or min the number of
 # ties, and for logsumexp the sum of exp(item - result), which the result's rounding keeps from being 1.
@@ -25,6 +27,7 @@ reduce_with_weight = Operation(
     functools.partial(case.describe, gives_weight=True),
     reference.reduce,
     gradient.REDUCE,
+    Batching(dim=1),
 )
 softmax = Operation(
     "segment_reduce",
@@ -33,6 +36,7 @@ softmax = Operation(
     case.describe_softmax,
     reference.softmax,
     gradient.SOFTMAX,
+    Batching(),
 )
 spread = Operation(
     "segment_reduce",

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gpuprims.runtime.case import at_least_float32, is_integral, widest_float
 from gpuprims.runtime.offsets import assert_offsets
+from gpuprims.runtime.operation import is_eager
 from gpuprims.segment_reduce.boundaries import assert_indices, owners_of
 from gpuprims.segment_reduce.case import Reduction, Softmax, identity_of
 from gpuprims.segment_reduce.spread_case import Spread, evaluate
@@ -38,6 +39,30 @@ class _Segments:
         return padded.gather(1, self.owners.expand(-1, -1, values.shape[2]))
 
 
+def _is_winner(items: Tensor, extremes: Tensor) -> Tensor:
+    return (items == extremes) | (items != items)
+
+
+# torch.func differentiates the backend's own ops, and scatter_reduce's rules are wrong at ties, zeros and NaN.
+def _differentiable_extreme(segments: _Segments, items: Tensor, extremes: Tensor) -> Tensor:
+    wins = _is_winner(items, segments.spread(extremes))
+    winners, ties = torch.where(wins, items, 0), segments.reduce(wins, "sum")
+    exact = extremes - segments.reduce(winners.detach() - winners, "sum") / ties.clamp(min=1)
+    return torch.where(extremes.isfinite() | (ties == 0), exact, segments.reduce(winners, "sum") / ties.clamp(min=1))
+
+
+def _differentiable_product(segments: _Segments, items: Tensor, initial: float) -> Tensor:
+    """The product of the items other than zeros, times that of the zeros, which is flat from three of them up."""
+    is_zero, is_ordinary = items == 0, (items != 0) & items.isfinite()
+    ordinary, zeros = torch.where(is_ordinary, items, 1), torch.where(is_zero, items, 0)
+    ones = segments.reduce((ordinary / ordinary.detach()).log(), "sum").exp()
+    count, first, second = (segments.reduce(terms, "sum") for terms in (is_zero, zeros, zeros * zeros))
+    of_zeros = torch.where(count == 2, (first * first - second) / 2, first * (count == 1) + (count == 0))
+    rest = segments.reduce(items.detach().masked_fill(is_zero, 1), "prod", initial)
+    overflows = ~rest.isfinite() & (segments.reduce(~items.isfinite(), "sum") == 0) & math.isfinite(initial)
+    return rest.masked_fill(overflows & ((count > 0) | rest.isnan()), 0) * ones * of_zeros
+
+
 def _compose(case: Reduction, segments: _Segments, items: Tensor, initial: float) -> tuple[Tensor, ...]:
     """The reductions that take several sums and extremes."""
     reduce, spread = segments.reduce, segments.spread
@@ -48,18 +73,12 @@ def _compose(case: Reduction, segments: _Segments, items: Tensor, initial: float
             return peak, reduce((items - spread(peak)).exp(), "sum")
         shift = peak.clamp(min=initial).nan_to_num(0, 0, 0)
         total = reduce((items - spread(shift)).exp(), "sum") + (initial - shift).exp()
-        result = total.log() + shift
+        result = (total.masked_fill(total == 0, 1).log() + shift).masked_fill(total == 0, -math.inf)
         if not case.gives_weight:
             return (result,)
         return result, (total * (shift - result.to(case.dtype)).exp()).masked_fill(result.isinf(), 1)
 
-    name = case.reduce.removeprefix("arg")
-    extreme = reduce(items, name)
-    if case.gives_weight:
-        extreme = getattr(torch, f"{name}imum")(extreme, extreme.new_full((), initial))
-    wins = (items == spread(extreme.detach())) | (items != items)
-    if case.gives_weight:
-        return extreme, reduce(wins, "sum")
+    wins = _is_winner(items, spread(reduce(items.detach(), case.reduce.removeprefix("arg"))))
     positions = torch.arange(case.length, device=items.device)[:, None]
     first = reduce(torch.where(wins, positions, case.length), "min")
     return (first.masked_fill(first >= case.length, -1),)
@@ -77,18 +96,25 @@ def _reduce(
         assert_indices(indices, case.segments, case.indices_are_sorted)
     segments, items = _Segments(case, offsets, indices), data.reshape(case.outer, case.length, case.inner)
     start, empty = case.starting_values(initial)
-    if case.is_composite:
+    if case.is_composite and not (case.gives_weight and case.operator in ("max", "min")):
         if case.dtype == torch.uint64:
             items = items.view(torch.int64) ^ torch.iinfo(torch.int64).min
         items = items.long() if is_integral(case.dtype) else items
         return segments, _compose(case, segments, items, start)
 
-    totals = segments.reduce(items, case.operator, start)
+    is_differentiated = case.operator != "sum" and not is_integral(case.dtype) and not is_eager()
+    totals = segments.reduce(items.detach() if is_differentiated else items, case.operator, start)
     if case.reduce == "prod" and data.is_floating_point() and math.isfinite(start):  # zero absorbs an overflow
         totals = totals.masked_fill(totals.isnan() & (segments.reduce(~items.isfinite(), "sum") == 0), 0)
+    if is_differentiated and case.reduce == "prod":
+        totals = _differentiable_product(segments, items.to(totals.dtype), start)
+    elif is_differentiated:
+        totals = _differentiable_extreme(segments, items, totals)
     if case.reduce == "mean":
         counts = segments.reduce(torch.ones_like(segments.owners), "sum")
         totals = torch.where(counts > 0, totals / counts.clamp(min=1), empty)
+    if case.gives_weight:
+        return segments, (totals, segments.reduce(_is_winner(items, segments.spread(totals)), "sum"))
     return segments, (totals,)
 
 

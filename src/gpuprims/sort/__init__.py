@@ -1,42 +1,28 @@
 """Stable sorts in the order of torch on the CPU: -inf < finite < inf < NaN, where all NaNs tie and so do both zeros."""
 
 import functools
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
+from gpuprims.runtime.batching import Batching
 from gpuprims.runtime.checks import as_integer, as_pair
-from gpuprims.runtime.operation import Operation, needs_gradient
+from gpuprims.runtime.operation import Gradient, Operation, may_need_gradient
 from gpuprims.sort import case, gradient, policy, reference  # noqa: F401  (policy registers the kernels)
 
 __all__ = ["argsort", "group_by", "sort", "sort_by_key", "sort_values"]
 
-_ARGUMENTS = "Tensor input, Tensor? payload, Tensor? offsets, int dim, bool descending"
-_sort = Operation(
-    "sort",
-    f"sort({_ARGUMENTS}, ScalarType index_dtype) -> (Tensor, Tensor)",
-    3,
-    case.describe,
-    reference.sort,
-    gradient.SORT,
-)
-_argsort = Operation(
-    "sort",
-    f"argsort({_ARGUMENTS}, ScalarType index_dtype) -> Tensor",
-    3,
-    functools.partial(case.describe, gives_keys=False),
-    reference.sort,
-)
-_sort_values = Operation(
-    "sort",
-    f"sort_values({_ARGUMENTS}) -> Tensor",
-    3,
-    functools.partial(case.describe, gives_indices=False),
-    reference.sort,
-)
-_sort_by_key = Operation(
-    "sort", f"sort_by_key({_ARGUMENTS}) -> (Tensor, Tensor)", 3, case.describe_by_key, reference.sort
-)
+
+def _define(name: str, rest: str, describe: Callable[..., case.Sort], derivative: Gradient | None = None) -> Operation:
+    schema = f"{name}(Tensor input, Tensor? payload, Tensor? offsets, int dim, bool descending{rest}"
+    return Operation("sort", schema, 3, describe, reference.sort, derivative, Batching(items=2))
+
+
+_sort = _define("sort", ", ScalarType index_dtype) -> (Tensor, Tensor)", case.describe, gradient.SORT)
+_argsort = _define("argsort", ", ScalarType index_dtype) -> Tensor", functools.partial(case.describe, gives_keys=False))
+_sort_values = _define("sort_values", ") -> Tensor", functools.partial(case.describe, gives_indices=False))
+_sort_by_key = _define("sort_by_key", ") -> (Tensor, Tensor)", case.describe_by_key)
 _group_by = Operation(
     "sort",
     "group_by(Tensor ids, SymInt num_groups, ScalarType index_dtype) -> (Tensor, Tensor)",
@@ -83,7 +69,7 @@ def sort_values(
     if out is not None:
         _sort_values.call((input, None, offsets), (dim, descending), (out,))
         return out
-    if needs_gradient((input,)):
+    if may_need_gradient((input,)):
         return sort(input, dim, descending, offsets=offsets).values
     return _sort_values.call((input, None, offsets), (dim, descending))
 
@@ -92,10 +78,10 @@ def sort_by_key(
     keys: Tensor, values: Tensor, dim: int = -1, descending: bool = False, *, offsets: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """Sort `keys` stably, and move `values`, of the same shape and any dtype, with them."""
-    if needs_gradient((keys, values)):  # the gradient needs the indices
+    if may_need_gradient((keys, values)):  # the gradient needs the indices
         case.describe_by_key(keys, values, offsets, dim, descending, out=())
         sorted_keys, indices = sort(keys, dim, descending, offsets=offsets)
-        if values.requires_grad or values.is_complex():
+        if values.is_complex() or (values.is_floating_point() and may_need_gradient((values,))):
             return sorted_keys, values.gather(dim, indices)
         return sorted_keys, case.as_integers(values).gather(dim, indices).view(values.dtype)
     return _sort_by_key.call((keys, values, offsets), (dim, descending))

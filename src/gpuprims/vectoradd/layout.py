@@ -37,7 +37,8 @@ def result_spec(tensors: Sequence[Tensor], has_number: bool, dtype: torch.dtype)
     if not has_number and all(spec.shape == shape for spec in specs):
         if all(tensor.is_contiguous() for tensor in tensors):
             return Spec.contiguous(shape, dtype)
-        if all(tensor.is_contiguous(memory_format=torch.channels_last) for tensor in tensors):
+        # vmap refuses to be asked about channels_last.
+        if len(shape) == 4 and all(tensor.permute(0, 2, 3, 1).is_contiguous() for tensor in tensors):
             return Spec(shape, strides_in_order(shape, (1, 3, 2, 0)), dtype)
         if all(spec.strides == specs[0].strides for spec in specs) and specs[0].is_dense:
             return Spec(shape, specs[0].strides, dtype)

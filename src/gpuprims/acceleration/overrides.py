@@ -1,0 +1,120 @@
+"""torch's ops in terms of ours. Each function has the signature of its op's schema."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gpuprims import bincount, scan, segment_reduce, sort
+from gpuprims.segment_reduce.boundaries import to_offsets
+from gpuprims.segment_reduce.case import REDUCTIONS
+from gpuprims.segment_reduce.gradient import Segments, gradient_of
+
+# A Triton launch takes 15 us more of the host than torch's, which an H100 wins back on about this many items.
+MANY_ITEMS = 2**24
+_TORCH_REDUCTIONS = ("sum", "mean", "prod", "max", "min", "amax", "amin")
+
+
+def _always(*args: Any, **kwargs: Any) -> bool:
+    return True
+
+
+class Override(NamedTuple):
+    run: Callable[..., Any]
+    # The CUDA backend is quicker than passing a call on. Triton must be quicker, or right where torch is not.
+    is_worth_triton: Callable[..., bool] = _always
+    accepts: Callable[..., bool] = _always
+
+
+def _is_large(input: Tensor, *args: Any, **kwargs: Any) -> bool:
+    return input.numel() >= MANY_ITEMS
+
+
+def _has_floats(input: Tensor, *args: Any, dtype: torch.dtype | None = None, out: Any = None, **kwargs: Any) -> bool:
+    return (dtype or (input if out is None else out).dtype).is_floating_point
+
+
+def _rounds_or_is_large(*args: Any, **kwargs: Any) -> bool:
+    return _has_floats(*args, **kwargs) or _is_large(*args)
+
+
+def _forms_of_scan(name: str, function: Callable[..., Tensor]) -> dict[str, Override]:
+    def in_place(input: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+        return function(input, dim, dtype=dtype, out=input)
+
+    forms = {name: function, f"{name}.out": function, f"{name}_": in_place}
+    return {form: Override(run, _rounds_or_is_large) for form, run in forms.items()}
+
+
+def _extreme(function: Callable[..., Any], input: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
+    function(input, dim, out=(values, indices))
+
+
+def _sort(
+    input: Tensor, stable: bool | None, dim: int = -1, descending: bool = False, values: Any = None, indices: Any = None
+) -> tuple[Tensor, Tensor]:
+    """torch lays its results out as the input is, so ours run on the dimensions in that order."""
+    if values is None and input.is_contiguous() and 1 not in input.shape:
+        return tuple(sort.sort(input, dim, descending))  # type: ignore[return-value]
+    like = torch.empty_like(input)
+    if values is None:
+        values, indices = like, torch.empty_like(like, dtype=torch.int64)
+    for out in (values, indices):
+        if not out.numel() and out.shape != input.shape:
+            out.resize_(input.shape).as_strided_(like.shape, like.stride())
+    if not values.shape == indices.shape == input.shape or not -input.dim() <= dim < input.dim():
+        sort.sort(input, dim, descending, out=(values, indices))
+        return values, indices
+    order = sorted(range(input.dim()), key=values.stride, reverse=True)
+    out = values.permute(order), indices.permute(order)
+    sort.sort(input.permute(order), order.index(dim % input.dim()), descending, out=out)
+    return values, indices
+
+
+def _takes_segments(
+    data: Tensor, reduce: str, lengths: Any = None, indices: Any = None, offsets: Any = None, axis: int = 0, **_: Any
+) -> bool:
+    """What we take beyond torch stays an error."""
+    boundaries = lengths if offsets is None else offsets
+    has_boundaries = indices is None and boundaries is not None and boundaries.numel() > 0
+    is_last_axis = has_boundaries and axis % data.dim() == boundaries.dim() - 1
+    return is_last_axis and data.is_floating_point() and reduce in _TORCH_REDUCTIONS
+
+
+def _reduce_segments(data: Tensor, reduce: str, lengths: Any = None, offsets: Any = None, **options: Any) -> Tensor:
+    lengths = lengths if offsets is None else None  # as torch does
+    return segment_reduce.segment_reduce(data, reduce, lengths=lengths, offsets=offsets, **options)
+
+
+def _segment_gradient(
+    upstream: Tensor,
+    result: Tensor,
+    data: Tensor,
+    reduce: str,
+    lengths: Any = None,
+    offsets: Any = None,
+    axis: int = 0,
+    initial: Any = None,
+) -> Tensor:
+    offsets = to_offsets(lengths) if offsets is None else offsets
+    segments = Segments(offsets, None, axis % data.dim(), data.shape[axis], None, False)
+    return gradient_of(REDUCTIONS[reduce], segments, upstream, data, result, None, initial).to(data.dtype).contiguous()
+
+
+OVERRIDES = {
+    **_forms_of_scan("cumsum", scan.cumsum),
+    **_forms_of_scan("cumprod", scan.cumprod),
+    "_logcumsumexp": Override(scan.logcumsumexp),
+    "_logcumsumexp.out": Override(scan.logcumsumexp),
+    "_cummax_helper": Override(functools.partial(_extreme, scan.cummax), _is_large),
+    "_cummin_helper": Override(functools.partial(_extreme, scan.cummin), _is_large),
+    "sort.stable": Override(_sort, _has_floats),
+    "sort.values_stable": Override(_sort, _has_floats),
+    "bincount": Override(bincount.bincount),
+    "segment_reduce": Override(_reduce_segments, accepts=_takes_segments),
+    "_segment_reduce_backward": Override(
+        _segment_gradient, accepts=lambda upstream, result, *args, **kwargs: _takes_segments(*args, **kwargs)
+    ),
+}

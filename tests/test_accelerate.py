@@ -1,0 +1,205 @@
+"""accelerate(), through torch's own functions."""
+
+import threading
+import warnings
+
+import pytest
+import torch
+from support import assert_equal, assert_same_bits, nan, random
+from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
+
+import gpuprims
+from gpuprims.acceleration import overrides
+
+CUDA_ONLY = pytest.mark.parametrize(
+    "acceleration_backend", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+def served_by_us(function, *args):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        result = function(*args)
+    return result, any(event.name.startswith("gpuprims::") for event in profile.events())
+
+
+def pair(x):
+    return x.new_empty(0), x.new_empty(0, dtype=torch.int64)
+
+
+def lengths(x):
+    return torch.tensor([1, 0, len(x) - 1], device=x.device)
+
+
+FORMS = {
+    "cumsum": lambda x: x.cumsum(1),
+    "cumsum dtype": lambda x: (x > 0).cumsum(0, dtype=torch.int32),
+    "cumsum in place": lambda x: x.cumsum_(0),
+    "cumsum out": lambda x: torch.cumsum(x, 1, out=x.new_zeros(len(x), 2 * x.shape[1])[:, ::2]),
+    "cumprod": lambda x: x.cumprod(-1),
+    "cumprod in place": lambda x: x.cumprod_(1),
+    "cumprod out": lambda x: torch.cumprod(x, 1, out=x.new_empty(0)),
+    "logcumsumexp": lambda x: x.logcumsumexp(1),
+    "logcumsumexp out": lambda x: torch.logcumsumexp(x, 1, out=x.new_empty(0)),
+    "cummax": lambda x: x.cummax(1),
+    "cummin out": lambda x: torch.cummin(x, 1, out=pair(x)),
+    "sort": lambda x: x.sort(),
+    "sort of gaps": lambda x: x[:, None, ::2].sort(dim=0, descending=True, stable=True),
+    "sort out": lambda x: torch.sort(x, out=pair(x)),
+    "sort onto itself": lambda x: torch.sort(x, out=(x, torch.empty_like(x, dtype=torch.int64))),
+    "argsort": lambda x: x.argsort(1),
+    "bincount": lambda x: (x[0] > 0).long().bincount(minlength=3),
+    "bincount weights": lambda x: (x[0] > 0).long().bincount(x[1]),
+    "segment_reduce": lambda x: torch.segment_reduce(x.contiguous(), "sum", lengths=lengths(x), initial=1),
+    "segment_reduce given both": lambda x: torch.segment_reduce(
+        x.contiguous(), "max", lengths=lengths(x), offsets=lengths(x).cumsum(0)
+    ),
+}
+
+
+@pytest.mark.parametrize("is_transposed", [False, True], ids=["contiguous", "transposed"])
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS.keys())
+def test_every_form_keeps_values_dtypes_and_strides(accelerated, form, is_transposed):
+    x = random((6, 6)).t() if is_transposed else random((6, 6))
+    x = accelerated.put(x)
+    actual, is_ours = served_by_us(form, x.clone())
+    with gpuprims.use_backend("torch"):
+        expected, was_ours = served_by_us(form, x.clone())
+    assert is_ours
+    assert not was_ours
+    assert_close(actual, expected)
+    assert [each.stride() for each in tree_leaves(actual)] == [each.stride() for each in tree_leaves(expected)]
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "prod", "amax", "min"])
+def test_backward_of_segments(accelerated, reduce):
+    def gradient(x):
+        result = torch.segment_reduce(x.requires_grad_(), reduce, lengths=lengths(x))
+        return served_by_us(lambda: torch.autograd.grad(result, x, torch.ones_like(result)))
+
+    x = accelerated.put(random((6, 4)))
+    with gpuprims.use_backend(accelerated.name), torch.autograd.set_multithreading_enabled(False):
+        actual, is_ours = gradient(x)
+        with gpuprims.use_backend("torch"):
+            assert_close(actual, gradient(x)[0])
+    assert is_ours
+
+
+def test_autograd_sees_in_place_forms(accelerated):
+    x = accelerated.put(torch.ones(4)).requires_grad_()
+    (x * 2).cumsum_(0).sum().backward()
+    assert_equal(x.grad, [8, 6, 4, 2])
+    result = x.exp()
+    result.cumsum_(0)
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        result.sum().backward()
+
+
+def test_torch_becomes_right(accelerated):
+    ties = accelerated.put(torch.tensor([3.0, 3, 1])).requires_grad_()
+    with torch.autograd.set_multithreading_enabled(False):  # so that the interpreter is preferred there too
+        (-torch.segment_reduce(ties, "max", lengths=accelerated.put(torch.tensor([3])))).backward()
+    assert_equal(ties.grad, [-0.5, -0.5, 0])
+    assert_equal(accelerated.put(torch.tensor([-nan, 1, 0])).argsort(), [2, 1, 0])
+
+
+@CUDA_ONLY
+def test_torch_becomes_repeatable_and_wide(accelerated):
+    x = torch.rand(2**24, device="cuda")
+    assert_same_bits(x.cumsum(0), gpuprims.scan.cumsum(x))
+    assert torch.ones(30000, 2, dtype=torch.float16, device="cuda").cumsum(0)[-1, 0] == 30000
+    with torch.autocast("cuda"):
+        assert x.half().cumsum(0).dtype == torch.float32
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x.add(x),
+        lambda x: x.to(torch.complex64).cumsum(0),
+        lambda x: x[:0].long().bincount(x[:0]),
+        lambda x: x[0].sort(),
+    ],
+)
+def test_the_rest_goes_to_torch(accelerated, call):
+    x = random(5)
+    actual, is_ours = served_by_us(call, accelerated.put(x))
+    assert not is_ours
+    assert_close(actual, call(x), check_device=False)
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda x: x.cumsum(2), IndexError),
+        (lambda x: x.t().sort(2), IndexError),
+        (lambda x: x.cumsum_(0, dtype=torch.float64), RuntimeError),
+        (lambda x: torch.sort(x, out=(x.clone(), x.clone())), RuntimeError),
+        (lambda x: (x[0].long() - 9).bincount(), RuntimeError),
+        (lambda x: torch.segment_reduce(x, "argmax", lengths=lengths(x)), RuntimeError),
+        (lambda x: torch.segment_reduce(x, "sum", lengths=lengths(x), axis=1), RuntimeError),
+        (lambda x: torch.segment_reduce(x, "sum", lengths=lengths(x) + 1), RuntimeError),
+    ],
+)
+def test_errors_stay_errors(accelerated, call, error):
+    with pytest.raises(error):
+        call(accelerated.put(random((3, 3))))
+
+
+def test_triton_leaves_small_exact_calls_to_torch(accelerated, monkeypatch):
+    monkeypatch.setattr(overrides, "MANY_ITEMS", 99)
+    small, large = (accelerated.put(torch.ones(size, dtype=torch.int64)) for size in (98, 99))
+    assert served_by_us(torch.cumsum, small, 0)[1] == (accelerated.name == "cuda")
+    assert served_by_us(torch.cumsum, large, 0)[1]
+
+
+def test_the_torch_backend_reaches_the_original_kernels(accelerated):
+    x = accelerated.put(torch.tensor([3, 1, 2], dtype=torch.uint32))  # which no kernel takes, and is sorted as int32
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        assert gpuprims.sort.argsort(x).tolist() == [1, 2, 0]
+    assert [event.name for event in profile.events() if "gpuprims" in event.name] == ["gpuprims::argsort"]
+
+
+def test_it_nests_and_restores_torch(acceleration_backend):
+    x = acceleration_backend.put(random(5))
+
+    def is_on():
+        return served_by_us(torch.cumsum, x, 0)[1]
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        outer = gpuprims.accelerate()
+    with outer:
+        with pytest.raises(KeyError), gpuprims.accelerate():
+            raise KeyError
+        assert is_on()
+    assert not is_on()
+    with pytest.raises(KeyError), gpuprims.accelerate():
+        raise KeyError
+    assert not is_on()
+
+
+@CUDA_ONLY
+def test_other_threads_and_graphs_take_it(accelerated):
+    x, choices, graph = torch.ones(99, device="cuda"), [], torch.cuda.CUDAGraph()
+    thread = threading.Thread(target=lambda: choices.append(gpuprims.explain(torch.cumsum, x, 0).kernel))
+    thread.start()
+    thread.join()
+    assert choices == ["scan.cuda.rows"]
+    x.sort()
+    with torch.cuda.graph(graph):
+        result = x.cumsum(0).sort(descending=True).values
+    x.fill_(2)
+    graph.replay()
+    assert result[0] == 198
+
+
+def test_torch_func_and_compile_lie_above_it(accelerated):
+    def function(x):
+        return x.cumsum(0).sort().values.square().sum()
+
+    x = random((3, 5))
+    with gpuprims.use_backend("torch"):
+        expected = torch.vmap(torch.func.grad(function))(x), function(x)
+    assert_close(torch.vmap(torch.func.grad(function))(accelerated.put(x)).cpu(), expected[0])
+    assert_close(torch.compile(function, backend="aot_eager", fullgraph=True)(accelerated.put(x)).cpu(), expected[1])
