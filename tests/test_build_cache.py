@@ -86,6 +86,18 @@ def test_a_filled_cache_needs_no_tools(cache):
     run_python(HIDE_PYPI + program(cache) + program(cache, factor=5) + unused, PATH="", CUDA_HOME=cache)
 
 
+def test_a_first_build_says_what_it_is_doing(cache):
+    assert "building the kernel times for sm_90" in run_python(program(cache)).stderr
+    assert not run_python(program(cache)).stderr
+
+
+def test_a_read_only_cache_that_lacks_a_kernel_is_like_no_compiler(cache):
+    refuse = (
+        "import os; os.access = lambda path, mode, real=os.access: mode != os.W_OK and real(path, mode)"  # for root
+    )
+    assert "MissingCompilerError: The cache lacks" in run_python(refuse + program(cache), check=False).stderr
+
+
 def test_a_build_restores_the_settings_that_it_borrows(cache):
     state = "(dict(os.environ), cpp_extension.CUDA_HOME)"
     run_python(

@@ -1,103 +1,18 @@
-"""`python -m gpuprims`: shows this machine's set-up, then checks and times the five primitives against torch."""
+"""Without a command, shows this machine's set-up, then checks and times the five primitives against torch."""
 
-import statistics
+import argparse
 import sys
-import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
-import torch
-from rich.console import Console
-from rich.table import Table
-from torch import Tensor
-
-import gpuprims
-from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
-from gpuprims.runtime import cache
-from gpuprims.runtime.architecture import gpu_of
-from gpuprims.runtime.registry import has_triton
-from gpuprims.runtime.toolkit import MissingCompilerError, require_toolkit
-
-RUNS = 5
-
-
-class Demo(NamedTuple):
-    name: str
-    ours: Callable[..., Tensor]
-    theirs: Callable[..., Tensor]
-    arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
-
-
-def _demos(device: torch.device) -> list[Demo]:
-    size = 2**24 if device.type == "cuda" else 2**20
-    torch.manual_seed(0)
-    # Small whole numbers add exactly in any order, so every result must equal torch's.
-    values = torch.randint(-8, 9, (size,), device=device).float()
-    square = values.view(int(size**0.5), -1)
-    offsets = torch.randint(size + 1, (size // 20,), device=device).sort().values
-    return [
-        Demo("cumsum", scan.cumsum, torch.cumsum, (values, 0), {}),
-        Demo("sort_values", sort.sort_values, lambda x: x.sort().values, (torch.randn_like(values),), {}),
-        Demo("add, transposed", vectoradd.add, torch.add, (square, square.t()), {}),
-        Demo("bincount", bincount.bincount, torch.bincount, (torch.randint_like(values, 256, dtype=torch.uint8),), {}),
-        Demo(
-            "segment_reduce", segment_reduce.segment_reduce, torch.segment_reduce, (values, "sum"), {"offsets": offsets}
-        ),
-    ]
-
-
-def _microseconds(function: Callable[..., Tensor], demo: Demo, device: torch.device) -> float:
-    synchronize = torch.get_device_module(device).synchronize
-    times = []
-    for _ in range(RUNS):
-        synchronize()
-        start = time.perf_counter()
-        function(*demo.arguments, **demo.keywords)
-        synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e6
-
-
-def _describe_machine(device: torch.device) -> dict[str, str]:
-    gpu = gpu_of(device)
-    backends = ["triton", "torch"] if gpu and has_triton() else ["torch"]
-    try:
-        toolkit = require_toolkit()
-        compiler = f"nvcc {toolkit.version} ({toolkit.nvcc})"
-        backends = ["cuda", *backends] if gpu else backends
-    except MissingCompilerError as error:
-        compiler = str(error)
-    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "none; running on the CPU"
-    return {
-        "GPU": f"{name} ({gpu.key})" if gpu else name,
-        "torch": torch.__version__,
-        "compiler": compiler,
-        "backends": ", ".join(backends),
-        "cache": str(cache.directory()),
-    }
+from gpuprims.commands import build, demo
 
 
 def main() -> int:
-    console = Console(highlight=False, markup=False, soft_wrap=True)
-    device = torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
-    for name, value in _describe_machine(device).items():
-        console.print(f"{name + ':':10}{value}")
-
-    table = Table("primitive", "backend", "check", "gpuprims (us)", "torch (us)", box=None, pad_edge=False)
-    for column in table.columns[3:]:
-        column.justify = "right"
-    failures = 0
-    for demo in _demos(device):
-        with console.status(f"{demo.name} (a first run builds its kernel)"):
-            backend = gpuprims.explain(demo.ours, *demo.arguments, **demo.keywords).backend
-            ours, theirs = (function(*demo.arguments, **demo.keywords) for function in (demo.ours, demo.theirs))
-            times = [f"{_microseconds(function, demo, device):,.0f}" for function in (demo.ours, demo.theirs)]
-        failures += not ours.equal(theirs)
-        table.add_row(demo.name, backend, "ok" if ours.equal(theirs) else "WRONG", *times)
-    console.print()
-    console.print(table)
-    return 1 if failures else 0
+    parser = argparse.ArgumentParser(prog="python -m gpuprims", description=__doc__)
+    commands = parser.add_subparsers(dest="command")
+    builder = commands.add_parser("build", help=build.__doc__, description=build.__doc__)
+    build.add_arguments(builder)
+    options = parser.parse_args()
+    return build.main(options, builder) if options.command else demo.main()
 
 
 if __name__ == "__main__":

@@ -1,0 +1,100 @@
+"""Fills the build cache ahead of time. It needs no GPU."""
+
+import argparse
+import logging
+import os
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from typing import Any
+
+import torch
+from rich.console import Console
+from rich.progress import track
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gpuprims.commands.catalogue import CATALOGUE
+from gpuprims.runtime import cache
+from gpuprims.runtime.architecture import MODELS, Gpu, describe_gpu, gpu_of
+from gpuprims.runtime.backend import use_backend
+from gpuprims.runtime.case import KERNEL_DTYPES
+from gpuprims.runtime.cuda import listing_units
+from gpuprims.runtime.operation import OPERATIONS
+from gpuprims.runtime.toolkit import MissingCompilerError, require_toolkit
+from gpuprims.runtime.unit import Unit
+
+DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in sorted(KERNEL_DTYPES, key=str)}
+# Their number moves the sizes at which a call changes kernel, and the catalogue has sizes on both sides of those.
+_MULTIPROCESSORS = 128
+
+
+class _Preparing(TorchDispatchMode):
+    """Prepares the kernel that each of our ops would take on `gpu`, backward passes included."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        super().__init__()
+        self.gpu = gpu
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        if operation := OPERATIONS.get(op.name()):
+            operation.choose_on(self.gpu, args)
+        return op(*args, **kwargs or {})
+
+
+def list_units(gpus: list[Gpu], functions: list[str], dtypes: list[torch.dtype]) -> list[Unit]:
+    with listing_units() as units, use_backend("auto"):
+        for gpu in gpus:
+            with _Preparing(gpu):
+                for function in functions:
+                    for dtype in dtypes:
+                        CATALOGUE[function](dtype)
+    return list({unit.name: unit for unit in dict.fromkeys(units)}.values())
+
+
+def _build_quietly(unit: Unit) -> None:
+    cache.logger.setLevel(logging.ERROR)
+    cache.ensure_built(unit)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    def add_list(flag: str, choices: Any, default: Any, meaning: str) -> None:
+        usage = f"{meaning}; any of {', '.join(choices)}"
+        parser.add_argument(flag, nargs="+", choices=choices, default=default, metavar="NAME", help=usage)
+
+    add_list("--arch", MODELS, None, "default: this machine's GPUs")
+    add_list("--function", CATALOGUE, list(CATALOGUE), "default: all")
+    add_list("--dtype", DTYPES, ["float32", "int64"], "default: float32 int64")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="default: one for each core")
+    parser.add_argument("--dry-run", action="store_true", help="count the kernels, and build none")
+
+
+def main(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
+    if options.arch:
+        found = [describe_gpu(*MODELS[name], _MULTIPROCESSORS) for name in options.arch]
+    else:
+        found = [gpu_of(torch.device("cuda", index)) for index in range(torch.cuda.device_count())]
+    if not (gpus := list(filter(None, found))):
+        parser.error("there is no GPU of sm_80 or newer here, so name the architectures with --arch")
+    if torch.version.cuda is None:
+        parser.error("kernels need a CUDA build of torch")
+    if options.jobs < 1:
+        parser.error("--jobs must be at least 1")
+
+    console = Console(highlight=False, markup=False, soft_wrap=True)
+    with console.status("Listing the kernels"):
+        units = list_units(gpus, options.function, [DTYPES[name] for name in options.dtype])
+    missing = [unit for unit in units if not cache.is_built(unit)]
+    console.print(f"{len(units)} kernels, of which {len(missing)} are not yet in {cache.directory()}")
+    if options.dry_run or not missing:
+        return 0
+    try:
+        require_toolkit()
+    except MissingCompilerError as error:
+        parser.error(str(error))
+    # Processes, since load_inline reads settings that threads would share.
+    pool = ProcessPoolExecutor(min(options.jobs, len(missing)))
+    try:
+        builds = as_completed([pool.submit(_build_quietly, unit) for unit in missing])
+        for finished in track(builds, "Building", len(missing), console=console):
+            finished.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return 0

@@ -1,0 +1,65 @@
+"""The package as users get it: from a wheel, and with a cache filled ahead of time."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from support import HAS_GPU, ROOT, environment, run_python
+
+from gpuprims.commands.build import DTYPES, list_units
+from gpuprims.commands.catalogue import CATALOGUE
+from gpuprims.runtime.architecture import MODELS, describe_gpu
+from gpuprims.runtime.registry import REGISTRY
+
+
+def run(*command, folder=None, check=True, **variables):
+    process = subprocess.run(
+        [sys.executable, *command], cwd=folder, env=environment(**variables), capture_output=True, text=True
+    )
+    assert not check or process.returncode == 0, process.stdout + process.stderr
+    return process
+
+
+def files_in(package):
+    return {path.relative_to(package) for path in package.rglob("*.*") if "__pycache__" not in path.parts}
+
+
+def test_a_wheel_holds_everything_and_runs_elsewhere(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("*.egg-info", "__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    run("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "--no-index", "-w", tmp_path, source)
+    run("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, *tmp_path.glob("*.whl"))
+    assert files_in(site / "gpuprims") == files_in(ROOT / "src/gpuprims")
+    code = "import runpy, gpuprims; print(gpuprims.__file__); runpy.run_module('gpuprims', run_name='__main__')"
+    output = run("-c", code, folder=tmp_path, PYTHONPATH=site).stdout
+    assert output.startswith(str(site))
+    assert output.count(" cuda " if HAS_GPU else " torch ") >= 5
+
+
+def test_the_catalogue_reaches_every_cuda_kernel():
+    units = list_units([describe_gpu(*MODELS["sm_86"], 80)], list(CATALOGUE), list(DTYPES.values()))
+    kernels = {entry.kernel for entries in REGISTRY.values() for entry in entries if entry.backend == "cuda"}
+    assert {".".join(unit.source.with_suffix("").parts[-3:]) for unit in units} == kernels
+
+
+def test_a_cache_built_ahead_needs_no_gpu_to_fill_and_no_tools_to_use(tmp_path):
+    architecture = "sm_{}{}".format(*torch.cuda.get_device_capability()) if HAS_GPU else "sm_90"
+    command = ("-m", "gpuprims", "build", "--arch", architecture, "--function", "add_n", "--dtype", "float32")
+    variables = {"GPUPRIMS_CACHE_DIR": tmp_path, "CUDA_VISIBLE_DEVICES": ""}
+    assert "2 kernels, of which 2 are" in run(*command, **variables).stdout
+    assert len(list(tmp_path.glob("*.so"))) == 2
+    assert "of which 0 are" in run(*command, **variables, PATH="").stdout
+    if HAS_GPU:
+        code = "import torch, gpuprims; assert gpuprims.vectoradd.add_n([torch.ones(99).cuda()] * 3)[0] == 3"
+        assert not run_python(code, GPUPRIMS_CACHE_DIR=tmp_path, GPUPRIMS_BACKEND="cuda", PATH="").stderr
+
+
+@pytest.mark.parametrize("arguments", [(), ("--arch", "sm_75"), ("--arch", "sm_90", "--jobs", "0")])
+def test_bad_arguments_of_build(arguments):
+    process = run("-m", "gpuprims", "build", *arguments, check=False, CUDA_VISIBLE_DEVICES="")
+    assert process.returncode == 2
+    assert "--" in process.stderr.splitlines()[-1]
