@@ -1,0 +1,12 @@
+"""Checks an example against the plain torch that it replaces, and times both."""
+
+import torch
+from torch.utils.benchmark import Timer
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def compare(name, ours, theirs, **tolerance):
+    torch.testing.assert_close(ours(), theirs(), **tolerance)
+    fast, plain = (Timer("call()", globals={"call": call}).blocked_autorange().median for call in (ours, theirs))
+    print(f"{name}: {fast * 1e6:,.0f} us, against {plain * 1e6:,.0f} us in torch ({plain / fast:.1f}x)")
