@@ -36,6 +36,7 @@ CALLS = {
     "bincount": lambda x: bincount.bincount((x > 0).long(), length=3) * x[0],
     "bincount_weights": lambda x: bincount.bincount(_ids(x, 11), x, length=9),
     "segment_mean": lambda x: segment_reduce.segment_reduce(x, "mean", offsets=_offsets(x), initial=0),
+    "segment_prod": lambda x: segment_reduce.segment_reduce(x, "prod", offsets=_offsets(x)),
     "segment_softmax": lambda x: segment_reduce.segment_softmax(x, offsets=_offsets(x)),
     "segment_indices": lambda x: segment_reduce.segment_reduce(x, "logsumexp", indices=_ids(x, 3), num_segments=3),
     "segment_max": lambda x: segment_reduce.segment_reduce(x, "max", lengths=_offsets(x).diff(), unsafe=True),

@@ -155,7 +155,7 @@ def compile_call(call, key, backend):
     choices = []
 
     def choose(primitive, case, preferred):
-        with mock.patch.object(registry, "_find_target", return_value=gpu):
+        with mock.patch.object(registry, "find_target", return_value=gpu):
             choice, launch = registry.choose(primitive, case, backend)
         choices.append(choice)
         return choice, launch

@@ -1,11 +1,14 @@
 """accelerate(), through torch's own functions."""
 
 import threading
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from support import assert_equal, assert_same_bits, nan, random
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
@@ -146,9 +149,10 @@ def test_errors_stay_errors(accelerated, call, error):
         call(accelerated.put(random((3, 3))))
 
 
-def test_triton_leaves_small_exact_calls_to_torch(accelerated, monkeypatch):
+def test_small_exact_calls_go_to_torch_when_new_or_on_triton(accelerated, monkeypatch):
     monkeypatch.setattr(overrides, "MANY_ITEMS", 99)
     small, large = (accelerated.put(torch.ones(size, dtype=torch.int64)) for size in (98, 99))
+    assert not served_by_us(torch.cumsum, small, 0)[1]
     assert served_by_us(torch.cumsum, small, 0)[1] == (accelerated.name == "cuda")
     assert served_by_us(torch.cumsum, large, 0)[1]
 
@@ -192,6 +196,44 @@ def test_other_threads_and_graphs_take_it(accelerated):
     x.fill_(2)
     graph.replay()
     assert result[0] == 198
+
+
+def test_it_may_end_while_other_threads_call(acceleration_backend):
+    x, is_done = acceleration_backend.put(torch.ones(9, dtype=torch.complex64)), threading.Event()
+
+    def work():
+        while not is_done.is_set():
+            x.cumsum(0)
+
+    with ThreadPoolExecutor(2) as pool:
+        workers = [pool.submit(work) for _ in range(2)]
+        for _ in range(30):
+            with gpuprims.accelerate():
+                time.sleep(0.001)
+        is_done.set()
+        assert [worker.exception() for worker in workers] == [None, None]
+
+
+def test_a_sort_into_empty_tensors_is_routed_once(accelerated, monkeypatch):
+    x = accelerated.put(random(13, torch.int32))
+    torch.sort(x, out=pair(x))
+    monkeypatch.setattr(gpuprims.acceleration, "explain", None)
+    assert_equal(torch.sort(x, out=pair(x)).values, sorted(x.tolist()))
+
+
+@pytest.mark.parametrize("name", ["cumsum", "cumprod", "cummax", "sort"])
+def test_forward_mode_lies_above_it(accelerated, name):
+    def function(x):
+        return tree_leaves(getattr(x, name)(0))[0]
+
+    x, tangent = accelerated.put((random(5), random(5)))
+    with gpuprims.use_backend("torch"):
+        expected = torch.func.jvp(function, (x,), (tangent,))
+    assert_close(torch.func.jvp(function, (x,), (tangent,)), expected)
+    with forward_ad.dual_level():
+        actual, is_ours = served_by_us(function, forward_ad.make_dual(x, tangent))
+        assert_close(tuple(forward_ad.unpack_dual(actual)), expected)
+    assert is_ours
 
 
 def test_torch_func_and_compile_lie_above_it(accelerated):

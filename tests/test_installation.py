@@ -8,6 +8,7 @@ import pytest
 import torch
 from support import HAS_GPU, ROOT, environment, run_python
 
+from gpuprims import scan, segment_reduce, sort
 from gpuprims.commands.build import DTYPES, list_units
 from gpuprims.commands.catalogue import CATALOGUE
 from gpuprims.runtime.architecture import MODELS, describe_gpu
@@ -46,6 +47,23 @@ def test_the_catalogue_reaches_every_cuda_kernel():
     assert {".".join(unit.source.with_suffix("").parts[-3:]) for unit in units} == kernels
 
 
+def test_the_catalogue_covers_usual_calls(monkeypatch):
+    def usual_calls(dtype):
+        x, ids = torch.empty(20_000, device="meta"), torch.empty(20_000, dtype=torch.int64, device="meta")
+        scan.cumsum(ids, exclusive=True)
+        scan.cummax(x, reverse=True)
+        scan.linear_recurrence(x, x, initial=x[0])
+        for groups in (8, 64, 500, 5000):
+            sort.group_by(ids, groups, index_dtype=torch.int32)
+        data = x.view(10, 500, 4).requires_grad_()
+        segment_reduce.segment_reduce(data, "max", offsets=ids[:9], axis=1).sum().backward()
+
+    gpus, dtypes = [describe_gpu(*MODELS["sm_90"], 132)], [torch.float32, torch.int64]
+    listed = {unit.name for unit in list_units(gpus, list(CATALOGUE), dtypes)}
+    monkeypatch.setitem(CATALOGUE, "usual", usual_calls)
+    assert [unit for unit in list_units(gpus, ["usual"], dtypes) if unit.name not in listed] == []
+
+
 def test_a_cache_built_ahead_needs_no_gpu_to_fill_and_no_tools_to_use(tmp_path):
     architecture = "sm_{}{}".format(*torch.cuda.get_device_capability()) if HAS_GPU else "sm_90"
     command = ("-m", "gpuprims", "build", "--arch", architecture, "--function", "add_n", "--dtype", "float32")
@@ -55,7 +73,9 @@ def test_a_cache_built_ahead_needs_no_gpu_to_fill_and_no_tools_to_use(tmp_path):
     assert "of which 0 are" in run(*command, **variables, PATH="").stdout
     if HAS_GPU:
         code = "import torch, gpuprims; assert gpuprims.vectoradd.add_n([torch.ones(99).cuda()] * 3)[0] == 3"
-        assert not run_python(code, GPUPRIMS_CACHE_DIR=tmp_path, GPUPRIMS_BACKEND="cuda", PATH="").stderr
+        assert not run_python(
+            code, GPUPRIMS_CACHE_DIR=tmp_path, GPUPRIMS_BACKEND="cuda", GPUPRIMS_ARCH=None, PATH=""
+        ).stderr
 
 
 @pytest.mark.parametrize("arguments", [(), ("--arch", "sm_75"), ("--arch", "sm_90", "--jobs", "0")])

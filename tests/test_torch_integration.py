@@ -145,6 +145,8 @@ def test_export_with_a_dynamic_size(strict):
 
 @pytest.mark.gpu
 def test_reduce_overhead_replays_a_graph():
+    from torch._inductor.cudagraph_trees import get_manager  # slow to import
+
     def function(x):
         checked = segment_reduce.segment_reduce(x, "sum", lengths=torch.full((4,), 6, device=x.device))
         return torch.cat([Everything()(x), checked])
@@ -155,6 +157,7 @@ def test_reduce_overhead_replays_a_graph():
         x = random(24).cuda()
         assert_close(compiled(x), function(x))
     assert not counters["inductor"]["cudagraph_skips"]
+    assert any(get_manager(0).roots.values())
 
 
 @each_call
@@ -223,6 +226,8 @@ def test_torch_func_is_right_at_special_values(reduce, data, initial):
 
 
 def test_deterministic_mode(backend):
+    if backend.name == "torch" and backend.device.type == "cuda":
+        pytest.skip("torch has no deterministic scatter of products")
     x = backend.put(random(20))
     expected = value_and_gradient(Everything(), x)
     torch.use_deterministic_algorithms(True)

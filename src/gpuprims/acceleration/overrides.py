@@ -14,6 +14,8 @@ from gpuprims.segment_reduce.gradient import Segments, gradient_of
 
 # A Triton launch takes 15 us more of the host than torch's, which an H100 wins back on about this many items.
 MANY_ITEMS = 2**24
+# Planning a call takes about 80 us, which a scan of fewer items wins back only if its shape comes again.
+FEW_ITEMS = 2**14
 _TORCH_REDUCTIONS = ("sum", "mean", "prod", "max", "min", "amax", "amin")
 
 
@@ -23,9 +25,10 @@ def _always(*args: Any, **kwargs: Any) -> bool:
 
 class Override(NamedTuple):
     run: Callable[..., Any]
-    # The CUDA backend is quicker than passing a call on. Triton must be quicker, or right where torch is not.
-    is_worth_triton: Callable[..., bool] = _always
+    # Whether torch may be wrong or unrepeatable, or is slower than any backend of ours.
+    is_required: Callable[..., bool] = _always
     accepts: Callable[..., bool] = _always
+    few_items: int = 0  # a smaller call that is not required goes to torch the first time that its shape comes
 
 
 def _is_large(input: Tensor, *args: Any, **kwargs: Any) -> bool:
@@ -45,7 +48,7 @@ def _forms_of_scan(name: str, function: Callable[..., Tensor]) -> dict[str, Over
         return function(input, dim, dtype=dtype, out=input)
 
     forms = {name: function, f"{name}.out": function, f"{name}_": in_place}
-    return {form: Override(run, _rounds_or_is_large) for form, run in forms.items()}
+    return {form: Override(run, _rounds_or_is_large, few_items=FEW_ITEMS) for form, run in forms.items()}
 
 
 def _extreme(function: Callable[..., Any], input: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
@@ -108,8 +111,8 @@ OVERRIDES = {
     **_forms_of_scan("cumprod", scan.cumprod),
     "_logcumsumexp": Override(scan.logcumsumexp),
     "_logcumsumexp.out": Override(scan.logcumsumexp),
-    "_cummax_helper": Override(functools.partial(_extreme, scan.cummax), _is_large),
-    "_cummin_helper": Override(functools.partial(_extreme, scan.cummin), _is_large),
+    "_cummax_helper": Override(functools.partial(_extreme, scan.cummax), _is_large, few_items=FEW_ITEMS),
+    "_cummin_helper": Override(functools.partial(_extreme, scan.cummin), _is_large, few_items=FEW_ITEMS),
     "sort.stable": Override(_sort, _has_floats),
     "sort.values_stable": Override(_sort, _has_floats),
     "bincount": Override(bincount.bincount),

@@ -15,6 +15,7 @@ from gpuprims.segment_reduce import operations
 
 LENGTHS = (7, 30, 200, 1000, 6000, 50_000, 2**18, 2**21, 2**24, 2**27)
 WIDTHS = (1, 2, 3, 4, 8, 16, 64, 100, 1024)
+GROUPS = (*(2**bits for bits in range(4, 12)), 2**16, 2**24)
 MOST_ITEMS = 2**30
 
 
@@ -50,12 +51,20 @@ def _scans(function: Callable[..., Any], dtype: torch.dtype, only_floats: bool =
             _with_backward(functools.partial(function, dim=dim), x)
 
 
+def _scan_modes(name: str, dtype: torch.dtype) -> None:
+    modes = [{}, {"reverse": True}, *[{"exclusive": True}] * (name in ("cumsum", "cumprod"))]
+    for mode in modes:
+        _scans(functools.partial(getattr(scan, name), **mode), dtype, only_floats=name == "logcumsumexp")
+
+
+def _recurrence(x: Tensor, dim: int, is_tensor: bool, reverse: bool, has_initial: bool) -> Tensor:
+    initial = x.select(dim, 0) if has_initial else None
+    return scan.linear_recurrence(x if is_tensor else 0.5, x, dim, reverse=reverse, initial=initial)
+
+
 def _recurrences(dtype: torch.dtype) -> None:
-    for is_tensor, reverse in itertools.product((False, True), repeat=2):
-
-        def function(x: Tensor, dim: int, is_tensor: bool = is_tensor, reverse: bool = reverse) -> Tensor:
-            return scan.linear_recurrence(x if is_tensor else 0.5, x, dim, reverse=reverse)
-
+    for is_tensor, reverse, has_initial in itertools.product((False, True), repeat=3):
+        function = functools.partial(_recurrence, is_tensor=is_tensor, reverse=reverse, has_initial=has_initial)
         _scans(function, dtype, only_floats=True)
 
 
@@ -79,14 +88,15 @@ def _sorts_by_key(dtype: torch.dtype) -> None:
 
 
 def _group_by(dtype: torch.dtype) -> None:
-    for count, groups in itertools.product(LENGTHS if dtype in INTEGERS else (), (8, 256, 1024, 2**16, 2**24)):
-        sort.group_by(_tensor((count,), dtype), groups)
+    for count, groups, index in itertools.product(LENGTHS if dtype in INTEGERS else (), GROUPS, INDEX_DTYPES):
+        sort.group_by(_tensor((count,), dtype), groups, index_dtype=index)
 
 
 def _adds(dtype: torch.dtype) -> None:
     for x in _columns(dtype):
         for other in (x, x[0], x[:, :1], x.t().contiguous().t(), 1):
             vectoradd.add(x, other)
+        vectoradd.add(_tensor((9, *x.shape), dtype), _tensor((9, 1, x.shape[1]), dtype))
 
 
 def _adds_of_many(dtype: torch.dtype) -> None:
@@ -114,6 +124,8 @@ def _segment_reductions(reduce: str, dtype: torch.dtype) -> None:
     for x in _columns(dtype):
         for way in _ways(x):
             _with_backward(functools.partial(segment_reduce.segment_reduce, reduce=reduce, **way), x)
+        along_middle = functools.partial(segment_reduce.segment_reduce, reduce=reduce, offsets=_boundaries(), axis=1)
+        _with_backward(along_middle, _tensor((2, *x.shape), dtype))
 
 
 def _segment_softmaxes(dtype: torch.dtype) -> None:
@@ -128,8 +140,9 @@ def _segment_softmaxes(dtype: torch.dtype) -> None:
 
 
 CATALOGUE: dict[str, Callable[[torch.dtype], None]] = {
-    **{name: functools.partial(_scans, getattr(scan, name)) for name in ("cumsum", "cumprod", "cummax", "cummin")},
-    "logcumsumexp": functools.partial(_scans, scan.logcumsumexp, only_floats=True),
+    **{
+        name: functools.partial(_scan_modes, name) for name in ("cumsum", "cumprod", "logcumsumexp", "cummax", "cummin")
+    },
     "linear_recurrence": _recurrences,
     "lengths_to_offsets": _lengths_to_offsets,
     **{name: functools.partial(_sorts, getattr(sort, name)) for name in ("sort", "argsort", "sort_values")},

@@ -41,6 +41,12 @@ def _is_intact(library: Path) -> bool:
     return content[-_CHECKSUM_BYTES:] == _checksum(library, content[:-_CHECKSUM_BYTES])
 
 
+def _require_writable(library: Path) -> None:
+    nearest = next(folder for folder in library.parents if folder.exists())
+    if not os.access(nearest, os.W_OK):
+        raise MissingCompilerError(f"The cache lacks a kernel, and {nearest} is read-only: set GPUPRIMS_CACHE_DIR.")
+
+
 def _build_and_publish(unit: Unit, library: Path) -> None:
     toolkit = require_toolkit()
     # These take longer to import than a cached library takes to load.
@@ -48,9 +54,7 @@ def _build_and_publish(unit: Unit, library: Path) -> None:
 
     from gpuprims.runtime.build import build
 
-    nearest = next(folder for folder in library.parents if folder.exists())
-    if not os.access(nearest, os.W_OK):
-        raise MissingCompilerError(f"The cache lacks a kernel, and {nearest} is read-only: set GPUPRIMS_CACHE_DIR.")
+    _require_writable(library)
     library.parent.mkdir(parents=True, exist_ok=True)
     message = "gpuprims: building the kernel %s for sm_%d. This takes a few seconds, once; it is kept in %s"
     logger.warning(message, unit.source.stem, unit.gpu.capability, library.parent)
@@ -95,5 +99,6 @@ def load(unit: Unit) -> ModuleType:
     try:
         return _import(library)
     except ImportError:  # it was linked to the runtime of a toolkit that has since gone
+        _require_writable(library)
         library.unlink(missing_ok=True)
         return _import(ensure_built(unit))

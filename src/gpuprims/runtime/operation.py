@@ -13,7 +13,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _are_functorch_transforms_active, _is_torch_function_mode_enabled, _is_tracing
+from torch._C import (
+    DispatchKey,
+    _are_functorch_transforms_active,
+    _dispatch_tls_is_dispatch_key_excluded,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+)
 from torch._C import _len_torch_dispatch_stack as _count_dispatch_modes
 from torch._C._functorch import TransformType, get_interpreter_stack, is_legacy_batchedtensor
 from torch._C._profiler import _RecordFunctionFast
@@ -70,9 +76,11 @@ def may_need_gradient(values: tuple[Any, ...]) -> bool:
 def _needs_torchs_rules(values: tuple[Any, ...]) -> bool:
     if transforms := get_interpreter_stack():
         return forward_ad._current_level >= 0 or any(each.key() != TransformType.Vmap for each in transforms)
-    return forward_ad._current_level >= 0 and any(
-        isinstance(value, Tensor) and forward_ad.unpack_dual(value).tangent is not None for value in values
-    )
+    # Under accelerate() a call comes from below autograd, where tangents cannot be asked for.
+    if forward_ad._current_level < 0 or _dispatch_tls_is_dispatch_key_excluded(DispatchKey.AutogradFunctionality):
+        return False
+    tensors = [value for value in values if isinstance(value, Tensor) and not value.is_inference()]
+    return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)
 
 
 class Operation:

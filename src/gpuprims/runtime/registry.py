@@ -94,7 +94,7 @@ def _warn_once(message: str) -> None:
     warnings.warn(f"gpuprims is using Triton in place of its faster CUDA kernels. {message}", stacklevel=2)
 
 
-def _find_target(device: torch.device, preferred: str) -> Gpu | None:
+def find_target(device: torch.device, preferred: str) -> Gpu | None:
     check_backend(preferred, "GPUPRIMS_BACKEND")
     if preferred == "triton" and not has_triton():
         raise RuntimeError('the "triton" backend needs the triton package')
@@ -122,7 +122,7 @@ def _why_no_kernel(case: Case, gpu: Gpu | None, preferred: str) -> str | None:
 
 def choose(primitive: str, case: Case, preferred: str) -> tuple[Choice, Launch | None]:
     """Prepare the first kernel that takes `case`. With none, the torch backend serves, and there is no launch."""
-    return choose_on(_find_target(case.device, preferred), primitive, case, preferred)
+    return choose_on(find_target(case.device, preferred), primitive, case, preferred)
 
 
 def choose_on(gpu: Gpu | None, primitive: str, case: Case, preferred: str) -> tuple[Choice, Launch | None]:

@@ -167,7 +167,7 @@ def reduce_segments(
         base, blocks = base + blocks, blocks // BLOCK
 
     state = total(state, 1, OPERATOR)
-    given = _start(initial, FIRST, SECOND, (BOX[0], 1, BOX[2]))
+    given = _start(initial, FIRST, SECOND, state[0].shape)
     if OPERATOR == "prod" or OPERATOR == "logsumexp":  # in the others it is no item: it has no position and no ties
         given = lift(given[0], 0, OPERATOR, SECOND)
     at = segment * columns + column
