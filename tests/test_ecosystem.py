@@ -96,7 +96,7 @@ def test_pytorch_geometric(accelerated):
     offsets = gpuprims.sort.group_by(edges[0], nodes)[1]
     check_library(accelerated, utils.cumsum, features)
     check_library(accelerated, utils.group_argsort, features[:, 0], edges[0], 0, nodes, False, False, True)
-    check_library(accelerated, nn.aggr.MedianAggregation(), features, edges[0])
+    check_library(accelerated, lambda x, ids: nn.aggr.MedianAggregation().to(x.device)(x, ids), features, edges[0])
     for reduce in ("sum", "max"):
         function = functools.partial(utils.segment, reduce=reduce)
         assert_matches(

@@ -49,7 +49,7 @@ def _spreads(case: object) -> bool:
     return isinstance(case, Spread)
 
 
-_LEVELS = Levels(warps=4, items=2048, columns=128, ranges=128, steps=16)
+_LEVELS = Levels(warps=1, items=512, columns=128, ranges=128, steps=16)
 
 register("segment_reduce.cuda.small", Small(longest=2048, most_items=2**17, most_results=2**14), _reduces)
 register("segment_reduce.cuda.merge_path", MergePath(threads=256, thread_bytes=128, strip_bytes=256), _reduces)
