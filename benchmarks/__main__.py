@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -13,7 +14,7 @@ from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
-from benchmarks import cub, timing
+from benchmarks import cub, sweep, timing
 from benchmarks.measure import CONTENDERS, Measurement, measure
 from benchmarks.workloads import WORKLOADS
 
@@ -46,11 +47,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--list", action="store_true", help="print their names, and time nothing")
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS, help="what to time")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results there")
+    parser.add_argument("--sweep", type=int, metavar="COUNT", help="draw this many random workloads instead")
+    parser.add_argument("--seed", type=int, default=0, help="of the sweep (default: 0)")
+    parser.add_argument("--most-items", type=float, default=1e9, help="of a drawn workload (default: 1e9)")
     options = parser.parse_args(arguments)
 
-    if unmatched := [name for name in options.names if not any(name in workload.name for workload in WORKLOADS)]:
+    if options.most_items < sweep.FEWEST_ITEMS:
+        parser.error(f"--most-items must be at least {sweep.FEWEST_ITEMS}")
+    workloads = sweep.draw_workloads(options.sweep, options.seed, options.most_items) if options.sweep else WORKLOADS
+    if unmatched := [name for name in options.names if not any(name in workload.name for workload in workloads)]:
         parser.error(f"no workload's name contains {unmatched[0]!r}; see --list")
-    chosen = [workload for workload in WORKLOADS if any(name in workload.name for name in options.names or [""])]
+    chosen = [workload for workload in workloads if any(name in workload.name for name in options.names or [""])]
     if options.list:
         print(*(workload.name for workload in chosen), sep="\n")
         return 0
@@ -68,6 +75,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     }
     progress = track(chosen, "Timing", console=Console(stderr=True), auto_refresh=False, transient=True)
     results = [measure(workload, options.only, copy_rate) for workload in progress]
+    if options.sweep:  # the worst comes last, where it stays on the screen
+        results.sort(key=lambda result: result.times.get("default", 0) / (result.target or math.inf))
 
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 160)
     console.print("; ".join(setup.values()))

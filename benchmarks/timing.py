@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 
 MOST_RUNS = 25
-SECONDS_PER_CALL = 0.2  # slower calls get fewer runs, down to three
+SECONDS_PER_CALL = 0.2  # slower calls get fewer runs, down to one
 BACK_TO_BACK_CALLS = 300
 FLUSH_BYTES = 256 * 2**20
 
@@ -23,7 +23,7 @@ def device_time(call: Callable[[], object]) -> float:
     call()
     times: list[float] = []
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    while len(times) < 3 or (len(times) < MOST_RUNS and sum(times) < SECONDS_PER_CALL * 1e6):
+    while len(times) < MOST_RUNS and sum(times) < SECONDS_PER_CALL * 1e6:
         _flush_buffer().sum()  # a write would leave dirty lines for the call to evict
         start.record()
         call()

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from benchmarks import sweep
 from benchmarks.__main__ import main
 from benchmarks.workloads import WORKLOADS
 
@@ -20,3 +21,15 @@ def test_a_report_holds_every_contender(tmp_path, capsys):
     report = json.loads((tmp_path / "report.json").read_text())
     assert set(report["results"][0]["times"]) == {"default", "cuda", "triton", "torch", "cub"}
     assert report["cub"] in capsys.readouterr().out
+
+
+def test_a_sweep_is_decided_by_its_seed_and_reaches_every_function():
+    names, again, other = ([each.name for each in sweep.draw_workloads(40, seed, 10**9)] for seed in (1, 1, 2))
+    assert names == again != other
+    assert all(any(f": {function} " in name for name in names) for function in sweep.FUNCTIONS)
+
+
+@pytest.mark.gpu
+def test_a_drawn_workload_runs_by_name(capsys):
+    assert main(["--sweep", "9", "--most-items", "5e4", "sweep/0:", "--only", "default", "torch"]) == 0
+    assert "sweep/0: cumsum" in capsys.readouterr().out

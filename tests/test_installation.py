@@ -9,7 +9,7 @@ import torch
 from support import HAS_GPU, ROOT, environment, run_python
 
 from gpuprims import scan, segment_reduce, sort
-from gpuprims.commands.build import DTYPES, list_units
+from gpuprims.commands.build import list_units
 from gpuprims.commands.catalogue import CATALOGUE
 from gpuprims.runtime.architecture import MODELS, describe_gpu
 from gpuprims.runtime.registry import REGISTRY
@@ -42,7 +42,7 @@ def test_a_wheel_holds_everything_and_runs_elsewhere(tmp_path):
 
 
 def test_the_catalogue_reaches_every_cuda_kernel():
-    units = list_units([describe_gpu(*MODELS["sm_86"], 80)], list(CATALOGUE), list(DTYPES.values()))
+    units = list_units([describe_gpu(*MODELS["sm_86"], 80)], list(CATALOGUE), [torch.uint8, torch.float32])
     kernels = {entry.kernel for entries in REGISTRY.values() for entry in entries if entry.backend == "cuda"}
     assert {".".join(unit.source.with_suffix("").parts[-3:]) for unit in units} == kernels
 
