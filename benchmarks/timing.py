@@ -23,13 +23,14 @@ def device_time(call: Callable[[], object]) -> float:
     call()
     times: list[float] = []
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    while len(times) < MOST_RUNS and sum(times) < SECONDS_PER_CALL * 1e6:
-        _flush_buffer().sum()  # a write would leave dirty lines for the call to evict
-        start.record()
-        call()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) * 1e3)
+    with torch.autograd.set_multithreading_enabled(False):  # waking autograd's thread takes an erratic while
+        while len(times) < MOST_RUNS and sum(times) < SECONDS_PER_CALL * 1e6:
+            _flush_buffer().sum()  # a write would leave dirty lines for the call to evict
+            start.record()
+            call()
+            end.record()
+            end.synchronize()
+            times.append(start.elapsed_time(end) * 1e3)
     return statistics.median(times)
 
 

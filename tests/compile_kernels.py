@@ -127,7 +127,10 @@ CALLS = {
     "bincount.triton.counts": bincount_calls(9999),
     "bincount.triton.weighted": bincount_calls(9, (torch.bool, torch.float64)),
     "segment_reduce.cuda.merge_path": REDUCTIONS,
-    "segment_reduce.cuda.small": COMPOSITE_REDUCTIONS[:1],
+    "segment_reduce.cuda.direct": [
+        COMPOSITE_REDUCTIONS[0],
+        lambda: segment_reduce.segment_reduce(ones(9, 2**16, dtype=torch.int8), "argmax", offsets=OFFSETS),
+    ],
     "segment_reduce.cuda.spread": SPREADS,
     "segment_reduce.triton.levels": [*REDUCTIONS[:2], *COMPOSITE_REDUCTIONS],
     "segment_reduce.triton.spread": SPREADS,

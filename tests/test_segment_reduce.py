@@ -88,7 +88,7 @@ def test_any_layout(backend, data):
 )
 def test_empty_segments_and_initial(backend, reduce, plain, from_ten):
     data, lengths = torch.arange(1.0, 6), torch.tensor([2, 0, 3])
-    assert_equal(backend.run(segment_reduce, data, reduce, lengths=lengths, kernel="small"), plain)
+    assert_equal(backend.run(segment_reduce, data, reduce, lengths=lengths, kernel="direct"), plain)
     assert_equal(backend.run(segment_reduce, data, reduce, lengths=lengths.int(), initial=10), from_ten)
 
 

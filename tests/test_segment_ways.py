@@ -50,14 +50,14 @@ def make_segments(way, outer, length, count):
     return {"offsets": offsets[0].int() if way == "offsets" else offsets}, owners
 
 
-def check(backend, name, way, shape, dtype=torch.float32, count=7):
+def check(backend, name, way, shape, dtype=torch.float32, count=7, kernel=None):
     segments, owners = make_segments(way, *shape[:2], count)
     # Quarters make ties, and signs keep a long product in range.
     data = (random(shape).sign() if name == "prod" else (random(shape) * 4).round() / 4).to(dtype)
     wide = data.double().requires_grad_(name in DIFFERENTIABLE)
     expected = oracle(wide, name, owners, count)
     leaf = backend.put(data.clone()).requires_grad_(wide.requires_grad)
-    backend.run(apply, leaf.detach(), name, axis=1, **segments)
+    backend.run(apply, leaf.detach(), name, axis=1, **segments, kernel=kernel)
     actual = apply(leaf, name, axis=1, **backend.put(segments))
     tolerance = {"rtol": 4 * torch.finfo(dtype).eps + 1e-6, "atol": torch.finfo(dtype).eps * 8}
     got = actual.detach().cpu()
@@ -79,11 +79,46 @@ def test_every_way(backend, name, way):
     check(backend, name, way, (2 if way == "rows of offsets" else 1, backend.size(40, 5003), 4))
 
 
-@pytest.mark.parametrize("way", ["offsets", "indices"])
+@pytest.mark.parametrize("way", ["offsets", "rows of offsets", "indices"])
 @pytest.mark.parametrize("name", ["mean", "argmax", "softmax"])
 def test_a_middle_axis(backend, name, way):
-    check(backend, name, way, (3, backend.size(20, 2500), 4))
-    check(backend, name, way, (2, 9, 4))
+    check(backend, name, way, (3, backend.size(20, 2500), 4), kernel="merge_path")
+    check(backend, name, way, (2, 9, 4), kernel="direct")
+    check(backend, name, way, (2, 1, 4), count=3)
+
+
+@pytest.mark.parametrize(
+    ("name", "way", "shape", "dtype"),
+    [
+        ("mean", "offsets", (1, 64, 3000), torch.bfloat16),
+        ("max", "rows of offsets", (999, 30, 12), torch.float32),
+        ("argmin", "indices", (999, 30, 12), torch.float32),
+        ("softmax", "offsets", (9999, 17, 1), torch.float32),
+        ("prod", "rows of offsets", (999, 5, 11), torch.float16),
+    ],
+    ids=str,
+)
+def test_a_short_axis(gpu_backend, name, way, shape, dtype):
+    check(gpu_backend, name, way, shape, dtype, kernel="direct")
+
+
+def test_a_short_axis_of_misaligned_rows_with_any_offsets(gpu_backend):
+    data = torch.full((3 * 999 * 30 * 12 + 1,), nan, device="cuda")[1:].view(3, 999, 30, 12)[1].fill_(1)
+    offsets = torch.randint(-9, 40, (999, 8), dtype=torch.int32)
+    sums = gpu_backend.run(segment_reduce, data, "sum", offsets=offsets, axis=1, unsafe=True, kernel="direct")
+    if gpu_backend.name == "cuda":
+        assert_equal(sums, offsets.clamp(0, 30).diff().clamp(min=0).float()[..., None].expand(-1, -1, 12))
+    assert sums.shape == (999, 7, 12)
+
+
+@pytest.mark.parametrize(
+    "offsets", [[2, 5], [-1, 2], [2, 1], [0, 2**63 - 1], [[2, 5], [2, 3]], [[0, 1], [-1, 2]], [[1, 0], [0, 1]]], ids=str
+)
+def test_offsets_may_not_reach_into_another_row(backend, offsets):
+    if backend.device.type == "cuda":
+        pytest.skip("a device-side assertion would end the process")
+    with pytest.raises(RuntimeError, match="offsets must"):
+        segment_reduce(torch.ones(2, 4), "sum", offsets=torch.tensor(offsets), axis=1)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +129,7 @@ def test_a_middle_axis(backend, name, way):
         ("argmin", "indices", 60_000, 1, torch.float32),
         ("mean", "indices", 3000, 33, torch.bfloat16),
         ("logsumexp", "offsets", 3000, 33, torch.float64),
-        ("sum", "indices", 20, 20_004, torch.float32),
+        ("sum", "indices", 70, 20_004, torch.float32),
     ],
     ids=str,
 )

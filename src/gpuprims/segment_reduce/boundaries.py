@@ -64,5 +64,5 @@ def owners_of(offsets: Tensor | None, indices: Tensor | None, length: int, segme
 
 def end_to_end(along_rows: Tensor, rows: int, length: int) -> Tensor:
     """Positions in each of `rows` rows, or the same in all, as positions in the rows laid end to end."""
-    starts = torch.arange(rows, device=along_rows.device)[:, None] * length
-    return (along_rows.reshape(-1 if along_rows.dim() > 1 else 1, along_rows.shape[-1]) + starts).flatten()
+    along_rows = along_rows.reshape(-1 if along_rows.dim() > 1 else 1, along_rows.shape[-1])
+    return along_rows.add(torch.arange(rows, device=along_rows.device)[:, None], alpha=length).flatten()

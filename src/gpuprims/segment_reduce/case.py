@@ -12,7 +12,7 @@ from gpuprims import segment_reduce
 from gpuprims.runtime.case import Case, Launch, Spec, at_least_float32, is_integral
 from gpuprims.runtime.checks import check_fits, check_flags, check_tensor, split_at, wrap_dim
 from gpuprims.runtime.offsets import assert_offsets, describe_boundaries
-from gpuprims.segment_reduce.boundaries import assert_indices, check_lengths, end_to_end, group, to_offsets
+from gpuprims.segment_reduce.boundaries import assert_indices, check_lengths, group, to_offsets
 
 REDUCTIONS = {name: name for name in ("sum", "mean", "prod", "max", "min", "logsumexp", "argmax", "argmin")}
 REDUCTIONS |= {"amax": "max", "amin": "min"}
@@ -31,7 +31,7 @@ def identity_of(operator: str, dtype: torch.dtype) -> float:
 
 @dataclass
 class Reduction(Case):
-    """Kernels are launched as `launch(data, offsets, order, initial, empty, *outputs)`, and have `outer` 1.
+    """Kernels are launched as `launch(data, offsets, order, initial, empty, *outputs)`.
 
     The offsets divide the rows `data[order]`, or `data` if there is no order. An empty segment gives `empty`.
     """
@@ -43,6 +43,7 @@ class Reduction(Case):
     inner: int
     segments: int
     offset_dtype: torch.dtype
+    has_rows_of_offsets: bool  # one for each of `outer`
     checks_offsets: bool
     unsafe: bool
     gathers: bool
@@ -90,7 +91,7 @@ class Reduction(Case):
         return rounded, rounded
 
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
-        launch, defaults = prepare(self) if self.outer == 1 else self._end_to_end(prepare), self.starting_values(None)
+        launch, defaults = prepare(self), self.starting_values(None)
 
         def reduce(
             data: Tensor, lengths: Any, offsets: Any, indices: Tensor | None, initial: Any, *outputs: Tensor
@@ -101,29 +102,6 @@ class Reduction(Case):
             elif lengths is not None:
                 offsets = self.find_offsets(lengths, None)
             launch(data, offsets, order, *values, *outputs)
-
-        return reduce
-
-    def _end_to_end(self, prepare: Callable[[Any], Launch]) -> Launch:
-        """Lay the outer rows end to end, with one more segment for what lies between each and the next."""
-        rows, slots = self.outer, self.segments + 1
-        flat = replace(self, outer=1, length=rows * self.length, segments=rows * slots - 1)
-        launch = prepare(replace(flat, offset_dtype=torch.int64, checks_offsets=False))
-
-        def reduce(
-            data: Tensor, offsets: Tensor, order: Tensor | None, initial: float, empty: float, *outputs: Tensor
-        ) -> None:
-            if self.checks_offsets:
-                assert_offsets(offsets, self.length)
-            order = None if order is None else end_to_end(order, rows, self.length)
-            results = [output.new_empty(rows * slots, self.inner) for output in outputs]
-            offsets = end_to_end(offsets.long().clamp(0, self.length), rows, self.length)
-            launch(data, offsets, order, initial, empty, *(result[:-1] for result in results))
-            for output, result in zip(outputs, results, strict=True):
-                kept = result.view(rows, slots, self.inner)[:, :-1]
-                if self.gives_positions:
-                    kept = torch.where(kept < 0, kept, kept % max(self.length, 1))
-                output.view(kept.shape).copy_(kept)
 
         return reduce
 
@@ -234,6 +212,7 @@ def describe(
         inner,
         segments,
         offset_dtype=torch.int64 if offsets is None else offsets.dtype,
+        has_rows_of_offsets=len(boundaries.shape) > 1,
         checks_offsets=offsets is not None and not unsafe,
         unsafe=bool(unsafe),
         gathers=indices is not None and not indices_are_sorted,

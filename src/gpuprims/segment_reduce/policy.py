@@ -20,6 +20,13 @@ class Small:
     longest: int
     most_items: int
     most_results: int
+    scale_for_rows: int  # of those two, where the next kernel would first lay outer rows end to end
+
+
+@dataclass(frozen=True)
+class ShortAxis:
+    longest: int
+    most_stride_bytes: int  # between the segments of neighbouring threads
 
 
 @dataclass(frozen=True)
@@ -51,7 +58,8 @@ def _spreads(case: object) -> bool:
 
 _LEVELS = Levels(warps=1, items=512, columns=128, ranges=128, steps=16)
 
-register("segment_reduce.cuda.small", Small(longest=2048, most_items=2**17, most_results=2**14), _reduces)
+register("segment_reduce.cuda.direct", Small(2048, most_items=2**17, most_results=2**14, scale_for_rows=4), _reduces)
+register("segment_reduce.cuda.direct", ShortAxis(longest=64, most_stride_bytes=64), _reduces)
 register("segment_reduce.cuda.merge_path", MergePath(threads=256, thread_bytes=128, strip_bytes=256), _reduces)
 register("segment_reduce.cuda.spread", Spreading(threads=256, tile_bytes=32768), _spreads)
 register("segment_reduce.triton.levels", _LEVELS, _reduces, interpreter=Levels(1, 256, 4, ranges=32, steps=2))

@@ -1,10 +1,25 @@
 """The Python half of job.cuh."""
 
+import math
+
 import torch
 
-from gpuprims.runtime.cuda import pack
+from gpuprims.runtime.cuda import VECTOR_BYTES, pack
 from gpuprims.runtime.unit import Parameter
 from gpuprims.segment_reduce.case import Reduction
+
+MAX_STATE_BYTES = 32  # of one thread, which keeps several in registers
+SECTOR_BYTES = 32
+
+
+def bytes_of_state(case: Reduction) -> int:
+    is_pair = case.is_composite or (case.reduce == "prod" and case.dtype.is_floating_point)
+    return 2 * max(case.accumulator.itemsize, 8 * (case.length >= 2**31 - 1)) if is_pair else case.accumulator.itemsize
+
+
+def vector_width(case: Reduction) -> int:
+    """How many columns a thread can take at once."""
+    return math.gcd(case.inner, VECTOR_BYTES // case.dtype.itemsize, MAX_STATE_BYTES // bytes_of_state(case))
 
 
 def _operator(case: Reduction, of: str) -> str:

@@ -1,32 +1,27 @@
 """Launches merge_path.cu."""
 
 import functools
-import math
 
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.cuda import VECTOR_BYTES, entry_point, pack, with_scratch
 from gpuprims.segment_reduce.case import Reduction, Softmax
-from gpuprims.segment_reduce.cuda.job import job_types, pack_shape
+from gpuprims.segment_reduce.cuda.job import SECTOR_BYTES, bytes_of_state, job_types, pack_shape, vector_width
+from gpuprims.segment_reduce.flattening import with_rows_end_to_end
 from gpuprims.segment_reduce.policy import MergePath
 
 MAX_STEPS = 31  # a thread's steps are the bits of one word
-MAX_STATE_BYTES = 32  # of one thread, which keeps several in registers
 FEWEST_TILE_STEPS = 60  # with fewer, a tile's two open ends would be much of its bytes
 MOST_JOIN_LANES = 16
-SECTOR_BYTES = 32
 
 
 def declines(case: Reduction | Softmax, policy: MergePath, gpu: Gpu) -> str | None:
     return None
 
 
+@with_rows_end_to_end
 def prepare(case: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
-    is_pair = case.is_composite or (case.reduce == "prod" and case.dtype.is_floating_point)
-    state_bytes = (
-        2 * max(case.accumulator.itemsize, 8 * (case.length >= 2**31 - 1)) if is_pair else case.accumulator.itemsize
-    )
-    width = math.gcd(case.inner, VECTOR_BYTES // case.dtype.itemsize, MAX_STATE_BYTES // state_bytes)
+    width, state_bytes = vector_width(case), bytes_of_state(case)
     unit_bytes, units, out_bytes = width * case.dtype.itemsize, case.inner // width, case.outputs[0].dtype.itemsize
     # Threads that wrote their own results would write parts of sectors.
     is_ragged = case.inner * out_bytes % SECTOR_BYTES != 0 and units <= policy.threads // 2

@@ -17,6 +17,7 @@ from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.offsets import MALFORMED_OFFSETS
 from gpuprims.runtime.triton import number_bits, number_from_bits, triton_dtype
 from gpuprims.segment_reduce.case import Reduction, Softmax, identity_of
+from gpuprims.segment_reduce.flattening import with_rows_end_to_end
 from gpuprims.segment_reduce.policy import Levels
 from gpuprims.segment_reduce.triton.grid import own_tile
 from gpuprims.segment_reduce.triton.operators import combine, lift, total
@@ -190,6 +191,7 @@ def _choose_box(case: Reduction, policy: Levels) -> tuple[int, int, int]:
     return min(policy.items // columns // rows, policy.ranges), rows, columns
 
 
+@with_rows_end_to_end
 def prepare(case: Reduction, policy: Levels, gpu: Gpu) -> Launch:
     box, first = _choose_box(case, policy), case.accumulator
     block, strips = box[1] * policy.steps, ceil_div(case.inner, box[2])

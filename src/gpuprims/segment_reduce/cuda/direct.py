@@ -1,0 +1,33 @@
+"""Launches direct.cu."""
+
+import functools
+
+from gpuprims.runtime.architecture import Gpu
+from gpuprims.runtime.case import Launch
+from gpuprims.runtime.cuda import divisor, entry_point, pack
+from gpuprims.segment_reduce.case import Reduction, Softmax
+from gpuprims.segment_reduce.cuda.job import SECTOR_BYTES, job_types, pack_shape, vector_width
+from gpuprims.segment_reduce.policy import ShortAxis, Small
+
+WARP_LANES = 32
+
+
+def declines(case: Reduction | Softmax, policy: Small | ShortAxis, gpu: Gpu) -> str | None:
+    case = case.statistics if isinstance(case, Softmax) else case
+    if case.length > policy.longest:
+        return f"the axis is longer than {policy.longest}"
+    if isinstance(policy, ShortAxis):
+        row_bytes = case.inner * case.dtype.itemsize
+        are_near = row_bytes >= SECTOR_BYTES or case.length * row_bytes <= policy.most_stride_bytes * case.segments
+        return None if are_near else "neighbouring threads would read far apart"
+    columns, scale = case.outer * case.inner, policy.scale_for_rows if case.outer > 1 else 1
+    is_small = case.length * columns <= scale * policy.most_items
+    return None if is_small and (case.segments + 1) * columns <= scale * policy.most_results else "it is not small"
+
+
+def prepare(case: Reduction, policy: Small | ShortAxis, gpu: Gpu) -> Launch:
+    lanes, width = (1, vector_width(case)) if isinstance(policy, ShortAxis) else (WARP_LANES, 1)
+    pitch = case.has_rows_of_offsets * (case.segments + 1) * case.offset_dtype.itemsize
+    layout = pack(case.outer, pitch, *divisor(max(case.inner // width, 1), 64), *divisor(max(case.segments, 1), 64))
+    run = entry_point(__file__, gpu, **job_types(case, width), kLanes=lanes)
+    return functools.partial(run, pack_shape(case), layout)
