@@ -227,8 +227,8 @@ def segment_reduce(
     ids = torch.repeat_interleave(lengths.view(-1)).view_as(x[(slice(None), *[slice(1)] * (x.dim() - 1))]).expand(shape)
 
     def exactly(items: Tensor) -> Tensor:
-        totals = items.new_full((len(lengths), *shape[1:]), -torch.inf if reduce == "max" else 0)
-        totals = totals.scatter_reduce(0, ids, items, "amax" if reduce == "max" else "sum")
+        totals = items.new_full((len(lengths), *shape[1:]), {"max": -torch.inf, "prod": 1}.get(reduce, 0))
+        totals = totals.scatter_reduce(0, ids, items, {"max": "amax", "mean": "sum"}.get(reduce, reduce))
         return totals / lengths if reduce == "mean" else totals
 
     wide = x.double().requires_grad_(backward)
@@ -243,8 +243,8 @@ def segment_reduce(
         return Problem(
             lambda: torch.autograd.grad(ours(), x, upstream)[0],
             lambda: torch.autograd.grad(theirs(), x, upstream)[0],
-            _close_to(gradient, gradient.abs()),
-            moved_bytes * (3 if reduce == "max" else 2),
+            _close_to(gradient, gradient.abs() + 1e-30),
+            moved_bytes * (3 if reduce in ("max", "prod") else 2),
         )
 
     def prepare_cub() -> Call:

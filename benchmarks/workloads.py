@@ -213,6 +213,8 @@ WORKLOADS = [
         segment_reduce, (2**21, 33), f32, "sum", power_law_segments),
     row("segment_reduce/sum+backward f32 2^26 powerlaw", SEGMENTS,
         segment_reduce, (2**26,), f32, "sum", power_law_segments, backward=True),
+    row("segment_reduce/prod+backward f32 [2^21,32] ragged16", SEGMENTS,
+        segment_reduce, (2**21, 32), f32, "prod", ragged_segments(16), backward=True),
     row("segment_reduce/softmax f32 [2^23,8] powerlaw", TimesTorch(1 / 3),
         segment_softmax, (2**23, 8), f32, power_law_segments),
     row("segment_reduce/sum f32 [2^21,32] unsorted indices", TimesTorch(1), index_add, (2**21, 32), f32, 100_000),

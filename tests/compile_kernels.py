@@ -79,19 +79,24 @@ COMPOSITE_REDUCTIONS = [
     lambda: segment_reduce.operations.reduce_with_weight.call(
         (ones(9, dtype=torch.float16), None, OFFSETS, None, None), ("logsumexp", 0, False, None, False)
     ),
+    lambda: segment_reduce.segment_reduce(ones(9, dtype=torch.bfloat16).requires_grad_(), "prod", offsets=OFFSETS),
     lambda: segment_reduce.segment_reduce(ones(9, 3, dtype=torch.int64), "argmin", offsets=OFFSETS),
 ]
 
 
 def spread_call(formula, dtype, inner):
     values, items = ones(2, 1, inner, dtype=dtype), None if formula == "copy" else ones(2, 9, inner, dtype=dtype)
-    others = None if formula == "copy" else values
+    centre, divisor = {"copy": (None, None), "wins": (values, values), "others": (values.double(), None)}[formula]
     return lambda: segment_reduce.operations.spread.call(
-        (values, others, others, items, None, OFFSETS, None), (formula, 1, 9)
+        (values, centre, divisor, items, None, OFFSETS, None), (formula, 1, 9)
     )
 
 
-SPREADS = [spread_call("copy", torch.bool, 1), spread_call("wins", torch.float64, 64)]
+SPREADS = [
+    spread_call("copy", torch.bool, 1),
+    spread_call("wins", torch.float64, 64),
+    spread_call("others", torch.bfloat16, 8),
+]
 
 # Each kernel at its narrowest and its widest type.
 CALLS = {
@@ -128,7 +133,7 @@ CALLS = {
     "bincount.triton.weighted": bincount_calls(9, (torch.bool, torch.float64)),
     "segment_reduce.cuda.merge_path": REDUCTIONS,
     "segment_reduce.cuda.direct": [
-        COMPOSITE_REDUCTIONS[0],
+        *COMPOSITE_REDUCTIONS[:2],
         lambda: segment_reduce.segment_reduce(ones(9, 2**16, dtype=torch.int8), "argmax", offsets=OFFSETS),
     ],
     "segment_reduce.cuda.spread": SPREADS,

@@ -4,6 +4,7 @@ import pytest
 import torch
 from support import assert_equal, inf, nan, random, random_offsets
 
+from gpuprims import use_backend
 from gpuprims.segment_reduce import segment_reduce, segment_softmax
 
 DIFFERENTIABLE = ["sum", "mean", "prod", "max", "min", "logsumexp", "softmax"]
@@ -178,6 +179,25 @@ def test_a_zero_initial_absorbs_an_overflowing_gradient(backend):
     assert_equal(data.grad, [0] * 14)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("initial", [None, -0.0, inf])
+def test_the_gradient_of_a_product_at_every_mix_of_special_values(backend, dtype, initial):
+    """Against the one by scans in float64, which divides nothing."""
+    values = torch.tensor([0, -0.0, inf, -inf, nan, 2, -2, 0.5, -0.5, 3, 1, 1, -1, -1])
+    size = backend.size(90, 9000)
+    data, offsets = values[torch.randint(len(values), (size, 2))], random_offsets(size, size // 3)
+    upstream = values[torch.randint(len(values), (len(offsets) - 1, 2))]
+
+    def value_and_gradient(data, offsets, upstream):
+        result = segment_reduce(data.requires_grad_(), "prod", offsets=offsets, initial=initial)
+        return result.detach(), *torch.autograd.grad(result, data, upstream)
+
+    actual = backend.run(value_and_gradient, data.to(dtype, copy=True), offsets, upstream.to(dtype))
+    with use_backend("torch"):
+        expected = value_and_gradient(data.double(), offsets, upstream.double())
+    torch.testing.assert_close(actual, [each.to(dtype) for each in expected], equal_nan=True)
+
+
 def test_an_unsafe_mean_counts_the_same_items_backward(backend):
     data = torch.ones(4, device=backend.device, requires_grad=True)
     segment_reduce(data, "mean", lengths=backend.put(torch.tensor([5])), unsafe=True).backward()
@@ -264,6 +284,9 @@ def test_second_derivatives(backend, name, way):
         ("prod", [nan, 2], 1, [2, nan]),
         ("prod", [0, 0, *[1e30] * 20], 1, [0] * 22),
         ("prod", [1e-30, 1e-30], 1, [1e-30, 1e-30]),
+        ("prod", [0, *[-1e30] * 21], 1, [-inf, *[0] * 21]),
+        ("prod", [1e30] * 20, 0, [0] * 20),
+        ("prod", [1e-30] * 20, 1e38, [0] * 20),
     ],
 )
 def test_gradients_that_torch_gets_wrong(backend, reduce, data, upstream, expected):

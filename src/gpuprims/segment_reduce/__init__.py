@@ -4,10 +4,12 @@ from torch import Tensor
 
 from gpuprims.runtime.checks import as_number, is_widened_by_autocast
 from gpuprims.runtime.operation import needs_gradient
-from gpuprims.segment_reduce import operations, policy  # noqa: F401  (policy registers the kernels)
+from gpuprims.segment_reduce import operations, policy, products  # noqa: F401  (policy registers the kernels)
 from gpuprims.segment_reduce.boundaries import count_segments
 
 __all__ = ["segment_reduce", "segment_softmax"]
+
+_WEIGHED = ("max", "min", "amax", "amin", "logsumexp")
 
 
 def segment_reduce(
@@ -37,7 +39,7 @@ def segment_reduce(
         (data, lengths, offsets, indices, initial),
         (reduce, axis, unsafe, num_segments, indices_are_sorted),
     )
-    if reduce in ("max", "min", "amax", "amin", "logsumexp") and needs_gradient((data,)):
+    if needs_gradient((data,)) and (reduce in _WEIGHED or (reduce == "prod" and products.has_weight(data))):
         return operations.reduce_with_weight.call(operands, options)[0]
     return operations.reduce.call(operands, options)
 

@@ -197,6 +197,7 @@ def describe(
     result = Spec.contiguous(
         (*data.shape[:axis], segments, *data.shape[axis + 1 :]), torch.int64 if is_wide else data.dtype
     )
+    weight = result._replace(dtype=torch.float64 if reduce == "prod" else at_least_float32(data.dtype))
     return Reduction(
         data.device,
         (
@@ -204,7 +205,7 @@ def describe(
             None,
             *(boundaries if name == way else None for way in list(ways)[1:]),
         ),
-        (result, result._replace(dtype=at_least_float32(data.dtype))) if gives_weight else (result,),
+        (result, weight) if gives_weight else (result,),
         data.dtype,
         reduce,
         outer,

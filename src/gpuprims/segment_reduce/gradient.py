@@ -8,6 +8,7 @@ from torch import Tensor
 from gpuprims import bincount, scan, segment_reduce
 from gpuprims.runtime.case import at_least_float32, widest_float
 from gpuprims.runtime.operation import Gradient, needs_gradient
+from gpuprims.segment_reduce import products
 from gpuprims.segment_reduce.boundaries import end_to_end, group, to_offsets
 from gpuprims.segment_reduce.case import REDUCTIONS
 from gpuprims.segment_reduce.spread_case import evaluate
@@ -88,6 +89,7 @@ def _products_of_others(data: Tensor, segments: Segments) -> Tensor:
 
 
 def _gradient_of_product(data: Tensor, segments: Segments, upstream: Tensor, initial: Any) -> Tensor:
+    """Much slower than by the product's weight, but it takes any dtype, and has a derivative of its own."""
     inside, initial = segments.spread(torch.ones_like(upstream, dtype=torch.bool)), 1 if initial is None else initial
     others = _products_of_others(torch.where(inside, data, 1), segments) * initial
     gradient = segments.spread(upstream) * others.conj()
@@ -114,10 +116,12 @@ def gradient_of(
         return segments.spread(upstream)
     if reduce == "mean":
         return segments.spread(upstream, divisor=segments.sizes(upstream))
-    if reduce == "prod":
+    if reduce == "prod" and (needs_gradient((data, upstream)) or not products.has_weight(data)):
         return _gradient_of_product(data, segments, upstream, initial)
     if weight is None:
         _, weight = segments.reduce(data.detach(), reduce, with_weight=True, initial=initial)
+    if reduce == "prod":
+        return segments.spread(upstream, "others", weight, items=data)
     if reduce == "logsumexp":
         return segments.spread(upstream, "weights", result, weight, data)
     return segments.spread(upstream, "wins", result.detach(), weight, data.detach())

@@ -19,7 +19,8 @@ reduce = Operation(
     Batching(dim=1),
 )
 # Also gives what the backward pass divides by, which saves it a pass over the data: for a max or min the number of
-# ties, and for logsumexp the sum of exp(item - result), which the result's rounding keeps from being 1.
+# ties; for logsumexp the sum of exp(item - result), which the result's rounding keeps from being 1; and for a product
+# what products.py describes.
 reduce_with_weight = Operation(
     "segment_reduce",
     f"segment_reduce_with_weight({_SEGMENTS}, Scalar? initial, str reduce, {_OPTIONS}) -> (Tensor, Tensor)",

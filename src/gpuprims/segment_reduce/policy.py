@@ -63,4 +63,4 @@ register("segment_reduce.cuda.direct", ShortAxis(longest=64, most_stride_bytes=6
 register("segment_reduce.cuda.merge_path", MergePath(threads=256, thread_bytes=128, strip_bytes=256), _reduces)
 register("segment_reduce.cuda.spread", Spreading(threads=256, tile_bytes=32768), _spreads)
 register("segment_reduce.triton.levels", _LEVELS, _reduces, interpreter=Levels(1, 256, 4, ranges=32, steps=2))
-register("segment_reduce.triton.spread", Tiles(warps=4, items=2048, columns=128), _spreads, interpreter=Tiles(1, 32, 4))
+register("segment_reduce.triton.spread", Tiles(warps=2, items=512, columns=128), _spreads, interpreter=Tiles(1, 32, 4))

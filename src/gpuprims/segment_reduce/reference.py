@@ -11,6 +11,7 @@ from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.runtime.operation import is_eager
 from gpuprims.segment_reduce.boundaries import assert_indices, owners_of
 from gpuprims.segment_reduce.case import Reduction, Softmax, identity_of
+from gpuprims.segment_reduce.products import weigh
 from gpuprims.segment_reduce.spread_case import Spread, evaluate
 
 _SCATTER_NAMES = {"sum": "sum", "prod": "prod", "max": "amax", "min": "amin"}
@@ -96,7 +97,7 @@ def _reduce(
         assert_indices(indices, case.segments, case.indices_are_sorted)
     segments, items = _Segments(case, offsets, indices), data.reshape(case.outer, case.length, case.inner)
     start, empty = case.starting_values(initial)
-    if case.is_composite and not (case.gives_weight and case.operator in ("max", "min")):
+    if case.is_composite and not (case.gives_weight and case.operator != "logsumexp"):
         if case.dtype == torch.uint64:
             items = items.view(torch.int64) ^ torch.iinfo(torch.int64).min
         items = items.long() if is_integral(case.dtype) else items
@@ -113,6 +114,8 @@ def _reduce(
     if case.reduce == "mean":
         counts = segments.reduce(torch.ones_like(segments.owners), "sum")
         totals = torch.where(counts > 0, totals / counts.clamp(min=1), empty)
+    if case.gives_weight and case.reduce == "prod":
+        return segments, (totals, weigh(segments.reduce, items.detach(), start))
     if case.gives_weight:
         return segments, (totals, segments.reduce(_is_winner(items, segments.spread(totals)), "sum"))
     return segments, (totals,)

@@ -8,6 +8,7 @@ absent. The formula names `f`:
     softmax   exp(item - centre)
     weights   the same, but 0 for an item of -inf
     centred   item * (upstream - centre)
+    others    the product of the segment's other items; the centre is the product's weight
 """
 
 import math
@@ -21,8 +22,9 @@ from torch import Tensor
 from gpuprims.runtime.case import Case, Launch, Spec, at_least_float32
 from gpuprims.runtime.checks import split_at
 from gpuprims.segment_reduce.boundaries import end_to_end
+from gpuprims.segment_reduce.products import product_of_others
 
-FORMULAS = ("copy", "wins", "softmax", "weights", "centred")
+FORMULAS = ("copy", "wins", "softmax", "weights", "centred", "others")
 
 
 @dataclass
@@ -38,6 +40,10 @@ class Spread(Case):
     boundary_dtype: torch.dtype
     divides_columns_alike: bool  # the divisor is one number for each segment
     slots: int = 0  # if set, the last of every so many segments is the gap between two outer rows, and has no values
+
+    @property
+    def arithmetic(self) -> torch.dtype:
+        return torch.float64 if self.formula == "others" else at_least_float32(self.outputs[0].dtype)
 
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
         if self.outer == 1:
@@ -111,6 +117,8 @@ def evaluate(formula: str, inside: Tensor, *operands: Any) -> Tensor:
         value = (items - centre).exp()
     elif formula == "weights":
         value = (items - torch.where(items == -math.inf, 0, centre)).exp() * scale
+    elif formula == "others":
+        value = product_of_others(centre, items) * scale
     else:
         value = items * (upstream.to(items.dtype) - centre)
     if divisor is not None:  # a count would overflow float16

@@ -26,6 +26,8 @@ def _operator(case: Reduction, of: str) -> str:
     count, is_max = "int" if case.length < 2**31 - 1 else "int64_t", str(case.reduce.endswith("max")).lower()
     if case.gives_weight and case.reduce == "logsumexp":
         return f"WeighedLogSumExp<{of}, Out>"
+    if case.gives_weight and case.reduce == "prod":
+        return "WeighedProd"
     if case.gives_positions or case.gives_weight:
         return f"{'CountedExtreme' if case.gives_weight else 'FirstExtreme'}<{of}, {count}, {is_max}>"
     names = {"logsumexp": "LogSumExp", "softmax": "SoftmaxStatistics"}

@@ -3,6 +3,8 @@
 
 #include <gpuprims/operators.cuh>
 
+#include "products.cuh"
+
 namespace gpuprims {
 
 // Whether an item goes strictly before another in a max or a min. NaN goes before all else.

@@ -5,10 +5,12 @@
 #include <gpuprims/block.cuh>
 #include <gpuprims/offsets.cuh>
 
+#include "products.cuh"
+
 using namespace gpuprims;
 PARAMETERS
 
-enum Formula { kCopy, kWins, kSoftmax, kWeights, kCentred };
+enum Formula { kCopy, kWins, kSoftmax, kWeights, kCentred, kOthers };
 constexpr int kWidth = kVectorBytes / sizeof(Item);
 
 struct Shape {
@@ -96,7 +98,7 @@ __device__ Vector<Item, kCount> evaluate(const Job& job, const Tile& tile, uint3
   Vector<Item, kCount> scale = {}, results;
   Vector<Centre, kCount> centre = {};
   Vector<Denominator, kCount> divisor = {};
-  if (kFormula == kCopy || kFormula == kWins || kFormula == kWeights) scale = load_vector<kCount>(job.scale + own);
+  if (kFormula != kSoftmax && kFormula != kCentred) scale = load_vector<kCount>(job.scale + own);
   if (kFormula != kCopy) centre = load_vector<kCount>(job.centre + own);
   if (kDivides && kFormula != kCopy) divisor = load_vector<kCount>(job.divisor + own);
 #pragma unroll
@@ -109,6 +111,7 @@ __device__ Vector<Item, kCount> evaluate(const Job& job, const Tile& tile, uint3
       if (kFormula == kSoftmax) value = exp(item - middle);
       if (kFormula == kWeights) value *= item == -INFINITY ? 0 : exp(item - middle);
       if (kFormula == kCentred) value = item * (convert<Wide>(upstream[i]) - middle);
+      if (kFormula == kOthers) value *= WeighedProd::product_of_others(middle, convert<float>(items[i]));
       Wide by = !kDivides ? 1 : Wide(kFormula == kCopy ? job.divisor[segment] : divisor[i]);
       if (kFormula == kWins) {
         if (is_kept && by != 1) value /= by;  // ties are rare

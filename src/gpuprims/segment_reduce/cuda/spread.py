@@ -5,7 +5,7 @@ import functools
 import torch
 
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, at_least_float32, ceil_div
+from gpuprims.runtime.case import Launch, ceil_div
 from gpuprims.runtime.cuda import VECTOR_BYTES, divisor, entry_point, pack
 from gpuprims.segment_reduce.policy import Spreading
 from gpuprims.segment_reduce.spread_case import FORMULAS, Spread
@@ -28,7 +28,7 @@ def prepare(case: Spread, policy: Spreading, gpu: Gpu) -> Launch:
         Item=dtype,
         Centre=centre.dtype if centre else dtype,
         Denominator=denominator.dtype if denominator else torch.int32,
-        Wide=at_least_float32(dtype),
+        Wide=case.arithmetic,
         kFormula=FORMULAS.index(case.formula),
         kDivides=denominator is not None,
         kHasIndices=case.has_indices,

@@ -19,6 +19,7 @@ from gpuprims.runtime.triton import number_bits, number_from_bits, triton_dtype
 from gpuprims.segment_reduce.case import Reduction, Softmax, identity_of
 from gpuprims.segment_reduce.flattening import with_rows_end_to_end
 from gpuprims.segment_reduce.policy import Levels
+from gpuprims.segment_reduce.triton import products
 from gpuprims.segment_reduce.triton.grid import own_tile
 from gpuprims.segment_reduce.triton.operators import combine, lift, total
 
@@ -118,6 +119,8 @@ def _write(
     elif REDUCE == "logsumexp":
         peak, first = first, (first + tl.log(second)).to(outputs[0].dtype.element_ty).to(first.dtype)
         second *= tl.exp(tl.where(peak == first, 0, peak - first))
+    elif REDUCE == "prod" and len(outputs) > 1:
+        first, second = products.value_of(first, second), products.weight_of(first, second)
     elif REDUCE == "softmax":  # an infinite peak makes the whole segment NaN, as in torch.softmax
         second += first - first
     elif REDUCE == "argmax" or REDUCE == "argmin":
@@ -169,7 +172,7 @@ def reduce_segments(
 
     state = total(state, 1, OPERATOR)
     given = _start(initial, FIRST, SECOND, state[0].shape)
-    if OPERATOR == "prod" or OPERATOR == "logsumexp":  # in the others it is no item: it has no position and no ties
+    if REDUCE == "prod" or OPERATOR == "logsumexp":  # in the others it is no item: it has no position and no ties
         given = lift(given[0], 0, OPERATOR, SECOND)
     at = segment * columns + column
     outputs = (Out + at,) if SecondOut is None else (Out + at, SecondOut + at)
@@ -196,7 +199,7 @@ def prepare(case: Reduction, policy: Levels, gpu: Gpu) -> Launch:
     box, first = _choose_box(case, policy), case.accumulator
     block, strips = box[1] * policy.steps, ceil_div(case.inner, box[2])
     operator = "logsumexp" if case.reduce in ("logsumexp", "softmax") else case.operator + "ties" * case.gives_weight
-    is_long = case.length >= 2**31 and operator != "prod"
+    is_long = case.length >= 2**31 and case.reduce != "prod"
     second = first if operator == "logsumexp" else torch.int64 if is_long else torch.int32
     numbers = (case.length, case.inner, case.segments, number_bits(identity_of(case.operator, case.dtype), first))
     constants = (operator, triton_dtype(second), box, block)

@@ -2,6 +2,7 @@
 
 sum, max, min      the value
 prod               the value, and whether an item is inf or NaN
+prodties           see products.py
 logsumexp          the largest item, and the sum of exp(item - largest)
 maxties, minties   the extreme, and how many items equal it
 argmax, argmin     the extreme, and how far its first item lies from the end of the data
@@ -11,6 +12,7 @@ import triton
 import triton.language as tl
 
 from gpuprims.runtime.triton import operators as scans
+from gpuprims.segment_reduce.triton import products
 
 
 @triton.jit
@@ -18,6 +20,8 @@ def lift(items: tl.tensor, to_end: tl.tensor, OPERATOR: tl.constexpr, SECOND: tl
     second = tl.full(items.shape, 1, SECOND)
     if OPERATOR == "prod":
         second = scans.lift(items, False, OPERATOR)[1]
+    elif OPERATOR == "prodties":
+        items, second = products.lift(items)
     elif OPERATOR == "argmax" or OPERATOR == "argmin":
         second *= to_end.to(SECOND)
     return items, second
@@ -36,6 +40,8 @@ def combine(one: tl.tuple, other: tl.tuple, OPERATOR: tl.constexpr) -> tl.tuple:
         first, second = one[0] + other[0], one[1]
     elif OPERATOR == "prod":
         first, second = scans.combine(one, other, OPERATOR)
+    elif OPERATOR == "prodties":
+        first, second = products.combine(*one, *other)
     elif OPERATOR == "logsumexp":
         flags = tl.zeros(one[0].shape, tl.int32)
         first, second, _ = scans.combine((one[0], one[1], flags), (other[0], other[1], flags), OPERATOR)
@@ -56,6 +62,8 @@ def total(state: tl.tuple, AXIS: tl.constexpr, OPERATOR: tl.constexpr) -> tl.tup
     if OPERATOR == "sum" or OPERATOR == "prod" or OPERATOR == "logsumexp":
         run = scans.reduce(state, AXIS, OPERATOR)
         first, second = run[0], run[1]
+    elif OPERATOR == "prodties":
+        first, second = tl.reduce(state, AXIS, products.combine, keep_dims=True)
     else:
         IS_MAX: tl.constexpr = OPERATOR == "max" or OPERATOR == "maxties" or OPERATOR == "argmax"
         extreme = tl.max(first, AXIS, keep_dims=True) if IS_MAX else tl.min(first, AXIS, keep_dims=True)

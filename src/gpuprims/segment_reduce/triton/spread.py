@@ -6,11 +6,12 @@ import triton.language as tl
 from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, at_least_float32, ceil_div, next_power_of_two
+from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.triton import count_offsets_up_to, triton_dtype
 from gpuprims.segment_reduce.policy import Tiles
 from gpuprims.segment_reduce.spread_case import Spread
 from gpuprims.segment_reduce.triton.grid import own_tile
+from gpuprims.segment_reduce.triton.products import product_of_others
 
 
 @triton.jit(do_not_specialize=["rows", "segments", "slots"])
@@ -58,6 +59,8 @@ def spread_tiles(
             value = tl.exp(item - tl.where(item == float("-inf"), 0, centre)) * tl.load(Scale + own, is_owned, 0).to(
                 WIDE
             )
+        elif FORMULA == "others":
+            value = product_of_others(centre, item) * tl.load(Scale + own, is_owned, 0).to(WIDE)
         else:
             value = item * (tl.load(Upstream + at, inside, 0).to(WIDE) - centre)
     if Divisor is not None:  # Triton's float32 division is approximate
@@ -74,7 +77,7 @@ def prepare(case: Spread, policy: Tiles, gpu: Gpu) -> Launch:
     columns, dtype = min(next_power_of_two(case.inner), policy.columns), case.outputs[0].dtype
     rows = policy.items // columns
     tiles = ceil_div(case.length, rows)
-    wide = triton_dtype(at_least_float32(dtype) if dtype.is_floating_point else torch.int64)
+    wide = triton_dtype(case.arithmetic if dtype.is_floating_point else torch.int64)
     constants = (case.length, case.inner, case.segments, case.slots or None, case.formula, wide, rows, columns)
     grid = (tiles * ceil_div(case.inner, columns),)
 
