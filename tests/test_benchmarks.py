@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from benchmarks import sweep
+from benchmarks import chart, sweep
 from benchmarks.__main__ import main
 from benchmarks.workloads import WORKLOADS
 
@@ -33,3 +33,11 @@ def test_a_sweep_is_decided_by_its_seed_and_reaches_every_function():
 def test_a_drawn_workload_runs_by_name(capsys):
     assert main(["--sweep", "9", "--most-items", "5e4", "sweep/0:", "--only", "default", "torch"]) == 0
     assert "sweep/0: cumsum" in capsys.readouterr().out
+
+
+def test_the_chart_shows_each_peers_time_over_ours(tmp_path):
+    assert chart.HEADLINES.keys() <= {workload.name for workload in WORKLOADS}
+    results = [{"name": "scan/f32 2^28", "times": {"default": 2, "torch": 7, "cub": 3}}]
+    (tmp_path / "report.json").write_text(json.dumps({"gpu": "a GPU", "results": results}))
+    chart.main([str(tmp_path / "report.json"), str(tmp_path / "chart.svg")])
+    assert all(gain in (tmp_path / "chart.svg").read_text() for gain in ("3.5x", "1.5x"))
