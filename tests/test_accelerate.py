@@ -184,15 +184,16 @@ def test_it_nests_and_restores_torch(acceleration_backend):
 
 
 @CUDA_ONLY
-def test_other_threads_and_graphs_take_it(accelerated):
+def test_other_threads_and_graphs_take_it(accelerated, monkeypatch):
+    monkeypatch.setattr(overrides, "MANY_ITEMS", 999)
     x, choices, graph = torch.ones(99, device="cuda"), [], torch.cuda.CUDAGraph()
     thread = threading.Thread(target=lambda: choices.append(gpuprims.explain(torch.cumsum, x, 0).kernel))
     thread.start()
     thread.join()
     assert choices == ["scan.cuda.rows"]
-    x.sort()
+    x.sort(), x.long().cumsum(0)  # the second goes to torch this time, so its kernel loads during the capture
     with torch.cuda.graph(graph):
-        result = x.cumsum(0).sort(descending=True).values
+        result = x.long().cumsum(0).float().sort(descending=True).values
     x.fill_(2)
     graph.replay()
     assert result[0] == 198

@@ -88,7 +88,7 @@ MALFORMED = {
     "scan": "gpuprims.scan.cumsum(x, offsets=offsets)",
     "scan_lines": "gpuprims.scan.cumsum(x[:4000].view(20, 200), 0, offsets=offsets)",
     "sort": "gpuprims.sort.sort(x[:4000], offsets=offsets)",
-    "segment_rows": "gpuprims.segment_reduce.segment_reduce(x[:4000].view(2, -1), 'sum', offsets=offsets, axis=1)",
+    "segment_rows": "gpuprims.segment_reduce.segment_reduce(x.view(2, -1), 'sum', offsets=offsets, axis=1)",
     "segment_reduce": "gpuprims.segment_reduce.segment_reduce(x, 'sum', offsets=offsets)",
 }
 
@@ -100,7 +100,8 @@ MALFORMED = {
         ("scan_lines", [0, 21]),
         ("sort", [-1, 3]),
         ("sort", [4000, 0, 4000, 0, 4001]),
-        ("segment_rows", [9, 2001]),
+        ("segment_rows", [9, 25_001]),
+        ("segment_rows", [[9, 25_001], [9, 10]]),
         ("segment_reduce", [0, 50_001]),
         ("segment_reduce", [0, 40_000, 9, 50_000]),
     ],

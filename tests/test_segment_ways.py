@@ -110,6 +110,9 @@ def test_a_short_axis_of_misaligned_rows_with_any_offsets(gpu_backend):
     if gpu_backend.name == "cuda":
         assert_equal(sums, offsets.clamp(0, 30).diff().clamp(min=0).float()[..., None].expand(-1, -1, 12))
     assert sums.shape == (999, 7, 12)
+    lengths = torch.stack([random_offsets(30, 6) for _ in range(999)]).diff(prepend=torch.zeros(999, 1).long())
+    sums = gpu_backend.run(segment_reduce, data, "sum", lengths=lengths, axis=1, unsafe=True, kernel="direct")
+    assert_equal(sums[..., 5], lengths.float())
 
 
 @pytest.mark.parametrize(
@@ -196,6 +199,29 @@ def test_the_gradient_of_a_product_at_every_mix_of_special_values(backend, dtype
     with use_backend("torch"):
         expected = value_and_gradient(data.double(), offsets, upstream.double())
     torch.testing.assert_close(actual, [each.to(dtype) for each in expected], equal_nan=True)
+
+
+@pytest.mark.parametrize(("dtype", "power"), [(torch.float32, 99), (torch.float64, 1000)], ids=str)
+def test_no_order_makes_a_product_overflow(backend, dtype, power):
+    if backend.name == "torch" and backend.device.type == "cuda":
+        pytest.skip("torch's atomics take any order")
+    for pairs in backend.size([40], [30, 1000, 50_000]):
+        data = torch.tensor([2.0**power, -(2.0**-power)] * pairs, dtype=dtype)
+        assert_equal(
+            backend.run(segment_reduce, data, "prod", offsets=torch.tensor([0, 3, 4, 2 * pairs])),
+            [-data[0], data[1], 1],
+        )
+    tiny = torch.finfo(dtype).smallest_normal
+    data = torch.tensor([tiny / 8, 3, tiny, 0.25, 2.0**power, 2.0**power], dtype=dtype)
+    assert_equal(backend.run(segment_reduce, data, "prod", offsets=torch.arange(0, 7, 2)), data.view(3, 2).prod(1))
+
+
+@pytest.mark.parametrize(("other", "expected"), [(0, [0, 0, 0]), (inf, [inf, nan, 0]), (-3, [-3, 0, 0])])
+def test_special_factors_far_apart(gpu_backend, other, expected):
+    data = torch.ones(50_000, device="cuda")
+    data[0], data[-1] = 0, other
+    segment_reduce(data.requires_grad_(), "prod", offsets=torch.tensor([0, len(data)]).cuda()).backward()
+    assert_equal(data.grad[[0, 999, -1]], expected)
 
 
 def test_an_unsafe_mean_counts_the_same_items_backward(backend):
@@ -285,6 +311,7 @@ def test_second_derivatives(backend, name, way):
         ("prod", [0, 0, *[1e30] * 20], 1, [0] * 22),
         ("prod", [1e-30, 1e-30], 1, [1e-30, 1e-30]),
         ("prod", [0, *[-1e30] * 21], 1, [-inf, *[0] * 21]),
+        ("prod", [2.0**99, 2.0**-99] * 300, 1, [2.0**-99, 2.0**99] * 300),
         ("prod", [1e30] * 20, 0, [0] * 20),
         ("prod", [1e-30] * 20, 1e38, [0] * 20),
     ],

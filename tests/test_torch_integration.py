@@ -194,8 +194,9 @@ def test_vmap_over_boundaries_checks_them(call):
 
 
 @each_call
-def test_gradients_of_each_example_and_batched_gradients(call):
-    x = random((3, 20), torch.float64)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_gradients_of_each_example_and_batched_gradients(call, dtype):
+    x = random((3, 20), dtype)
     expected = torch.stack([value_and_gradient(call, example)[1] for example in x])
     assert_close(torch.vmap(torch.func.grad(lambda x: call(x).sin().sum()))(x), expected)
     jacobians = [torch.autograd.functional.jacobian(call, x[0], vectorize=vectorize) for vectorize in (False, True)]

@@ -59,6 +59,10 @@ class Reduction(Case):
         return self.reduce.startswith("arg")
 
     @property
+    def multiplies_floats(self) -> bool:
+        return self.reduce == "prod" and self.dtype.is_floating_point
+
+    @property
     def is_composite(self) -> bool:
         return self.gives_weight or self.operator not in ("sum", "prod", "max", "min")
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active
 
 from gpuprims.runtime.case import widest_float
 
@@ -19,7 +20,8 @@ LIMIT = 1e200
 
 
 def has_weight(data: Tensor) -> bool:
-    return data.is_floating_point() and data.dtype.itemsize <= 4 and widest_float(data) == torch.float64
+    is_narrow = data.is_floating_point() and data.dtype.itemsize <= 4 and widest_float(data) == torch.float64
+    return is_narrow and not _are_functorch_transforms_active()  # torch 2.11's vmap cannot view a float's bits
 
 
 def _split(items: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ SECTOR_BYTES = 32
 
 
 def bytes_of_state(case: Reduction) -> int:
-    is_pair = case.is_composite or (case.reduce == "prod" and case.dtype.is_floating_point)
+    is_pair = case.is_composite or case.multiplies_floats
     return 2 * max(case.accumulator.itemsize, 8 * (case.length >= 2**31 - 1)) if is_pair else case.accumulator.itemsize
 
 
@@ -26,8 +26,8 @@ def _operator(case: Reduction, of: str) -> str:
     count, is_max = "int" if case.length < 2**31 - 1 else "int64_t", str(case.reduce.endswith("max")).lower()
     if case.gives_weight and case.reduce == "logsumexp":
         return f"WeighedLogSumExp<{of}, Out>"
-    if case.gives_weight and case.reduce == "prod":
-        return "WeighedProd"
+    if case.multiplies_floats:
+        return "ScaledProd<In>"
     if case.gives_positions or case.gives_weight:
         return f"{'CountedExtreme' if case.gives_weight else 'FirstExtreme'}<{of}, {count}, {is_max}>"
     names = {"logsumexp": "LogSumExp", "softmax": "SoftmaxStatistics"}

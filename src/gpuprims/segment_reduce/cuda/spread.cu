@@ -111,7 +111,7 @@ __device__ Vector<Item, kCount> evaluate(const Job& job, const Tile& tile, uint3
       if (kFormula == kSoftmax) value = exp(item - middle);
       if (kFormula == kWeights) value *= item == -INFINITY ? 0 : exp(item - middle);
       if (kFormula == kCentred) value = item * (convert<Wide>(upstream[i]) - middle);
-      if (kFormula == kOthers) value *= WeighedProd::product_of_others(middle, convert<float>(items[i]));
+      if (kFormula == kOthers) value *= ScaledProd<float>::product_of_others(middle, convert<float>(items[i]));
       Wide by = !kDivides ? 1 : Wide(kFormula == kCopy ? job.divisor[segment] : divisor[i]);
       if (kFormula == kWins) {
         if (is_kept && by != 1) value /= by;  // ties are rare

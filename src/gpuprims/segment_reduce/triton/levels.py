@@ -119,8 +119,8 @@ def _write(
     elif REDUCE == "logsumexp":
         peak, first = first, (first + tl.log(second)).to(outputs[0].dtype.element_ty).to(first.dtype)
         second *= tl.exp(tl.where(peak == first, 0, peak - first))
-    elif REDUCE == "prod" and len(outputs) > 1:
-        first, second = products.value_of(first, second), products.weight_of(first, second)
+    elif REDUCE == "prod" and first.dtype.is_floating():
+        first, second = products.value_and_weight(first, second)
     elif REDUCE == "softmax":  # an infinite peak makes the whole segment NaN, as in torch.softmax
         second += first - first
     elif REDUCE == "argmax" or REDUCE == "argmin":
@@ -172,7 +172,7 @@ def reduce_segments(
 
     state = total(state, 1, OPERATOR)
     given = _start(initial, FIRST, SECOND, state[0].shape)
-    if REDUCE == "prod" or OPERATOR == "logsumexp":  # in the others it is no item: it has no position and no ties
+    if OPERATOR == "scaled" or OPERATOR == "logsumexp":  # in the others it is no item: it has no position and no ties
         given = lift(given[0], 0, OPERATOR, SECOND)
     at = segment * columns + column
     outputs = (Out + at,) if SecondOut is None else (Out + at, SecondOut + at)
@@ -194,13 +194,21 @@ def _choose_box(case: Reduction, policy: Levels) -> tuple[int, int, int]:
     return min(policy.items // columns // rows, policy.ranges), rows, columns
 
 
+def _choose_state(case: Reduction) -> tuple[str, torch.dtype]:
+    """The operator, and the dtype of its second part."""
+    if case.reduce in ("logsumexp", "softmax"):
+        return "logsumexp", case.accumulator
+    if case.multiplies_floats:
+        return "scaled", torch.int64
+    is_long = case.length >= 2**31 and case.is_composite
+    return case.operator + "ties" * case.gives_weight, torch.int64 if is_long else torch.int32
+
+
 @with_rows_end_to_end
 def prepare(case: Reduction, policy: Levels, gpu: Gpu) -> Launch:
     box, first = _choose_box(case, policy), case.accumulator
     block, strips = box[1] * policy.steps, ceil_div(case.inner, box[2])
-    operator = "logsumexp" if case.reduce in ("logsumexp", "softmax") else case.operator + "ties" * case.gives_weight
-    is_long = case.length >= 2**31 and case.reduce != "prod"
-    second = first if operator == "logsumexp" else torch.int64 if is_long else torch.int32
+    operator, second = _choose_state(case)
     numbers = (case.length, case.inner, case.segments, number_bits(identity_of(case.operator, case.dtype), first))
     constants = (operator, triton_dtype(second), box, block)
     levels = [case.length // block**level for level in range(1, case.length.bit_length())]
@@ -208,7 +216,7 @@ def prepare(case: Reduction, policy: Levels, gpu: Gpu) -> Launch:
 
     def reduce_levels(data: Tensor, order: Tensor | None, offsets: Tensor) -> tuple[Tensor, Tensor | None]:
         firsts = data.new_empty(sum(levels) * case.inner, dtype=first)
-        states = firsts, torch.empty_like(firsts, dtype=second) if case.is_composite or operator == "prod" else None
+        states = firsts, torch.empty_like(firsts, dtype=second) if case.is_composite or operator == "scaled" else None
         if levels:
             starts = torch.arange(0, levels[0] * block, block, device=case.device)
             tensors = (offsets, torch.searchsorted(offsets, starts, right=True), *states)

@@ -1,8 +1,8 @@
 """The state of a reduction: a pair whose second part is 0 for no items.
 
 sum, max, min      the value
-prod               the value, and whether an item is inf or NaN
-prodties           see products.py
+prod               the value, of integers
+scaled             a product of floats; see products.py
 logsumexp          the largest item, and the sum of exp(item - largest)
 maxties, minties   the extreme, and how many items equal it
 argmax, argmin     the extreme, and how far its first item lies from the end of the data
@@ -18,9 +18,7 @@ from gpuprims.segment_reduce.triton import products
 @triton.jit
 def lift(items: tl.tensor, to_end: tl.tensor, OPERATOR: tl.constexpr, SECOND: tl.constexpr) -> tl.tuple:
     second = tl.full(items.shape, 1, SECOND)
-    if OPERATOR == "prod":
-        second = scans.lift(items, False, OPERATOR)[1]
-    elif OPERATOR == "prodties":
+    if OPERATOR == "scaled":
         items, second = products.lift(items)
     elif OPERATOR == "argmax" or OPERATOR == "argmin":
         second *= to_end.to(SECOND)
@@ -39,8 +37,8 @@ def combine(one: tl.tuple, other: tl.tuple, OPERATOR: tl.constexpr) -> tl.tuple:
     if OPERATOR == "sum":
         first, second = one[0] + other[0], one[1]
     elif OPERATOR == "prod":
-        first, second = scans.combine(one, other, OPERATOR)
-    elif OPERATOR == "prodties":
+        first, second = one[0] * other[0], one[1]
+    elif OPERATOR == "scaled":
         first, second = products.combine(*one, *other)
     elif OPERATOR == "logsumexp":
         flags = tl.zeros(one[0].shape, tl.int32)
@@ -62,7 +60,7 @@ def total(state: tl.tuple, AXIS: tl.constexpr, OPERATOR: tl.constexpr) -> tl.tup
     if OPERATOR == "sum" or OPERATOR == "prod" or OPERATOR == "logsumexp":
         run = scans.reduce(state, AXIS, OPERATOR)
         first, second = run[0], run[1]
-    elif OPERATOR == "prodties":
+    elif OPERATOR == "scaled":
         first, second = tl.reduce(state, AXIS, products.combine, keep_dims=True)
     else:
         IS_MAX: tl.constexpr = OPERATOR == "max" or OPERATOR == "maxties" or OPERATOR == "argmax"

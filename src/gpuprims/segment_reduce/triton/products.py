@@ -1,4 +1,8 @@
-"""The weight of a product, as products.py defines it. A state is the ordinary product and the bits of the kinds."""
+"""Products of floats, and their weight as products.py defines it.
+
+A state is a float64 fraction, and an int64 with its exponent above the bits of the kinds. So no order of combination
+overflows.
+"""
 
 import triton
 import triton.language as tl
@@ -7,7 +11,8 @@ from gpuprims.segment_reduce import products
 
 ZERO, INFINITE, NAN = map(tl.constexpr, products.KINDS)
 ANY_KIND, TWICE_SHIFT, COUNT_MASK = map(tl.constexpr, (products.ANY_KIND, products.TWICE_SHIFT, products.COUNT_MASK))
-LIMIT = tl.constexpr(products.LIMIT)
+LIMIT, COUNT_BITS = tl.constexpr(products.LIMIT), tl.constexpr(products.COUNT_MASK.bit_length())
+FRACTION_BITS, EXPONENT_MASK, BIAS = map(tl.constexpr, (52, 0x7FF, 1023))
 
 
 @triton.jit
@@ -16,34 +21,57 @@ def _sign(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def lift(items: tl.tensor) -> tl.tuple:
+def _power_of_two(exponent: tl.tensor) -> tl.tensor:
+    exponent = tl.minimum(tl.maximum(exponent, 1 - BIAS), BIAS).to(tl.int64)
+    return ((exponent + BIAS) << FRACTION_BITS).to(tl.float64, bitcast=True)
+
+
+@triton.jit
+def _normalised(x: tl.tensor, rest: tl.tensor) -> tl.tuple:
+    bits = x.to(tl.int64, bitcast=True)
+    exponent = (bits >> FRACTION_BITS & EXPONENT_MASK) - BIAS
+    return (bits - (exponent << FRACTION_BITS)).to(tl.float64, bitcast=True), rest + (exponent << COUNT_BITS)
+
+
+@triton.jit
+def _split(items: tl.tensor) -> tl.tuple:
     kinds = tl.where(items == 0, ZERO, tl.where(items != items, NAN, tl.where(items - items != 0, INFINITE, 0)))
     return tl.where(kinds == 0, items, _sign(items)), kinds
 
 
 @triton.jit
-def combine(one: tl.tensor, kinds: tl.tensor, other: tl.tensor, other_kinds: tl.tensor) -> tl.tuple:
-    both = one * other  # NaN if one overflowed and the other underflowed
-    return tl.where(both != both, 0, both), kinds | other_kinds | (kinds & other_kinds & ANY_KIND) << TWICE_SHIFT
-
-
-@triton.jit
-def value_of(ordinary: tl.tensor, kinds: tl.tensor) -> tl.tensor:
+def _with_kinds(ordinary: tl.tensor, kinds: tl.tensor) -> tl.tensor:
     kinds &= ANY_KIND
     special = tl.where(kinds == ZERO, 0.0, float("inf")) * tl.where(kinds > INFINITE, 0.0, 1.0)
     return tl.where(kinds == 0, ordinary, special * _sign(ordinary))
 
 
 @triton.jit
-def weight_of(ordinary: tl.tensor, kinds: tl.tensor) -> tl.tensor:
+def lift(items: tl.tensor) -> tl.tuple:
+    ordinary, kinds = _split(items)
+    boost = tl.where(tl.abs(ordinary) < 1, FRACTION_BITS, 0)  # which makes a subnormal normal
+    return _normalised(ordinary * _power_of_two(boost), kinds - (boost << COUNT_BITS))
+
+
+@triton.jit
+def combine(one: tl.tensor, rest: tl.tensor, other: tl.tensor, other_rest: tl.tensor) -> tl.tuple:
+    kinds = (rest | other_rest | (rest & other_rest & ANY_KIND) << TWICE_SHIFT) & COUNT_MASK
+    return _normalised(one * other, ((rest >> COUNT_BITS) + (other_rest >> COUNT_BITS)) << COUNT_BITS | kinds)
+
+
+@triton.jit
+def value_and_weight(fraction: tl.tensor, rest: tl.tensor) -> tl.tuple:
+    exponent, kinds = rest >> COUNT_BITS, rest & COUNT_MASK
+    ordinary = fraction * _power_of_two(exponent >> 1) * _power_of_two(exponent - (exponent >> 1))
     limit = tl.full(ordinary.shape, LIMIT, tl.float64)
     bounded = tl.minimum(tl.maximum(tl.abs(ordinary), 1 / limit), limit) * _sign(ordinary)
-    return ((bounded.to(tl.int64, bitcast=True) | COUNT_MASK) - COUNT_MASK + kinds).to(tl.float64, bitcast=True)
+    weight = (bounded.to(tl.int64, bitcast=True) | COUNT_MASK) - COUNT_MASK + kinds
+    return _with_kinds(ordinary, kinds), weight.to(tl.float64, bitcast=True)
 
 
 @triton.jit
 def product_of_others(weight: tl.tensor, items: tl.tensor) -> tl.tensor:
     bits = weight.to(tl.int64, bitcast=True)
     counts = bits & COUNT_MASK
-    ordinary, kinds = lift(items)
-    return value_of((bits - counts).to(tl.float64, bitcast=True) / ordinary, counts & ~kinds | counts >> TWICE_SHIFT)
+    ordinary, kinds = _split(items)
+    return _with_kinds((bits - counts).to(tl.float64, bitcast=True) / ordinary, counts & ~kinds | counts >> TWICE_SHIFT)
