@@ -211,6 +211,9 @@ def test_no_order_makes_a_product_overflow(backend, dtype, power):
             backend.run(segment_reduce, data, "prod", offsets=torch.tensor([0, 3, 4, 2 * pairs])),
             [-data[0], data[1], 1],
         )
+    data = backend.put(torch.tensor([2.0**99, 2.0**-99] * 300)).requires_grad_()
+    segment_reduce(data, "prod", lengths=backend.put(torch.tensor([600]))).backward()
+    assert_equal(data.grad, [2.0**-99, 2.0**99] * 300)
     tiny = torch.finfo(dtype).smallest_normal
     data = torch.tensor([tiny / 8, 3, tiny, 0.25, 2.0**power, 2.0**power], dtype=dtype)
     assert_equal(backend.run(segment_reduce, data, "prod", offsets=torch.arange(0, 7, 2)), data.view(3, 2).prod(1))
@@ -311,7 +314,6 @@ def test_second_derivatives(backend, name, way):
         ("prod", [0, 0, *[1e30] * 20], 1, [0] * 22),
         ("prod", [1e-30, 1e-30], 1, [1e-30, 1e-30]),
         ("prod", [0, *[-1e30] * 21], 1, [-inf, *[0] * 21]),
-        ("prod", [2.0**99, 2.0**-99] * 300, 1, [2.0**-99, 2.0**99] * 300),
         ("prod", [1e30] * 20, 0, [0] * 20),
         ("prod", [1e-30] * 20, 1e38, [0] * 20),
     ],
