@@ -95,7 +95,7 @@ def test_more_bins_than_bands_of_16_bits(gpu_backend):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=str)
 def test_weights_in_mostly_empty_bins(gpu_backend, dtype):
     length = 2**23 + 1
     x = torch.cat([DISTRIBUTIONS[name](70_000, length) for name in ("uniform", "zipf", "one value", "none counted")])

@@ -184,6 +184,7 @@ def test_huge_sort(huge):
     assert sort.sort_values(rows)[-1].tolist() == [0, 1, 1, 1, 1, 1, 1]
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("gpu_backend", ["cuda"], indirect=True)
 def test_huge_distribution_sort(huge):
     keys = torch.empty(HUGE, dtype=torch.int32, device="cuda").random_(-(2**31), 2**31)
@@ -196,6 +197,7 @@ def test_huge_distribution_sort(huge):
     assert keys[0] == result[0]
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("gpu_backend", ["cuda"], indirect=True)
 def test_huge_positions(huge):
     huge[-1], huge[5] = 0, 2

@@ -3,6 +3,7 @@
 // Each run of equal values is summed where it starts, by a thread, a warp or a block as its length asks. They read it
 // twice and form the scaled sum of table.cuh, so the order within a run does not matter. The few giant runs are
 // left to the whole grid, which takes a kernel for each pass and one to round.
+#include <gpuprims/numeric.cuh>
 #include <gpuprims/offsets.cuh>
 
 using namespace gpuprims;

@@ -239,6 +239,9 @@ struct Partition {
     uint32_t peers = kAllLanes, minus_one = -blockDim.y;  // opaque, or the multiplication would be folded away
 #pragma unroll
     for (uint32_t bit = 1; bit < kDigits; bit *= 2) {
+#if __CUDA_ARCH__ >= 1000  // there, ptxas 13.0 runs out of predicates on the code below
+      uint32_t own = digit / bit % 2, alike = __ballot_sync(kAllLanes, own) ^ (own - 1);
+#else
       // In PTX, to negate by a multiplication: the votes and masks already fill the logic units.
       uint32_t alike;
       asm volatile(
@@ -246,6 +249,7 @@ struct Partition {
           "@!set mad.lo.s32 %0, %0, %3, %3;}"
           : "=&r"(alike)
           : "r"(digit), "r"(bit), "r"(minus_one));
+#endif
       peers &= alike;
     }
     return peers;
