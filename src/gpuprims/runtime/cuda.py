@@ -17,6 +17,8 @@ from gpuprims.runtime.case import Launch
 from gpuprims.runtime.unit import Parameter, Unit
 
 VECTOR_BYTES = 16
+SECTOR_BYTES = 32
+WARP_SIZE = 32
 
 # Inductor's allocator call: it skips the dispatcher, and so takes half the time of torch.empty. On the current device.
 empty_cuda: Callable[..., Tensor] = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]

@@ -4,9 +4,9 @@ import math
 
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
-from gpuprims.runtime.cuda import VECTOR_BYTES
+from gpuprims.runtime.cuda import VECTOR_BYTES, WARP_SIZE
 from gpuprims.scan.case import Scan
-from gpuprims.scan.cuda.tiles import MAX_THREAD_ITEMS, WARP_SIZE, prepare_tiles, thread_items
+from gpuprims.scan.cuda.tiles import MAX_THREAD_ITEMS, prepare_tiles, thread_items
 from gpuprims.scan.policy import Columns
 
 

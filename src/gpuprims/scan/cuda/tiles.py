@@ -4,12 +4,11 @@ import functools
 
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
-from gpuprims.runtime.cuda import VECTOR_BYTES, pack, with_scratch
+from gpuprims.runtime.cuda import VECTOR_BYTES, WARP_SIZE, pack, with_scratch
 from gpuprims.scan.case import Scan
 from gpuprims.scan.cuda.job import item_sizes, prepare_job
 from gpuprims.scan.policy import Tiles
 
-WARP_SIZE = 32
 MAX_THREAD_ITEMS = 64  # a thread's heads are the bits of one word
 
 

@@ -4,12 +4,10 @@ import functools
 
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch
-from gpuprims.runtime.cuda import divisor, entry_point, pack
+from gpuprims.runtime.cuda import SECTOR_BYTES, WARP_SIZE, divisor, entry_point, pack
 from gpuprims.segment_reduce.case import Reduction, Softmax
-from gpuprims.segment_reduce.cuda.job import SECTOR_BYTES, job_types, pack_shape, vector_width
+from gpuprims.segment_reduce.cuda.job import job_types, pack_shape, vector_width
 from gpuprims.segment_reduce.policy import ShortAxis, Small
-
-WARP_LANES = 32
 
 
 def declines(case: Reduction | Softmax, policy: Small | ShortAxis, gpu: Gpu) -> str | None:
@@ -26,7 +24,7 @@ def declines(case: Reduction | Softmax, policy: Small | ShortAxis, gpu: Gpu) -> 
 
 
 def prepare(case: Reduction, policy: Small | ShortAxis, gpu: Gpu) -> Launch:
-    lanes, width = (1, vector_width(case)) if isinstance(policy, ShortAxis) else (WARP_LANES, 1)
+    lanes, width = (1, vector_width(case)) if isinstance(policy, ShortAxis) else (WARP_SIZE, 1)
     pitch = case.has_rows_of_offsets * (case.segments + 1) * case.offset_dtype.itemsize
     layout = pack(case.outer, pitch, *divisor(max(case.inner // width, 1), 64), *divisor(max(case.segments, 1), 64))
     run = entry_point(__file__, gpu, **job_types(case, width), kLanes=lanes)

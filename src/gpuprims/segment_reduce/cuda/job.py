@@ -9,7 +9,6 @@ from gpuprims.runtime.unit import Parameter
 from gpuprims.segment_reduce.case import Reduction
 
 MAX_STATE_BYTES = 32  # of one thread, which keeps several in registers
-SECTOR_BYTES = 32
 
 
 def bytes_of_state(case: Reduction) -> int:

@@ -4,9 +4,9 @@ import functools
 
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
-from gpuprims.runtime.cuda import VECTOR_BYTES, entry_point, pack, with_scratch
+from gpuprims.runtime.cuda import SECTOR_BYTES, VECTOR_BYTES, entry_point, pack, with_scratch
 from gpuprims.segment_reduce.case import Reduction, Softmax
-from gpuprims.segment_reduce.cuda.job import SECTOR_BYTES, bytes_of_state, job_types, pack_shape, vector_width
+from gpuprims.segment_reduce.cuda.job import bytes_of_state, job_types, pack_shape, vector_width
 from gpuprims.segment_reduce.flattening import with_rows_end_to_end
 from gpuprims.segment_reduce.policy import MergePath
 

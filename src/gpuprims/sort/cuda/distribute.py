@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gpuprims.runtime.architecture import KIB, Gpu
 from gpuprims.runtime.case import ceil_div
-from gpuprims.runtime.cuda import entry_point, pack
+from gpuprims.runtime.cuda import SECTOR_BYTES, entry_point, pack
 from gpuprims.sort.case import Sort
 from gpuprims.sort.cuda import items
 from gpuprims.sort.policy import Distribution
@@ -19,7 +19,6 @@ DIGITS = 256
 LEAST_LEAF = 1024  # items
 MOST_LEAVES = 40_000  # that two splits make with digits to spare
 SPLIT_BYTES = 20 * KIB  # of shared memory, besides the items and counters; 1 KiB of it is the system's
-SECTOR_BYTES = 32
 
 
 class Splitting(NamedTuple):
