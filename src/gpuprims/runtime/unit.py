@@ -54,7 +54,8 @@ class Unit:
         code = f"compute_{capability}" if self.gpu.needs_ptx else f"sm_{capability}"
         # Every unit defines the same names, so none may be visible to another.
         hidden = "-Xcompiler=-fvisibility=hidden,-fno-gnu-unique"
-        return ["-O3", "-std=c++17", f"-gencode=arch=compute_{capability},code={code}", hidden, *self.extra_flags]
+        target = [f"-gencode=arch=compute_{capability},code={code}", f"-DGPUPRIMS_SHARED_LIMIT={self.gpu.shared_bytes}"]
+        return ["-O3", "-std=c++17", *target, hidden, *self.extra_flags]
 
     @property
     def text(self) -> str:

@@ -49,7 +49,6 @@ def prepare(case: Count, policy: Bands, gpu: Gpu) -> Launch:
         kThreads=policy.threads,
         kBlocks=1,
         kTileThreads=policy.tile_threads // ceil_div(tile_bytes + RESERVED_BYTES, gpu.shared_bytes),
-        kSharedLimit=gpu.shared_bytes,
         kTileBlocks=policy.tile_blocks,
     )
     divisors = [field for by in (band_bins, max(case.items, 1) * case.inner, case.inner) for field in divisor(by, bits)]

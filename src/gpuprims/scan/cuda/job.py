@@ -13,7 +13,7 @@ from gpuprims.scan.case import Scan
 _OPERATORS = {
     "sum": "Sum<Accumulator>",
     "prod": "Prod<Accumulator>",
-    "logsumexp": "LogSumExp<Accumulator>",
+    "logsumexp": "RunningLogSumExp<Accumulator>",
     "cummax": "Extreme<Accumulator, Step, true>",
     "cummin": "Extreme<Accumulator, Step, false>",
     "lengths": "SumOfLengths<Out>",

@@ -15,28 +15,11 @@ struct SumOfLengths : OfPlainValues<int64_t> {
   }
 };
 
-// The hardware's float32 functions are off by under 1e-6 here, which the sum's own rounding matches.
-__device__ inline float quick_exp(float x) { return __expf(x); }
-__device__ inline float quick_log(float x) { return __logf(x); }
-__device__ inline double quick_exp(double x) { return exp(x); }
-__device__ inline double quick_log(double x) { return log(x); }
-
-// log(scale) + largest, kept apart so that no logarithm is taken until the result.
+// A scan takes a logarithm for every item, so float32 takes the hardware's, which is as close as quick_exp.
 template <class T>
-struct LogSumExp {
-  struct State {
-    T largest, scale;
-  };
-
-  __device__ static State identity() { return {kLowest<T>, 0}; }
-  __device__ static State lift(T item) { return {item, 1}; }
-  __device__ static T result(State state) { return state.largest + quick_log(state.scale); }
-
-  __device__ static State combine(State earlier, State later) {
-    T weight =
-        earlier.largest == later.largest ? 1 : quick_exp(-fabs(earlier.largest - later.largest));  // inf - inf is NaN
-    return earlier.largest >= later.largest ? State{earlier.largest, fma(later.scale, weight, earlier.scale)}
-                                            : State{later.largest, fma(earlier.scale, weight, later.scale)};
+struct RunningLogSumExp : LogSumExp<T> {
+  __device__ static T result(typename LogSumExp<T>::State state) {
+    return state.peak + (sizeof(T) == 4 ? __logf(state.sum) : log(state.sum));
   }
 };
 

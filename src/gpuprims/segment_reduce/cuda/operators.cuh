@@ -50,26 +50,6 @@ struct CountedExtreme {
   }
 };
 
-template <class T>
-struct LogSumExp {
-  struct State {
-    T peak, sum;  // of exp(item - peak)
-  };
-
-  __device__ static State identity() { return {kLowest<T>, 0}; }
-  __device__ static State lift(T item) { return {item, 1}; }
-  __device__ static T result(State state) { return state.peak + log(state.sum); }
-
-  // A NaN item makes the sum NaN.
-  __device__ static State combine(State one, State other) {
-    constexpr T kLog2OfE = 1.4426950408889634;
-    T ratio = one.peak == other.peak ? 1 : exp2(-abs(one.peak - other.peak) * kLog2OfE);
-    bool is_higher = one.peak > other.peak;
-    return {is_higher ? one.peak : other.peak,
-            fma(is_higher ? other.sum : one.sum, ratio, is_higher ? one.sum : other.sum)};
-  }
-};
-
 template <class T, class Out>
 struct WeighedLogSumExp : LogSumExp<T> {
   using State = typename LogSumExp<T>::State;

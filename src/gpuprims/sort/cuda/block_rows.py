@@ -29,7 +29,6 @@ def prepare(case: Sort, policy: Block, gpu: Gpu) -> Launch:
         **items.item_types(case),
         kIsStrided=items.is_strided(case),
         kMostThreads=items.threads_that_fit(case, policy.threads, gpu),
-        kSharedLimit=gpu.shared_bytes,
     )
     rows_ahead = ceil_div(PREFETCH_BYTES, case.length * case.dtype.itemsize)
     return functools.partial(

@@ -85,7 +85,6 @@ def distributing_entry_point(
         kSplitItems=policy.thread_items,
         kMostLeafThreads=deferred[3],
         kMostSamples=policy.most_samples,
-        kSharedLimit=gpu.shared_bytes,
     )
     row_gap = (case.key_strides[0] - case.length) * (1 + narrows) % 2**64 if case.rows > 1 else 0
     sizes = pack(case.rows, case.length, row_gap, blocks, batch, leaf_items, *deferred, items.has_wide_positions(case))

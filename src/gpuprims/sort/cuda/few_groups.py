@@ -48,7 +48,6 @@ def prepare(case: GroupBy, policy: FewGroups, gpu: Gpu) -> Launch:
         kSplitItems=policy.thread_items,
         kThreads=policy.threads,
         kBlocks=policy.blocks,
-        kSharedLimit=gpu.shared_bytes,
     )
     # Every block reads every block's counts, so more of them pay only for long pieces.
     most = gpu.multiprocessors * (policy.blocks if case.count > 2**22 else 1)

@@ -9,6 +9,9 @@ namespace gpuprims {
 constexpr int kWarpSize = 32;
 constexpr unsigned kAllLanes = ~0u;
 
+// Of one block, on the GPU that the unit is built for. It holds on a roomier one too, so that one can test the other.
+constexpr int kSharedLimit = GPUPRIMS_SHARED_LIMIT;
+
 // Programmatic dependent launch needs code that was compiled for sm_90 or newer.
 constexpr bool kCanOverlap = __CUDA_ARCH_LIST__ >= 900;
 
@@ -37,18 +40,17 @@ __device__ inline void wait_for_previous_kernel() {
 #endif
 }
 
-// Raises a kernel's limit to all the shared memory that the current device has, once for each device.
+// Raises a kernel's limit to all the shared memory, once for each device.
 template <auto kKernel>
 cudaError_t allow_all_shared_memory() {
   static std::atomic<uint64_t> done;
-  int device, limit;
+  int device;
   GPUPRIMS_TRY(cudaGetDevice(&device));
   uint64_t bit = device < 64 ? uint64_t(1) << device : 0;
   if (done & bit) return cudaSuccess;
   cudaFuncAttributes attributes;
   GPUPRIMS_TRY(cudaFuncGetAttributes(&attributes, kKernel));
-  GPUPRIMS_TRY(cudaDeviceGetAttribute(&limit, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
-  limit -= int(attributes.sharedSizeBytes);
+  int limit = kSharedLimit - int(attributes.sharedSizeBytes);
   GPUPRIMS_TRY(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, limit));
   done |= bit;
   return cudaSuccess;

@@ -60,4 +60,26 @@ struct Prod<T, false> {
   }
 };
 
+// The hardware's float32 function is off by under 1e-6 where it matters, which a sum's own rounding matches.
+__device__ inline float quick_exp(float x) { return __expf(x); }
+__device__ inline double quick_exp(double x) { return exp(x); }
+
+// peak + log(sum), kept apart so that no logarithm is taken until the result. A NaN item makes the sum NaN.
+template <class T>
+struct LogSumExp {
+  struct State {
+    T peak, sum;  // of exp(item - peak)
+  };
+
+  __device__ static State identity() { return {kLowest<T>, 0}; }
+  __device__ static State lift(T item) { return {item, 1}; }
+  __device__ static T result(State state) { return state.peak + log(state.sum); }
+
+  __device__ static State combine(State earlier, State later) {
+    T ratio = earlier.peak == later.peak ? 1 : quick_exp(-fabs(earlier.peak - later.peak));  // inf - inf is NaN
+    return earlier.peak >= later.peak ? State{earlier.peak, fma(later.sum, ratio, earlier.sum)}
+                                      : State{later.peak, fma(earlier.sum, ratio, later.sum)};
+  }
+};
+
 }  // namespace gpuprims
