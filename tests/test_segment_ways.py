@@ -203,14 +203,14 @@ def test_the_gradient_of_a_product_at_every_mix_of_special_values(backend, dtype
 
 @pytest.mark.parametrize(("dtype", "power"), [(torch.float32, 99), (torch.float64, 1000)], ids=str)
 def test_no_order_makes_a_product_overflow(backend, dtype, power):
-    if backend.name == "torch" and backend.device.type == "cuda":
-        pytest.skip("torch's atomics take any order")
     for pairs in backend.size([40], [30, 1000, 50_000]):
         data = torch.tensor([2.0**power, -(2.0**-power)] * pairs, dtype=dtype)
         assert_equal(
             backend.run(segment_reduce, data, "prod", offsets=torch.tensor([0, 3, 4, 2 * pairs])),
             [-data[0], data[1], 1],
         )
+    data = torch.tensor([2.0**power] * 20 + [2.0**-power] * 21, dtype=dtype)
+    assert_equal(backend.run(segment_reduce, data, "prod", lengths=torch.tensor([41]), initial=2.0**power), [1])
     data = backend.put(torch.tensor([2.0**99, 2.0**-99] * 300)).requires_grad_()
     segment_reduce(data, "prod", lengths=backend.put(torch.tensor([600]))).backward()
     assert_equal(data.grad, [2.0**-99, 2.0**99] * 300)

@@ -227,8 +227,6 @@ def test_torch_func_is_right_at_special_values(reduce, data, initial):
 
 
 def test_deterministic_mode(backend):
-    if backend.name == "torch" and backend.device.type == "cuda":
-        pytest.skip("torch has no deterministic scatter of products")
     x = backend.put(random(20))
     expected = value_and_gradient(Everything(), x)
     torch.use_deterministic_algorithms(True)

@@ -19,7 +19,7 @@ Combine = Callable[[State, State], State]
 IDENTITIES = {"sum": 0, "prod": 1, "logsumexp": -math.inf}
 
 
-def _scan_in_pairs(state: State, heads: Tensor, combine: Combine) -> State:
+def scan_in_pairs(state: State, heads: Tensor, combine: Combine) -> State:
     """An inclusive scan that restarts at `heads`, in linear work: scan the pairs, then fill in between them."""
     length = heads.shape[1]
     if length < 2:
@@ -31,7 +31,7 @@ def _scan_in_pairs(state: State, heads: Tensor, combine: Combine) -> State:
         return tuple(torch.where(heads[:, start::2], own, both) for own, both in zip(later, joined, strict=True))
 
     pairs = extend(tuple(part[:, : length - 1 : 2] for part in state), 1)
-    odd = _scan_in_pairs(pairs, heads[:, : length - 1 : 2] | heads[:, 1::2], combine)
+    odd = scan_in_pairs(pairs, heads[:, : length - 1 : 2] | heads[:, 1::2], combine)
     even = extend(tuple(part[:, : (length - 1) // 2] for part in odd), 2)
     return tuple(
         part.slice_scatter(at_odd, 1, 1, None, 2).slice_scatter(at_even, 1, 2, None, 2)
@@ -111,7 +111,7 @@ def _scan_inclusively(case: Scan, items: Tensor, heads: Tensor | None) -> State:
     state: State = (items, ~items.isfinite()) if case.operator == "prod" else (items,)
     if len(case.outputs) > 1:
         state = (items, torch.arange(case.length, device=case.device)[:, None].expand(items.shape).contiguous())
-    return _scan_in_pairs(state, heads, _COMBINE[case.operator])
+    return scan_in_pairs(state, heads, _COMBINE[case.operator])
 
 
 def scan(case: Scan, input: Tensor, offsets: Tensor | None) -> Tensor | tuple[Tensor, Tensor]:
@@ -167,5 +167,5 @@ def linear_recurrence(case: Scan, b: Tensor, a: Tensor | None, number: Any, init
         start = initial.to(values).expand(case.initial.shape).reshape(case.outer, 1, case.inner)
     maps = (values, slopes.contiguous(), slopes == 0)
     first = _compose((start, start, maps[2][:, :1]), tuple(part[:, :1] for part in maps))[0]
-    results = _scan_in_pairs((torch.cat([first, values[:, 1:]], 1), *maps[1:]), _no_heads(case), _compose)
+    results = scan_in_pairs((torch.cat([first, values[:, 1:]], 1), *maps[1:]), _no_heads(case), _compose)
     return _restore(case, results[0], case.outputs[0].dtype)

@@ -1,22 +1,59 @@
-"""The weight of a product, from which one division gives the product of all the items but one.
+"""Products in torch's ops, and their weight, from which one division gives the product of all the items but one.
 
-It is the float64 product of the ordinary items, and of the signs of the others. Its low three bits say whether there is
-a zero, an inf and a NaN, and the next three whether there are two. float64 has the range and the precision to spare
-for items of up to 32 bits, so wider ones do not use it.
+The weight is the float64 product of the ordinary items, and of the signs of the others. Its low three bits say whether
+there is a zero, an inf and a NaN, and the next three whether there are two. float64 has the range and the precision to
+spare for items of up to 32 bits, so wider ones do not use it.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active
 
-from gpuprims.runtime.case import widest_float
+from gpuprims.runtime.case import is_integral, widest_float
+from gpuprims.scan.reference import State, scan_in_pairs
 
 ZERO, INFINITE, NAN = KINDS = (1, 2, 4)
 ANY_KIND, TWICE_SHIFT, COUNT_MASK = 7, 3, 63
 # A product beyond this, over an item and times a gradient, is still beyond float32, and still within float64.
 LIMIT = 1e200
+
+
+def _times_power_of_two(x: Tensor, exponent: Tensor) -> Tensor:
+    """In two halves, since the power alone may be out of range."""
+    most = 2 * (math.frexp(torch.finfo(x.dtype).max)[1] - 1)
+    half = exponent.clamp(-most, most) / 2
+    return x * half.floor().exp2() * half.ceil().exp2()
+
+
+def _apart(x: Tensor, exponent: Tensor | int = 0) -> State:
+    """A fraction near 1 and its exponent, so that no partial product overflows. Integers wrap, and need none."""
+    if is_integral(x.dtype):
+        return (x,)
+    own = x.abs().log2().floor().nan_to_num(0, 0, 0)
+    return _times_power_of_two(x, -own), own + exponent
+
+
+def _multiply(earlier: State, later: State) -> State:
+    return _apart(earlier[0] * later[0], sum(earlier[1:] + later[1:]))
+
+
+def multiply_segments(items: Tensor, owners: Tensor, starts: Tensor) -> Tensor:
+    """`starts.scatter_reduce(1, owners, items, "prod")` by a scan, since a GPU's atomics take any order.
+
+    The last segment is the one that nobody reads.
+    """
+    owners, order = owners.sort(dim=1, stable=True)
+    edges = torch.nn.functional.pad(owners, (0, 0, 1, 1), value=-1).diff(dim=1) != 0
+    running = scan_in_pairs(_apart(items.gather(1, order.expand(items.shape))), edges[:, :-1], _multiply)
+    slots = owners.masked_fill(~edges[:, 1:], starts.shape[1] - 1).expand(items.shape)
+    ones = _apart(torch.ones_like(starts))
+    totals = _multiply(
+        _apart(starts), tuple(one.scatter(1, slots, part) for one, part in zip(ones, running, strict=True))
+    )
+    return _times_power_of_two(*totals) if len(totals) > 1 else totals[0]
 
 
 def has_weight(data: Tensor) -> bool:
@@ -31,7 +68,7 @@ def _split(items: Tensor) -> tuple[Tensor, Tensor]:
 
 def weigh(reduce: Callable[[Tensor, str], Tensor], items: Tensor, initial: float) -> Tensor:
     (ordinary, kinds), (start, own_kind) = _split(items), _split(items.new_full((), initial))
-    product = (reduce(ordinary, "prod") * start).nan_to_num(0)
+    product = reduce(ordinary, "prod") * start
     bits = product.abs().clamp(1 / LIMIT, LIMIT).copysign(product).view(torch.int64) & ~COUNT_MASK
     for kind in KINDS:
         count = reduce(kinds == kind, "sum") + (own_kind == kind)

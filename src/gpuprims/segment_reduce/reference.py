@@ -11,10 +11,10 @@ from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.runtime.operation import is_eager
 from gpuprims.segment_reduce.boundaries import assert_indices, owners_of
 from gpuprims.segment_reduce.case import Reduction, Softmax, identity_of
-from gpuprims.segment_reduce.products import weigh
+from gpuprims.segment_reduce.products import multiply_segments, weigh
 from gpuprims.segment_reduce.spread_case import Spread, evaluate
 
-_SCATTER_NAMES = {"sum": "sum", "prod": "prod", "max": "amax", "min": "amin"}
+_SCATTER_NAMES = {"sum": "sum", "max": "amax", "min": "amin"}
 
 
 class _Segments:
@@ -30,6 +30,8 @@ class _Segments:
         flip = torch.iinfo(torch.int64).min if items.dtype == torch.uint64 and name in ("max", "min") else 0
         wide = items.to(torch.int64 if is_integral(items.dtype) else widest_float(items, items.dtype))
         totals = wide.new_full((items.shape[0], self.count + 1, items.shape[2]), start + flip if flip else start)
+        if name == "prod":
+            return multiply_segments(wide, self.owners, totals)[:, :-1]
         totals = totals.scatter_reduce(
             1, self.owners.expand(items.shape), wide ^ flip if flip else wide, _SCATTER_NAMES[name]
         )
@@ -61,7 +63,7 @@ def _differentiable_product(segments: _Segments, items: Tensor, initial: float) 
     of_zeros = torch.where(count == 2, (first * first - second) / 2, first * (count == 1) + (count == 0))
     rest = segments.reduce(items.detach().masked_fill(is_zero, 1), "prod", initial)
     overflows = ~rest.isfinite() & (segments.reduce(~items.isfinite(), "sum") == 0) & math.isfinite(initial)
-    return rest.masked_fill(overflows & ((count > 0) | rest.isnan()), 0) * ones * of_zeros
+    return rest.masked_fill(overflows & (count > 0), 0) * ones * of_zeros
 
 
 def _compose(case: Reduction, segments: _Segments, items: Tensor, initial: float) -> tuple[Tensor, ...]:
@@ -105,8 +107,6 @@ def _reduce(
 
     is_differentiated = case.operator != "sum" and not is_integral(case.dtype) and not is_eager()
     totals = segments.reduce(items.detach() if is_differentiated else items, case.operator, start)
-    if case.reduce == "prod" and data.is_floating_point() and math.isfinite(start):  # zero absorbs an overflow
-        totals = totals.masked_fill(totals.isnan() & (segments.reduce(~items.isfinite(), "sum") == 0), 0)
     if is_differentiated and case.reduce == "prod":
         totals = _differentiable_product(segments, items.to(totals.dtype), start)
     elif is_differentiated:
