@@ -72,7 +72,7 @@ REDUCTIONS = [
     lambda: segment_reduce.segment_reduce(ones(9999, dtype=torch.int8), "max", offsets=OFFSETS),
     lambda: segment_reduce.segment_reduce(ones(9999, 64, dtype=torch.float64), "prod", offsets=OFFSETS),
     lambda: segment_reduce.segment_reduce(
-        ones(9999, 3, dtype=torch.float16), "argmin", indices=ones(9999, dtype=torch.int32), num_segments=2, unsafe=True
+        ones(2, 9999, 3, dtype=torch.float16), "argmin", indices=ones(9999, dtype=torch.int32), axis=1, num_segments=2
     ),
 ]
 COMPOSITE_REDUCTIONS = [
@@ -85,15 +85,16 @@ COMPOSITE_REDUCTIONS = [
 
 
 def spread_call(formula, dtype, inner):
-    values, items = ones(2, 1, inner, dtype=dtype), None if formula == "copy" else ones(2, 9, inner, dtype=dtype)
-    centre, divisor = {"copy": (None, None), "wins": (values, values), "others": (values.double(), None)}[formula]
+    values, items = ones(2, 1, inner, dtype=dtype), ones(2, 9, inner, dtype=dtype)
+    centre, divisor = {"wins": (values, values), "others": (values.double(), None)}.get(formula, (None, None))
     return lambda: segment_reduce.operations.spread.call(
-        (values, centre, divisor, items, None, OFFSETS, None), (formula, 1, 9)
+        (values, centre, divisor, None if centre is None else items, None, OFFSETS, None), (formula, 1, 9)
     )
 
 
 SPREADS = [
     spread_call("copy", torch.bool, 1),
+    spread_call("mean", torch.float16, 3),
     spread_call("wins", torch.float64, 64),
     spread_call("others", torch.bfloat16, 8),
 ]

@@ -121,6 +121,8 @@ def _segment_reductions(reduce: str, dtype: torch.dtype) -> None:
         return
     _group_by(torch.int64)
     _lengths_to_offsets(torch.int64)
+    if reduce == "mean":  # its gradient counts the indices
+        _bincounts(torch.int64)
     for x in _columns(dtype):
         for way in _ways(x):
             _with_backward(functools.partial(segment_reduce.segment_reduce, reduce=reduce, **way), x)

@@ -9,7 +9,7 @@ from gpuprims.runtime.checks import as_integer, check_tensor
 from gpuprims.runtime.offsets import boundaries_passed, describe_boundaries
 from gpuprims.scan import operations
 
-_OUTSIDE = "indices must lie in [0, num_segments)"
+OUTSIDE = "indices must lie in [0, num_segments)"
 
 
 def to_offsets(lengths: Tensor) -> Tensor:
@@ -35,22 +35,23 @@ def count_segments(indices: Tensor, num_segments: int | None) -> int:
     return indices.max().clamp(min=0).item() + 1 if indices.numel() else 0  # type: ignore[return-value]
 
 
-def assert_indices(indices: Tensor, segments: int, are_sorted: bool) -> None:
-    if are_sorted:
-        assert_on_device(indices[1:] >= indices[:-1], "indices must not decrease if indices_are_sorted")
-        indices = indices[:: max(indices.numel() - 1, 1)]
-    assert_on_device((indices >= 0) & (indices.long() < segments), _OUTSIDE)
+def assert_sorted(indices: Tensor) -> None:
+    assert_on_device(indices[1:] >= indices[:-1], "indices must not decrease if indices_are_sorted")
 
 
-def group(indices: Tensor, segments: int, are_sorted: bool, checks: bool) -> tuple[Tensor, Tensor | None]:
-    """The offsets of the segments, and the order that gathers their items unless they lie together already."""
+def assert_indices(indices: Tensor, segments: int) -> None:
+    assert_on_device((indices >= 0) & (indices.long() < segments), OUTSIDE)
+
+
+def group(indices: Tensor, segments: int, are_sorted: bool) -> tuple[Tensor, Tensor | None]:
+    """The offsets of the segments, and the order that gathers their items unless they lie together already.
+
+    An index that is in no segment leaves its item before the first offset or after the last.
+    """
     if are_sorted:
-        if checks:
-            assert_indices(indices, segments, are_sorted)
-        return torch.searchsorted(indices, torch.arange(segments + 1, device=indices.device)), None
+        dtype = indices.dtype if segments < 2**31 - 1 else torch.int64  # or else the indices would be widened
+        return torch.searchsorted(indices, torch.arange(segments + 1, dtype=dtype, device=indices.device)), None
     order, offsets = sort.group_by(indices, segments)
-    if checks:
-        torch._assert_async(offsets[-1] == indices.numel(), _OUTSIDE)
     return offsets, order
 
 

@@ -12,7 +12,7 @@ from gpuprims import segment_reduce
 from gpuprims.runtime.case import Case, Launch, Spec, at_least_float32, is_integral
 from gpuprims.runtime.checks import check_fits, check_flags, check_tensor, split_at, wrap_dim
 from gpuprims.runtime.offsets import assert_offsets, describe_boundaries
-from gpuprims.segment_reduce.boundaries import assert_indices, check_lengths, group, to_offsets
+from gpuprims.segment_reduce.boundaries import assert_indices, assert_sorted, check_lengths, group, to_offsets
 
 REDUCTIONS = {name: name for name in ("sum", "mean", "prod", "max", "min", "logsumexp", "argmax", "argmin")}
 REDUCTIONS |= {"amax": "max", "amin": "min"}
@@ -45,6 +45,7 @@ class Reduction(Case):
     offset_dtype: torch.dtype
     has_rows_of_offsets: bool  # one for each of `outer`
     checks_offsets: bool
+    checks_indices: bool  # by whether the offsets that come from them cover all the rows
     unsafe: bool
     gathers: bool
     indices_are_sorted: bool
@@ -102,7 +103,9 @@ class Reduction(Case):
         ) -> None:
             values, order = defaults if initial is None else self.starting_values(initial), None
             if indices is not None:
-                offsets, order = group(indices, self.segments, self.indices_are_sorted, checks=not self.unsafe)
+                if self.checks_indices and self.indices_are_sorted:
+                    assert_sorted(indices)
+                offsets, order = group(indices, self.segments, self.indices_are_sorted)
             elif lengths is not None:
                 offsets = self.find_offsets(lengths, None)
             launch(data, offsets, order, *values, *outputs)
@@ -119,14 +122,14 @@ class Softmax(Case):
         case = self.statistics
         reduce, options = case.bind(prepare), ("softmax", self.axis, case.length)
 
-        def softmax(data: Tensor, lengths: Tensor | None, offsets: Any, indices: Tensor | None, out: Tensor) -> None:
+        def softmax(data: Tensor, lengths: Tensor | None, offsets: Any, indices: Any, out: Tensor) -> None:
             if lengths is not None:
                 offsets = case.find_offsets(lengths, None)
             peaks, sums = (spec.empty(self.device) for spec in case.outputs)
             if case.segments:
                 reduce(data, None, offsets, indices, None, peaks, sums)
-            elif indices is not None and not case.unsafe:
-                assert_indices(indices, 0, are_sorted=False)
+            elif case.checks_indices:
+                assert_indices(indices, 0)
             elif case.checks_offsets:
                 assert_offsets(offsets, case.length)
             segment_reduce.operations.spread.call((None, peaks, sums, data, None, offsets, indices), options, (out,))
@@ -219,6 +222,7 @@ def describe(
         offset_dtype=torch.int64 if offsets is None else offsets.dtype,
         has_rows_of_offsets=len(boundaries.shape) > 1,
         checks_offsets=offsets is not None and not unsafe,
+        checks_indices=indices is not None and not unsafe,
         unsafe=bool(unsafe),
         gathers=indices is not None and not indices_are_sorted,
         indices_are_sorted=bool(indices_are_sorted),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gpuprims import bincount, scan, segment_reduce
+from gpuprims import scan, segment_reduce
 from gpuprims.runtime.case import at_least_float32, widest_float
 from gpuprims.runtime.operation import Gradient, needs_gradient
 from gpuprims.segment_reduce import products
@@ -43,13 +43,13 @@ class Segments(NamedTuple):
         items: Any = None,
         upstream: Any = None,
     ) -> Tensor:
-        """See spread_case.py. Only a plain copy has a derivative of its own, so the others build on that if need be."""
+        """See spread_case.py. Only a copy and a mean have a derivative, so the others build on a copy if need be."""
         operands = (scale, centre, divisor, items, upstream)
-        if (formula == "copy" and divisor is None) or not needs_gradient(operands):
+        if items is None or not needs_gradient(operands):
             return segment_reduce.operations.spread.call(
                 (*operands, self.offsets, self.indices), (formula, self.axis, self.length)
             )
-        inside = self.spread(torch.ones_like(centre if scale is None else scale, dtype=torch.bool))
+        inside = self.spread(torch.ones_like(centre, dtype=torch.bool))
         return evaluate(
             formula,
             inside,
@@ -58,15 +58,6 @@ class Segments(NamedTuple):
             upstream,
         )
 
-    def sizes(self, like: Tensor) -> Tensor:
-        """In the shape of the result `like`, but for one column."""
-        if self.indices is None:
-            assert self.offsets is not None
-            sizes = self.offsets.long().clamp(0, self.length).diff()
-        else:
-            sizes = bincount.bincount(self.indices, length=self.total)
-        return sizes.expand(like.shape[: self.axis + 1])[(..., *[None] * (like.dim() - 1 - self.axis))]
-
 
 def _products_of_others(data: Tensor, segments: Segments) -> Tensor:
     """The product before each item times the product after it. There is no division, so zeros are no trouble."""
@@ -74,7 +65,7 @@ def _products_of_others(data: Tensor, segments: Segments) -> Tensor:
     if offsets is None:
         assert segments.indices is not None
         assert segments.total is not None
-        offsets, order = group(segments.indices, segments.total, are_sorted=False, checks=False)
+        offsets, order = group(segments.indices, segments.total, are_sorted=False)
         items = data.index_select(axis, order)  # type: ignore[arg-type]
     elif offsets.dim() > 1:  # scans take one set of offsets
         offsets, axis, items = end_to_end(offsets, offsets[..., 0].numel(), segments.length), 0, data.flatten(0, axis)
@@ -115,7 +106,7 @@ def gradient_of(
     if reduce == "sum":
         return segments.spread(upstream)
     if reduce == "mean":
-        return segments.spread(upstream, divisor=segments.sizes(upstream))
+        return segments.spread(upstream, "mean")
     if reduce == "prod" and (needs_gradient((data, upstream)) or not products.has_weight(data)):
         return _gradient_of_product(data, segments, upstream, initial)
     if weight is None:
@@ -148,13 +139,18 @@ def _backward_softmax(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
 
 
 def _save_spread(ctx: Any, result: Tensor, scale: Tensor, *arguments: Any) -> None:
-    *_, offsets, indices, _, axis, length = arguments
+    *_, offsets, indices, ctx.formula, axis, length = arguments
     ctx.layout = (axis, length, None if indices is None else scale.shape[axis], False)
     ctx.save_for_backward(None, offsets, indices)
 
 
+def _backward_spread(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
+    segments = Segments.of(ctx, *ctx.saved_tensors)
+    return (
+        segments.reduce(upstream, "mean", initial=0) if ctx.formula == "mean" else segments.reduce(upstream, "sum"),
+    )
+
+
 REDUCE: Gradient = Gradient(_save, _backward)
 SOFTMAX: Gradient = Gradient(_save_softmax, _backward_softmax)
-SPREAD: Gradient = Gradient(
-    _save_spread, lambda ctx, upstream: (Segments.of(ctx, *ctx.saved_tensors).reduce(upstream, "sum"),)
-)
+SPREAD: Gradient = Gradient(_save_spread, _backward_spread)

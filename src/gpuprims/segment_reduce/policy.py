@@ -20,7 +20,7 @@ class Small:
     longest: int
     most_items: int
     most_results: int
-    scale_for_rows: int  # of those two, where the next kernel would first lay outer rows end to end
+    scale_for_rows: int  # of those two, where there are outer rows
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 from gpuprims.runtime.case import at_least_float32, is_integral, widest_float
 from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.runtime.operation import is_eager
-from gpuprims.segment_reduce.boundaries import assert_indices, owners_of
+from gpuprims.segment_reduce.boundaries import assert_indices, assert_sorted, owners_of
 from gpuprims.segment_reduce.case import Reduction, Softmax, identity_of
 from gpuprims.segment_reduce.products import multiply_segments, weigh
 from gpuprims.segment_reduce.spread_case import Spread, evaluate
@@ -36,6 +36,9 @@ class _Segments:
             1, self.owners.expand(items.shape), wide ^ flip if flip else wide, _SCATTER_NAMES[name]
         )
         return totals[:, :-1] ^ flip if flip else totals[:, :-1]
+
+    def sizes(self) -> Tensor:
+        return self.reduce(torch.ones_like(self.owners), "sum")
 
     def spread(self, values: Tensor) -> Tensor:
         padded = torch.nn.functional.pad(values, (0, 0, 0, 1))
@@ -96,7 +99,9 @@ def _reduce(
         if case.checks_offsets:
             assert_offsets(offsets, case.length)
     elif not case.unsafe:
-        assert_indices(indices, case.segments, case.indices_are_sorted)
+        if case.indices_are_sorted:
+            assert_sorted(indices)
+        assert_indices(indices, case.segments)
     segments, items = _Segments(case, offsets, indices), data.reshape(case.outer, case.length, case.inner)
     start, empty = case.starting_values(initial)
     if case.is_composite and not (case.gives_weight and case.operator != "logsumexp"):
@@ -112,7 +117,7 @@ def _reduce(
     elif is_differentiated:
         totals = _differentiable_extreme(segments, items, totals)
     if case.reduce == "mean":
-        counts = segments.reduce(torch.ones_like(segments.owners), "sum")
+        counts = segments.sizes()
         totals = torch.where(counts > 0, totals / counts.clamp(min=1), empty)
     if case.gives_weight and case.reduce == "prod":
         return segments, (totals, weigh(segments.reduce, items.detach(), start))
@@ -141,10 +146,10 @@ def spread(case: Spread, *operands: Any) -> Tensor:
     scale, centre, divisor, items, upstream, offsets, indices = operands
     segments = _Segments(case, offsets, indices)
 
-    def as_items(operand: Tensor | None, size: int, inner: int = case.inner) -> Any:
-        return None if operand is None else operand.reshape(case.outer, size, inner)
+    def as_items(operand: Tensor | None, size: int) -> Any:
+        return None if operand is None else operand.reshape(case.outer, size, case.inner)
 
-    divisor = as_items(divisor, case.segments, 1 if case.divides_columns_alike else case.inner)
+    divisor = segments.sizes() if case.formula == "mean" else as_items(divisor, case.segments)
     of_segments = (as_items(scale, case.segments), as_items(centre, case.segments), divisor)
     spread = [None if values is None else segments.spread(values) for values in of_segments]
     result = evaluate(

@@ -4,6 +4,7 @@ Each item becomes `f * scale / divisor`, or 0 if it has no segment. Those two an
 absent. The formula names `f`:
 
     copy      1
+    mean      1 over the number of the segment's items
     wins      1 if the item is the centre or NaN, and otherwise 0 whatever the scale
     softmax   exp(item - centre)
     weights   the same, but 0 for an item of -inf
@@ -13,23 +14,23 @@ absent. The formula names `f`:
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gpuprims import bincount
 from gpuprims.runtime.case import Case, Launch, Spec, at_least_float32
 from gpuprims.runtime.checks import split_at
-from gpuprims.segment_reduce.boundaries import end_to_end
 from gpuprims.segment_reduce.products import product_of_others
 
-FORMULAS = ("copy", "wins", "softmax", "weights", "centred", "others")
+FORMULAS = ("copy", "mean", "wins", "softmax", "weights", "centred", "others")
 
 
 @dataclass
 class Spread(Case):
-    """Kernels are launched with the operation's operands and the output, and have `outer` 1."""
+    """Kernels take the operation's operands and the output. A mean by indices has the sizes as its divisor."""
 
     formula: str
     outer: int
@@ -38,34 +39,23 @@ class Spread(Case):
     segments: int
     has_indices: bool
     boundary_dtype: torch.dtype
-    divides_columns_alike: bool  # the divisor is one number for each segment
-    slots: int = 0  # if set, the last of every so many segments is the gap between two outer rows, and has no values
+    has_rows_of_offsets: bool
 
     @property
     def arithmetic(self) -> torch.dtype:
         return torch.float64 if self.formula == "others" else at_least_float32(self.outputs[0].dtype)
 
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
-        if self.outer == 1:
-            return prepare(self)
-        flat = replace(self, outer=1, length=self.outer * self.length, boundary_dtype=torch.int64)
-        slots, total = self.segments + 1, self.outer * self.segments
-        launch = prepare(
-            replace(flat, segments=total)
-            if self.has_indices
-            else replace(flat, segments=self.outer * slots - 1, slots=slots)
-        )
+        launch = prepare(self)
+        if self.formula != "mean" or not self.has_indices:
+            return launch
 
-        def launch_end_to_end(*arguments: Any) -> None:
-            *operands, offsets, indices, out = arguments
-            if indices is None:
-                offsets = end_to_end(offsets.long().clamp(0, self.length), self.outer, self.length)
-            else:
-                is_stray = (indices < 0) | (indices.long() >= self.segments)
-                indices = end_to_end(indices.long().masked_fill(is_stray, total), self.outer, self.segments)
-            launch(*operands, offsets, indices, out)
+        def launch_with_sizes(scale: Tensor, *arguments: Any) -> None:
+            *_, indices, out = arguments
+            sizes = bincount.bincount(indices, length=self.segments)
+            launch(scale, None, sizes.repeat(self.outer) if self.outer > 1 else sizes, None, None, None, indices, out)
 
-        return launch_end_to_end
+        return launch_with_sizes
 
 
 def describe(
@@ -99,7 +89,7 @@ def describe(
         segments,
         indices is not None,
         boundaries.dtype,
-        divisor is not None and formula == "copy",
+        boundaries.dim() > 1,
     )
 
 
@@ -107,9 +97,9 @@ def evaluate(formula: str, inside: Tensor, *operands: Any) -> Tensor:
     """In torch's ops, from operands that are spread already. What is in no segment stays out of derivatives too."""
     scale, centre, divisor, items, upstream = operands
     dtype = (scale if items is None else items).dtype
-    if formula != "copy":
+    if items is not None:
         items = torch.where(inside, items, 0).to(at_least_float32(dtype))
-    if formula == "copy":
+    if formula in ("copy", "mean"):
         value = scale
     elif formula == "wins":
         value = torch.where((items == centre) | items.isnan(), scale, 0)

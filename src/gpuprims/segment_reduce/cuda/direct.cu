@@ -36,6 +36,7 @@ __global__ __launch_bounds__(kThreads) void reduce_each(const __grid_constant__ 
   int64_t unit = (int64_t(blockIdx.x) * kThreads + threadIdx.x) / kLanes, line = layout.by_units.divide(unit);
   int64_t outer = layout.by_segments.divide(line), segment = line - outer * shape.segments;
   if (outer >= layout.outer) return;
+  job.check_indices();
 
   Offsets offsets = job.offsets;
   offsets.data = static_cast<const char*>(offsets.data) + outer * layout.offset_pitch;
@@ -49,7 +50,7 @@ __global__ __launch_bounds__(kThreads) void reduce_each(const __grid_constant__ 
                    ? reduce_rows<kWidth>(job, column, begin + lane, end)
                    : reduce_rows<1>(job, column, begin + lane, end);
   if constexpr (kLanes > 1) state = scan_warp(Run<Columns<Summing>>{state, false}).state;
-  if (lane == kLanes - 1) job.finish<Summing>(state, end - begin, place, job.output + place);
+  if (lane == kLanes - 1) job.finish<Summing>(state, end - begin, place);
 }
 
 Answer run(cudaStream_t stream, const Shape& shape, const Layout& layout, const In* data, const void* offsets,

@@ -47,7 +47,7 @@ __device__ State lift(const Vector<In, kWidth>& items, int64_t row) {
 
 struct Shape {
   int64_t rows, columns, segments;
-  int64_t offsets_are_wide, checks_offsets;
+  int64_t offsets_are_wide, checks_offsets, checks_indices;
 };
 
 struct Job {
@@ -71,15 +71,16 @@ struct Job {
         empty(empty.as<Accumulator>()) {}
 
   __device__ int64_t source_row(int64_t row) const { return kGathers ? __ldg(order + row) : row; }
-  __device__ int64_t length_of(int64_t segment) const {
-    return kAverages ? offsets[segment + 1] - offsets[segment] : 0;
-  }
-  __device__ int64_t place_of(int64_t segment, int64_t column) const { return segment * shape.columns + column; }
 
-  // The first result goes to `target`, which may be shared memory. Only a mean reads `length`.
+  // Offsets that come from indices cover all the rows, unless an index is in no segment.
+  __device__ void check_indices() const {
+    if (!shape.checks_indices || blockIdx.x != 0 || threadIdx.x != 0) return;
+    assert(offsets.raw(0) == 0 && offsets.raw(shape.segments) == shape.rows && "indices must lie in [0, num_segments)");
+  }
+
+  // Only a mean reads `length`.
   template <class Of, class Length>
-  __device__ void finish(const Vector<typename Of::State, kWidth>& state, Length length, int64_t place,
-                         Out* target) const {
+  __device__ void finish(const Vector<typename Of::State, kWidth>& state, Length length, int64_t place) const {
     Vector<Out, kWidth> results;
     Vector<Accumulator, kWidth> seconds;
 #pragma unroll
@@ -98,12 +99,7 @@ struct Job {
         results[i] = convert<Out>(total);
       }
     }
-    store_vector(target, results);
+    store_vector(output + place, results);
     if (kGivesTwo) store_vector(second_output + place, seconds);
-  }
-
-  template <class Of>
-  __device__ void finish(const Vector<typename Of::State, kWidth>& state, int64_t segment, int64_t column) const {
-    finish<Of>(state, length_of(segment), place_of(segment, column), output + place_of(segment, column));
   }
 };

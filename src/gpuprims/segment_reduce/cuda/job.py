@@ -4,16 +4,21 @@ import math
 
 import torch
 
-from gpuprims.runtime.cuda import VECTOR_BYTES, pack
+from gpuprims.runtime.cuda import VECTOR_BYTES, divisor, pack
 from gpuprims.runtime.unit import Parameter
 from gpuprims.segment_reduce.case import Reduction
+from gpuprims.segment_reduce.spread_case import Spread
 
 MAX_STATE_BYTES = 32  # of one thread, which keeps several in registers
 
 
+def _has_long_positions(case: Reduction) -> bool:
+    return case.outer * case.length >= 2**31 - 1
+
+
 def bytes_of_state(case: Reduction) -> int:
     is_pair = case.is_composite or case.multiplies_floats
-    return 2 * max(case.accumulator.itemsize, 8 * (case.length >= 2**31 - 1)) if is_pair else case.accumulator.itemsize
+    return 2 * max(case.accumulator.itemsize, 8 * _has_long_positions(case)) if is_pair else case.accumulator.itemsize
 
 
 def vector_width(case: Reduction) -> int:
@@ -22,7 +27,7 @@ def vector_width(case: Reduction) -> int:
 
 
 def _operator(case: Reduction, of: str) -> str:
-    count, is_max = "int" if case.length < 2**31 - 1 else "int64_t", str(case.reduce.endswith("max")).lower()
+    count, is_max = "int64_t" if _has_long_positions(case) else "int", str(case.reduce.endswith("max")).lower()
     if case.gives_weight and case.reduce == "logsumexp":
         return f"WeighedLogSumExp<{of}, Out>"
     if case.multiplies_floats:
@@ -50,4 +55,11 @@ def job_types(case: Reduction, width: int) -> dict[str, Parameter]:
 
 
 def pack_shape(case: Reduction) -> bytes:
-    return pack(case.length, case.inner, case.segments, case.offset_dtype == torch.int64, case.checks_offsets)
+    flags = (case.offset_dtype == torch.int64, case.checks_offsets, case.checks_indices)
+    return pack(case.length, case.inner, case.segments, *flags)
+
+
+def pack_outer(case: Reduction | Spread) -> bytes:
+    """For flat_offsets.cuh."""
+    slots = case.segments + 1
+    return pack(case.outer, case.has_rows_of_offsets * slots, *divisor(slots, 64), *divisor(max(case.length, 1), 64))

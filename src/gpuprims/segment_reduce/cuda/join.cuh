@@ -21,7 +21,7 @@ struct Chain {
     if (first_unit >= job.units) return;
     segment = job.ends_before[last_tile];
     if (job.ends_before[last_tile + 1] <= segment) return;
-    first_tile = int(clamp((job.offsets[segment] - job.offsets[0] + segment) / job.tile_steps(), 0, last_tile));
+    first_tile = int(clamp((job.flat[segment] - job.flat[0] + segment) / job.tile_steps(), 0, last_tile));
   }
 
   __device__ int lanes() const { return 1 << lane_bits; }
@@ -54,7 +54,7 @@ struct Chain {
   // By the last thread of each column among `threads`.
   __device__ void finish(const Path& job, int threads, const Joined::State& total) const {
     if (threadIdx.x % threads >= threads - lanes() && unit() < job.units)
-      job.finish<JoinScalar>(total, segment, unit() * kWidth);
+      job.finish<JoinScalar>(total, job.length_of(segment), segment, unit() * kWidth);
   }
 };
 

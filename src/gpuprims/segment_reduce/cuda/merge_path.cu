@@ -20,8 +20,8 @@ constexpr int kTileBytes = (ceil_div(kThreads * kSteps * kStepBytes, kVectorByte
 
 // Asks the L2 cache for a tile's rows, if they are one range of memory.
 __device__ inline void prefetch_tile(const Path& job, int64_t tile, int64_t origin, int64_t ends, int64_t next_ends) {
-  int64_t first_row = clamp(origin + tile * job.tile_steps() - ends, 0, job.shape.rows);
-  int64_t rows = clamp(min(job.tile_steps() - (next_ends - ends), job.shape.rows - first_row), 0, job.tile_steps());
+  int64_t first_row = clamp(origin + tile * job.tile_steps() - ends, 0, job.rows());
+  int64_t rows = clamp(min(job.tile_steps() - (next_ends - ends), job.rows() - first_row), 0, job.tile_steps());
   if (!kGathers && job.strips == 1)
     prefetch(job.data + first_row * job.shape.columns, int(rows * job.shape.columns * sizeof(In)));
 }
@@ -32,7 +32,7 @@ __global__ __launch_bounds__(kSearchThreads) void cut_path(const __grid_constant
   if (tile > job.tiles) return;
   // Memory would be idle during the search. If the segments start at the first row, these are the first tiles' rows.
   if (thread % kSearchLanes == 0 && tile < 4 * job.tiling.tiles_ahead) prefetch_tile(job, tile, 0, 0, 0);
-  int64_t step = tile * job.tile_steps(), origin = job.offsets[0], segments = job.shape.segments;
+  int64_t step = tile * job.tile_steps(), origin = job.flat[0], segments = job.segments();
   auto is_before = [&](int64_t segment) { return job.step_of_end(segment, origin) < step; };
   // The last tile takes all the ends that are left, so that every offset is checked.
   int64_t ends =
@@ -48,7 +48,7 @@ __device__ inline void gather_rows(const Path& job, int64_t first_row, int rows,
   for (int first = group; first < rows; first += kAtOnce * job.groups) {
     int64_t sources[kAtOnce];
 #pragma unroll
-    for (int i = 0; i < kAtOnce; i++) sources[i] = job.source_row(first_row + min(first + i * job.groups, rows - 1));
+    for (int i = 0; i < kAtOnce; i++) sources[i] = job.gathered_row(first_row + min(first + i * job.groups, rows - 1));
 #pragma unroll
     for (int i = 0; i < kAtOnce; i++) {
       int row = first + i * job.groups;
@@ -100,24 +100,25 @@ __global__ __launch_bounds__(kThreads, kBlocks) void reduce_tiles(const __grid_c
       lane = threadIdx.x - group * lanes;
   int tile_steps = job.tile_steps();
   end_masks[threadIdx.x] = 0;
-  int64_t origin = job.offsets[0], last_row = job.offsets[shape.segments];
+  int64_t origin = job.flat[0], last_row = job.flat[job.segments()];
+  job.check_indices();
   wait_for_previous_kernel();
   let_next_kernel_start();
 
   // Load. The clamps keep malformed offsets inside the data.
   int64_t first_step = int64_t(tile) * tile_steps, first_end = job.ends_before ? job.ends_before[tile] : 0;
-  int64_t claimed_ends = (job.ends_before ? job.ends_before[tile + 1] : shape.segments) - first_end;
+  int64_t claimed_ends = (job.ends_before ? job.ends_before[tile + 1] : job.segments()) - first_end;
   if (int64_t ahead = tile + job.tiling.tiles_ahead;
       threadIdx.x == kThreads - 1 && ahead < job.tiles && job.tiling.tiles_ahead) {
     int64_t ends = job.ends_before[ahead], next_ends = job.ends_before[ahead + 1];
     prefetch_tile(job, ahead, origin, ends, next_ends);
     int offset_bytes = shape.offsets_are_wide ? 8 : 4;
-    if (strip == 0)
+    if (strip == 0 && (!kHasOuter || job.flat.outer.pitch))
       prefetch(static_cast<const char*>(job.offsets.data) + ends * offset_bytes,
                int(clamp(next_ends - ends, 0, tile_steps)) * offset_bytes);
   }
   int ends = int(clamp(claimed_ends, 0, tile_steps));
-  int64_t first_row = clamp(origin + first_step - first_end, 0, shape.rows);
+  int64_t first_row = clamp(origin + first_step - first_end, 0, job.rows());
   int64_t first_column = int64_t(strip) * lanes * kWidth, column = first_column + lane * kWidth;
   int rows = int(clamp(last_row - first_row, 0, tile_steps - ends));
   int columns = kIsOneLane ? kWidth : int(min(shape.columns - first_column, int64_t(lanes * kWidth)));
@@ -137,12 +138,12 @@ __global__ __launch_bounds__(kThreads, kBlocks) void reduce_tiles(const __grid_c
   // A step needs only the low half of an offset. One that decreases gives any step.
   auto mark_ends = [&](const auto* offsets) {
     uint32_t shift = uint32_t(first_end - origin - first_step);
-    offsets += first_end;
 #pragma unroll 4
     for (int end = threadIdx.x; end < ends; end += kThreads) {
-      auto begin = __ldg(offsets + end), stop = __ldg(offsets + end + 1);
+      auto [outer, at, is_first] = job.flat.locate(first_end + end + 1);
+      auto begin = is_first ? 0 : __ldg(offsets + at - 1), stop = __ldg(offsets + at);
       is_valid &= begin <= stop && stop <= shape.rows;
-      uint32_t step = uint32_t(clamp(int64_t(stop), 0, shape.rows)) + end + shift;
+      uint32_t step = uint32_t(outer * shape.rows + clamp(int64_t(stop), 0, shape.rows)) + end + shift;
       if (step < tile_steps) atomicOr(end_masks + step / kSteps, 1u << step % kSteps);
     }
   };
@@ -163,8 +164,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void reduce_tiles(const __grid_c
   const In* item = staged + row * columns + lane * kWidth;
   auto with_row = [&] { return Operator::combine(state, lift(load_vector<kWidth>(item), first_row + row)); };
   auto finish = [&](const State& state, int end, auto length) {
-    int64_t place = job.place_of(first_end + end, column);
-    job.finish<Scalar>(state, length, place, job.output + place);
+    job.finish<Scalar>(state, length, first_end + end, column);
   };
   if (is_active && kStagesStates) {
     // The lanes of a warp end segments at different steps, so this has no branches.
@@ -213,19 +213,19 @@ __global__ __launch_bounds__(kThreads, kBlocks) void reduce_tiles(const __grid_c
 
   // Neighbouring threads write neighbouring results.
   __syncthreads();
-  int64_t first_place = job.place_of(first_end, 0);
 #pragma unroll 4
   for (int unit = threadIdx.x + (tile > 0 ? lanes : 0); unit < ends * lanes; unit += kThreads) {
-    int64_t place = first_place + unit * kWidth;
-    job.finish<Scalar>(load_vector<kWidth>(staged_states[unit].items), job.length_of(first_end + unit / lanes), place,
-                       job.output + place);
+    int64_t segment = first_end + unit / lanes;
+    job.finish_at<Scalar>(load_vector<kWidth>(staged_states[unit].items), job.length_of(segment), segment,
+                          first_end * shape.columns + unit * kWidth);
   }
 }
 
-Answer run(cudaStream_t stream, const Shape& shape, const Tiling& tiling, Scratch scratch, const In* data,
-           const void* offsets, const int64_t* order, Term initial, Term empty, Terms<2> outputs) {
-  Path job{Job(shape, data, offsets, order, initial, empty, outputs), tiling, int(kThreads / tiling.lanes)};
-  job.tiles = int(ceil_div(shape.rows + shape.segments, job.tile_steps()));
+Answer run(cudaStream_t stream, const Shape& shape, const Outer& outer, const Tiling& tiling, Scratch scratch,
+           const In* data, const void* offsets, const int64_t* order, Term initial, Term empty, Terms<2> outputs) {
+  Job arguments(shape, data, offsets, order, initial, empty, outputs);
+  Path job{arguments, {arguments.offsets, outer}, tiling, int(kThreads / tiling.lanes)};
+  job.tiles = int(ceil_div(job.rows() + job.segments(), job.tile_steps()));
   job.units = shape.columns / kWidth;
   job.strips = int(ceil_div(job.units, tiling.lanes));
   bool is_cut = job.tiles > 1;

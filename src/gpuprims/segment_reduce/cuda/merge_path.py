@@ -6,8 +6,7 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.cuda import SECTOR_BYTES, VECTOR_BYTES, entry_point, pack, with_scratch
 from gpuprims.segment_reduce.case import Reduction, Softmax
-from gpuprims.segment_reduce.cuda.job import bytes_of_state, job_types, pack_shape, vector_width
-from gpuprims.segment_reduce.flattening import with_rows_end_to_end
+from gpuprims.segment_reduce.cuda.job import bytes_of_state, job_types, pack_outer, pack_shape, vector_width
 from gpuprims.segment_reduce.policy import MergePath
 
 MAX_STEPS = 31  # a thread's steps are the bits of one word
@@ -19,7 +18,6 @@ def declines(case: Reduction | Softmax, policy: MergePath, gpu: Gpu) -> str | No
     return None
 
 
-@with_rows_end_to_end
 def prepare(case: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
     width, state_bytes = vector_width(case), bytes_of_state(case)
     unit_bytes, units, out_bytes = width * case.dtype.itemsize, case.inner // width, case.outputs[0].dtype.itemsize
@@ -36,6 +34,7 @@ def prepare(case: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
         __file__,
         gpu,
         **job_types(case, width),
+        kHasOuter=case.outer > 1,
         kThreads=policy.threads,
         kSteps=steps,
         kLanesFillWarps=lanes in (1, 2, 4, 8, 16, 32),
@@ -45,4 +44,5 @@ def prepare(case: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
     )
     join_lanes = min(next_power_of_two(units), MOST_JOIN_LANES)
     ahead = ceil_div(policy.prefetch_bytes, policy.threads // lanes * steps * case.inner * case.dtype.itemsize)
-    return with_scratch(functools.partial(run, pack_shape(case), pack(lanes, join_lanes.bit_length() - 1, ahead)))
+    tiling = pack(lanes, join_lanes.bit_length() - 1, ahead)
+    return with_scratch(functools.partial(run, pack_shape(case), pack_outer(case), tiling))

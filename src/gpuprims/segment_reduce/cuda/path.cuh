@@ -2,6 +2,7 @@
 // however long or empty the segments are.
 #pragma once
 
+#include "flat_offsets.cuh"
 #include "job.cuh"
 
 struct Tiling {
@@ -10,7 +11,9 @@ struct Tiling {
   int64_t tiles_ahead;     // that is prefetched
 };
 
+// Its rows and segments are those of all the outer rows.
 struct Path : Job {
+  FlatOffsets<kHasOuter> flat;
   Tiling tiling;
   int groups, tiles;  // of lanes in a block, and down the path
   int64_t units;      // in a row
@@ -21,9 +24,34 @@ struct Path : Job {
   State* tails;          // a tile's share of the segment that is open at its end
 
   __host__ __device__ int tile_steps() const { return groups * kSteps; }
+  __host__ __device__ int64_t rows() const { return flat.rows(); }
+  __host__ __device__ int64_t segments() const { return flat.count() - 1; }
+  __device__ int64_t length_of(int64_t segment) const { return kAverages ? flat[segment + 1] - flat[segment] : 0; }
+
+  __device__ int64_t gathered_row(int64_t row) const {
+    int64_t first = flat.outer_of_row(row) * shape.rows;
+    return first + source_row(row - first);
+  }
 
   // The path starts at the first segment's first row.
-  __device__ int64_t step_of_end(int64_t segment, int64_t origin) const {
-    return offsets[segment + 1] - origin + segment;
+  __device__ int64_t step_of_end(int64_t segment, int64_t origin) const { return flat[segment + 1] - origin + segment; }
+
+  // `place` is that of the result if the gaps had results too.
+  template <class Of, class Length>
+  __device__ void finish_at(Vector<typename Of::State, kWidth> state, Length length, int64_t segment,
+                            int64_t place) const {
+    auto end = flat.locate(segment + 1);
+    if (end.is_first) return;
+    if constexpr (kHasOuter && kGivesPositions) {
+#pragma unroll
+      for (auto& each : state.items) each.position -= Of::is_empty(each) ? 0 : end.outer * shape.rows;
+    }
+    Job::finish<Of>(state, length, place - end.outer * shape.columns);
+  }
+
+  template <class Of, class Length>
+  __device__ void finish(const Vector<typename Of::State, kWidth>& state, Length length, int64_t segment,
+                         int64_t column) const {
+    finish_at<Of>(state, length, segment, segment * shape.columns + column);
   }
 };

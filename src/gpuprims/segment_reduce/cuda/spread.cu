@@ -3,19 +3,20 @@
 // With offsets, blocks take equal pieces of a path whose steps are the rows and the offsets, so runs of empty segments
 // are shared too. A block counts the offsets at each of its rows, and a scan turns those into segments.
 #include <gpuprims/block.cuh>
-#include <gpuprims/offsets.cuh>
 
+#include "flat_offsets.cuh"
 #include "products.cuh"
 
 using namespace gpuprims;
 PARAMETERS
 
-enum Formula { kCopy, kWins, kSoftmax, kWeights, kCentred, kOthers };
+enum Formula { kCopy, kMean, kWins, kSoftmax, kWeights, kCentred, kOthers };
+constexpr bool kReadsItems = kFormula != kCopy && kFormula != kMean;
 constexpr int kWidth = kVectorBytes / sizeof(Item);
 
 struct Shape {
-  int64_t rows, columns, segments;
-  int64_t tile_steps, parts;  // blocks that share a tile of very wide rows
+  int64_t rows, columns, segments;  // of all the outer rows, gaps included
+  int64_t tile_steps, parts;        // blocks that share a tile of very wide rows
   int64_t boundaries_are_wide;
   Divisor<uint64_t> by_columns, by_slots;  // for 32 bits, though the fields are wide
 };
@@ -26,7 +27,7 @@ struct Job {
   const Centre* centre;
   const Denominator* divisor;
   const Item *items, *upstream;
-  Offsets boundaries;
+  FlatOffsets<kHasOuter> boundaries;  // or the indices, which all the outer rows share
   Item* output;
 };
 
@@ -41,7 +42,11 @@ __device__ inline Tile find_tile(const Job& job, int64_t first_step, uint32_t* c
   if (kHasIndices) {
     int rows = int(min(shape.rows - first_step, shape.tile_steps));
     for (int row = threadIdx.x; row < rows; row += kThreads) {
-      counters[row] = uint32_t(min(uint64_t(job.boundaries.raw(first_step + row)), uint64_t(shape.segments)));
+      const Offsets& indices = job.boundaries.of_row;
+      int64_t outer = job.boundaries.outer_of_row(first_step + row);
+      uint64_t index = indices.raw(first_step + row - outer * indices.length);
+      counters[row] =
+          uint32_t(outer * indices.count + min(index, uint64_t(indices.count - 1)));  // a stray is in the gap
     }
     __syncthreads();
     return {first_step, 0, rows, counters};
@@ -50,10 +55,10 @@ __device__ inline Tile find_tile(const Job& job, int64_t first_step, uint32_t* c
   __shared__ uint32_t of_warps[kWarpSize];
   if (warp_index() < 2) {
     int64_t step = first_step + warp_index() * shape.tile_steps;
-    int64_t found =
-        cooperative_partition_point<kWarpSize>(max(step - shape.rows - 1, int64_t(0)), min(job.boundaries.count, step),
-                                               [&](int64_t i) { return job.boundaries[i] + i < step; });
-    if (lane_index() == 0) passed[warp_index()] = min(found, job.boundaries.count);
+    int64_t found = cooperative_partition_point<kWarpSize>(max(step - shape.rows - 1, int64_t(0)),
+                                                           min(job.boundaries.count(), step),
+                                                           [&](int64_t i) { return job.boundaries[i] + i < step; });
+    if (lane_index() == 0) passed[warp_index()] = min(found, job.boundaries.count());
   }
   clear_counters<kCountersEach>(counters);
   __syncthreads();
@@ -62,7 +67,7 @@ __device__ inline Tile find_tile(const Job& job, int64_t first_step, uint32_t* c
   int ends = int(clamp(passed[1] - passed[0], 0, shape.tile_steps));
   int64_t first_row = clamp(first_step - passed[0], 0, shape.rows);
   int rows = int(min(shape.rows - first_row, shape.tile_steps - ends));
-  if (kFormula != kCopy && threadIdx.x == 0 && shape.parts == 1) {
+  if (kReadsItems && threadIdx.x == 0 && shape.parts == 1) {
     prefetch(job.items + first_row * shape.columns, int(rows * shape.columns * sizeof(Item)));
   }
 #pragma unroll 4
@@ -87,7 +92,9 @@ __device__ Vector<Item, kCount> evaluate(const Job& job, const Tile& tile, uint3
   uint32_t row = kIsOneColumn ? at : narrow(shape.by_columns).divide(at);
   uint32_t segment = uint32_t(tile.first_segment) + tile.owners[row];
   bool is_owned = segment < uint32_t(shape.segments);
-  if (kHasGaps) {
+  int64_t size =
+      kFormula == kMean && !kHasIndices && is_owned ? job.boundaries[segment + 1] - job.boundaries[segment] : 1;
+  if (kHasOuter) {
     uint32_t gaps = narrow(shape.by_slots).divide(segment);
     is_owned &= segment + 1 != (gaps + 1) * uint32_t(shape.by_slots.value);
     segment -= gaps;
@@ -99,11 +106,12 @@ __device__ Vector<Item, kCount> evaluate(const Job& job, const Tile& tile, uint3
   Vector<Centre, kCount> centre = {};
   Vector<Denominator, kCount> divisor = {};
   if (kFormula != kSoftmax && kFormula != kCentred) scale = load_vector<kCount>(job.scale + own);
-  if (kFormula != kCopy) centre = load_vector<kCount>(job.centre + own);
-  if (kDivides && kFormula != kCopy) divisor = load_vector<kCount>(job.divisor + own);
+  if (kReadsItems) centre = load_vector<kCount>(job.centre + own);
+  if (kDivides && kReadsItems) divisor = load_vector<kCount>(job.divisor + own);
+  if (kFormula == kMean && kHasIndices) size = job.divisor[segment];
 #pragma unroll
   for (int i = 0; i < kCount; i++) {
-    if constexpr (kFormula == kCopy && !kDivides) {
+    if constexpr (kFormula == kCopy) {
       results[i] = is_owned ? scale[i] : Item();
     } else {
       Wide item = convert<Wide>(items[i]), middle = convert<Wide>(centre[i]), value = convert<Wide>(scale[i]);
@@ -112,7 +120,7 @@ __device__ Vector<Item, kCount> evaluate(const Job& job, const Tile& tile, uint3
       if (kFormula == kWeights) value *= item == -INFINITY ? 0 : exp(item - middle);
       if (kFormula == kCentred) value = item * (convert<Wide>(upstream[i]) - middle);
       if (kFormula == kOthers) value *= ScaledProd<float>::product_of_others(middle, convert<float>(items[i]));
-      Wide by = !kDivides ? 1 : Wide(kFormula == kCopy ? job.divisor[segment] : divisor[i]);
+      Wide by = !kDivides ? 1 : kFormula == kMean ? Wide(size) : Wide(divisor[i]);
       if (kFormula == kWins) {
         if (is_kept && by != 1) value /= by;  // ties are rare
       } else if constexpr (kDivides && sizeof(Wide) == 4) {
@@ -129,7 +137,7 @@ __device__ Vector<Item, kCount> evaluate(const Job& job, const Tile& tile, uint3
 template <int kCount>
 __device__ void spread_items(const Job& job, const Tile& tile, int64_t first, uint32_t at) {
   Vector<Item, kCount> items = {}, upstream = {}, results;
-  if (kFormula != kCopy) items = load_vector<kCount>(job.items + first + at);
+  if (kReadsItems) items = load_vector<kCount>(job.items + first + at);
   if (kFormula == kCentred) upstream = load_vector<kCount>(job.upstream + first + at);
   if constexpr (kRowsAreVectors) {
     results = evaluate<kCount>(job, tile, at, items, upstream);
@@ -162,17 +170,13 @@ __global__ __launch_bounds__(kThreads, 4) void spread(const __grid_constant__ Jo
     spread_items<1>(job, tile, first, loose < head ? loose : loose + body);
 }
 
-Answer run(cudaStream_t stream, const Shape& shape, const Item* scale, const Centre* centre, const Denominator* divisor,
-           const Item* items, const Item* upstream, const void* offsets, const void* indices, Item* output) {
+Answer run(cudaStream_t stream, const Shape& shape, const Outer& outer, const Item* scale, const Centre* centre,
+           const Denominator* divisor, const Item* items, const Item* upstream, const void* offsets,
+           const void* indices, Item* output) {
   int64_t count = kHasIndices ? 0 : shape.segments + 1;
-  Job job{shape,
-          scale,
-          centre,
-          divisor,
-          items,
-          upstream,
-          {kHasIndices ? indices : offsets, count, shape.boundaries_are_wide != 0, shape.rows},
-          output};
+  Offsets of_row{kHasIndices ? indices : offsets, int64_t(outer.by_slots.value), shape.boundaries_are_wide != 0,
+                 shape.rows / outer.count};
+  Job job{shape, scale, centre, divisor, items, upstream, {of_row, outer}, output};
   bool are_aligned = true;
   for (const void* array : std::initializer_list<const void*>{scale, centre, divisor, items, upstream, output})
     are_aligned &= is_aligned(array);

@@ -7,6 +7,7 @@ import torch
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div
 from gpuprims.runtime.cuda import VECTOR_BYTES, divisor, entry_point, pack
+from gpuprims.segment_reduce.cuda.job import pack_outer
 from gpuprims.segment_reduce.policy import Spreading
 from gpuprims.segment_reduce.spread_case import FORMULAS, Spread
 
@@ -27,17 +28,24 @@ def prepare(case: Spread, policy: Spreading, gpu: Gpu) -> Launch:
         gpu,
         Item=dtype,
         Centre=centre.dtype if centre else dtype,
-        Denominator=denominator.dtype if denominator else torch.int32,
+        Denominator=denominator.dtype if denominator else torch.int64,
         Wide=case.arithmetic,
         kFormula=FORMULAS.index(case.formula),
-        kDivides=denominator is not None,
+        kDivides=denominator is not None or case.formula == "mean",
         kHasIndices=case.has_indices,
-        kHasGaps=case.slots > 0,
+        kHasOuter=case.outer > 1,
         kRowsAreVectors=row_bytes % VECTOR_BYTES == 0,
         kIsOneColumn=case.inner == 1,
         kThreads=policy.threads,
         kCountersEach=FEW_COUNTERS if steps < FEW_COUNTERS * policy.threads else MANY_COUNTERS,
     )
-    sizes = (case.length, case.inner, case.segments, steps, ceil_div(row_bytes, policy.tile_bytes))
-    divisors = (*divisor(case.inner, 32), *divisor(case.slots or 1, 32))
-    return functools.partial(run, pack(*sizes, case.boundary_dtype == torch.int64, *divisors))
+    slots = case.segments + 1
+    sizes = (
+        case.outer * case.length,
+        case.inner,
+        case.outer * slots - 1,
+        steps,
+        ceil_div(row_bytes, policy.tile_bytes),
+    )
+    shape = pack(*sizes, case.boundary_dtype == torch.int64, *divisor(case.inner, 32), *divisor(slots, 32))
+    return functools.partial(run, shape, pack_outer(case))

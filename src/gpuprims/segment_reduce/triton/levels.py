@@ -16,10 +16,11 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.offsets import MALFORMED_OFFSETS
 from gpuprims.runtime.triton import number_bits, number_from_bits, triton_dtype
+from gpuprims.segment_reduce.boundaries import OUTSIDE
 from gpuprims.segment_reduce.case import Reduction, Softmax, identity_of
-from gpuprims.segment_reduce.flattening import with_rows_end_to_end
 from gpuprims.segment_reduce.policy import Levels
 from gpuprims.segment_reduce.triton import products
+from gpuprims.segment_reduce.triton.flattening import with_rows_end_to_end
 from gpuprims.segment_reduce.triton.grid import own_tile
 from gpuprims.segment_reduce.triton.operators import combine, lift, total
 
@@ -204,8 +205,7 @@ def _choose_state(case: Reduction) -> tuple[str, torch.dtype]:
     return case.operator + "ties" * case.gives_weight, torch.int64 if is_long else torch.int32
 
 
-@with_rows_end_to_end
-def prepare(case: Reduction, policy: Levels, gpu: Gpu) -> Launch:
+def _prepare_first_axis(case: Reduction, policy: Levels) -> Launch:
     box, first = _choose_box(case, policy), case.accumulator
     block, strips = box[1] * policy.steps, ceil_div(case.inner, box[2])
     operator, second = _choose_state(case)
@@ -235,3 +235,13 @@ def prepare(case: Reduction, policy: Levels, gpu: Gpu) -> Launch:
             torch._assert_async(valid, MALFORMED_OFFSETS)
 
     return launch
+
+
+def prepare(case: Reduction, policy: Levels, gpu: Gpu) -> Launch:
+    reduce = with_rows_end_to_end(case, lambda flat: _prepare_first_axis(flat, policy))
+
+    def check_and_reduce(data: Tensor, offsets: Tensor, *others: Any) -> None:
+        torch._assert_async(offsets[-1] - offsets[0] == case.length, OUTSIDE)
+        reduce(data, offsets, *others)
+
+    return check_and_reduce if case.checks_indices else reduce

@@ -10,6 +10,7 @@ from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.triton import count_offsets_up_to, triton_dtype
 from gpuprims.segment_reduce.policy import Tiles
 from gpuprims.segment_reduce.spread_case import Spread
+from gpuprims.segment_reduce.triton.flattening import flat_boundaries
 from gpuprims.segment_reduce.triton.grid import own_tile
 from gpuprims.segment_reduce.triton.products import product_of_others
 
@@ -41,12 +42,15 @@ def spread_tiles(
     else:
         segment = count_offsets_up_to(Boundaries, row, tl.load(Passed + tile), tl.load(Passed + tile + 1)) - 1
     is_owned = inside & (segment >= 0) & (segment < segments)
+    if FORMULA == "mean" and Passed is not None:
+        begin, end = tl.load(Boundaries + segment, is_owned, 0), tl.load(Boundaries + segment + 1, is_owned, 1)
+        divisor = tl.minimum(end, rows) - tl.maximum(begin, 0)
     if slots is not None:
         is_owned &= (segment + 1) % slots != 0
         segment -= segment // slots
     own = segment * columns + column
 
-    if FORMULA == "copy":
+    if Items is None:
         value = tl.load(Scale + own, is_owned, 0)
     else:
         item, centre = tl.load(Items + at, inside, 0).to(WIDE), tl.load(Centre + own, is_owned, 0).to(WIDE)
@@ -63,9 +67,10 @@ def spread_tiles(
             value = product_of_others(centre, item) * tl.load(Scale + own, is_owned, 0).to(WIDE)
         else:
             value = item * (tl.load(Upstream + at, inside, 0).to(WIDE) - centre)
-    if Divisor is not None:  # Triton's float32 division is approximate
-        divisor = tl.load(Divisor + (segment + 0 * column if FORMULA == "copy" else own), is_owned, 1).to(WIDE)
-        value = tl.div_rn(value.to(WIDE), divisor) if tl.float32 == WIDE else value / divisor
+    if Divisor is not None:
+        divisor = tl.load(Divisor + (segment + 0 * column if FORMULA == "mean" else own), is_owned, 1)
+    if Divisor is not None or FORMULA == "mean":  # Triton's float32 division is approximate
+        value = tl.div_rn(value.to(WIDE), divisor.to(WIDE)) if tl.float32 == WIDE else value / divisor.to(WIDE)
     tl.store(Out + at, tl.where(is_owned, value, tl.zeros_like(value)), inside)
 
 
@@ -76,17 +81,19 @@ def declines(case: Spread, policy: Tiles, gpu: Gpu) -> str | None:
 def prepare(case: Spread, policy: Tiles, gpu: Gpu) -> Launch:
     columns, dtype = min(next_power_of_two(case.inner), policy.columns), case.outputs[0].dtype
     rows = policy.items // columns
-    tiles = ceil_div(case.length, rows)
+    length, slots = case.outer * case.length, case.segments + 1 if case.outer > 1 and not case.has_indices else None
+    segments, tiles = case.outer * slots - 1 if slots else case.outer * case.segments, ceil_div(length, rows)
     wide = triton_dtype(case.arithmetic if dtype.is_floating_point else torch.int64)
-    constants = (case.length, case.inner, case.segments, case.slots or None, case.formula, wide, rows, columns)
+    constants = (length, case.inner, segments, slots, case.formula, wide, rows, columns)
     grid = (tiles * ceil_div(case.inner, columns),)
 
     def launch(*arguments: Tensor) -> None:
         *operands, offsets, indices, out = arguments
-        boundaries: tuple[Tensor, Tensor | None] = (indices, None)
+        boundaries, passed = flat_boundaries(case, offsets, indices), None
         if not case.has_indices:
-            firsts = torch.arange(0, tiles * rows + 1, rows, device=case.device)
-            boundaries = offsets, torch.searchsorted(offsets.view(-1), firsts, right=True)
-        spread_tiles[grid](*operands, *boundaries, out, *constants, num_warps=policy.warps)
+            passed = torch.searchsorted(
+                boundaries, torch.arange(0, tiles * rows + 1, rows, device=case.device), right=True
+            )
+        spread_tiles[grid](*operands, boundaries, passed, out, *constants, num_warps=policy.warps)
 
     return launch
