@@ -2,23 +2,11 @@
 
 from torch import Tensor
 
-from gpuprims.bincount import case, gradient, policy, reference  # noqa: F401  (policy registers the kernels)
+from gpuprims.bincount import case, operations
 from gpuprims.bincount.length import BYTE_VALUES, can_count_first, needed_length, trim
-from gpuprims.runtime.batching import Batching
 from gpuprims.runtime.checks import as_integer
-from gpuprims.runtime.operation import Operation
 
 __all__ = ["bincount"]
-
-_bincount = Operation(
-    "bincount",
-    "bincount(Tensor input, Tensor? weights, SymInt length, int? dim) -> Tensor",
-    2,
-    case.describe,
-    reference.bincount,
-    gradient.BINCOUNT,
-    Batching(items=2, dim=1),
-)
 
 
 def bincount(
@@ -41,11 +29,8 @@ def bincount(
         if minlength < 0:
             raise RuntimeError(f"minlength should be >= 0, but is {minlength}")
         if weights is None and dim is None and out is None and can_count_first(input):
-            return trim(_bincount.call((input, None), (max(BYTE_VALUES, minlength), None)), minlength)
+            return trim(operations.bincount.call((input, None), (max(BYTE_VALUES, minlength), None)), minlength)
         length = needed_length(input, minlength)
     elif minlength:
         raise RuntimeError("length and minlength cannot both be given")
-    if out is None:
-        return _bincount.call((input, weights), (length, dim))
-    _bincount.call((input, weights), (length, dim), (out,))
-    return out
+    return operations.bincount.call((input, weights), (length, dim), out)

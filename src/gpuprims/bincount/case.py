@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.case import Case, Spec, is_integral
+from gpuprims.runtime.case import Spec, is_integral
 from gpuprims.runtime.checks import as_integer, check_tensor, split_at, wrap_dim
+from gpuprims.vectoradd.copying import QuicklyCopied
 
 MOST_BLOCK_ITEMS = 2**31  # a block counts in 32 bits
 
 
 @dataclass
-class Count(Case):
+class Count(QuicklyCopied):
     dtype: torch.dtype
     weight_dtype: torch.dtype | None
     outer: int

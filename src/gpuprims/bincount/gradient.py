@@ -32,4 +32,6 @@ def _save(ctx: Any, result: Tensor, input: Tensor, weights: Tensor, length: int,
     ctx.dim = dim or 0
 
 
-BINCOUNT = Gradient(_save, lambda ctx, upstream: (None, _LookUp.apply(upstream, ctx.saved_tensors[0], ctx.dim)))
+BINCOUNT: Gradient = Gradient(
+    _save, lambda ctx, upstream: (None, _LookUp.apply(upstream, ctx.saved_tensors[0], ctx.dim))
+)

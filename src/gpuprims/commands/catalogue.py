@@ -12,6 +12,7 @@ from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
 from gpuprims.runtime.case import INTEGERS, at_least_float32
 from gpuprims.runtime.checks import INDEX_DTYPES
 from gpuprims.segment_reduce import operations
+from gpuprims.vectoradd.copying import QuicklyCopied
 
 LENGTHS = (7, 30, 200, 1000, 6000, 50_000, 2**18, 2**21, 2**24, 2**27)
 WIDTHS = (1, 2, 3, 4, 8, 16, 64, 100, 1024)
@@ -79,7 +80,7 @@ def _sorts(function: Callable[..., Any], dtype: torch.dtype) -> None:
         function(x.t().contiguous(), dim=0)
         function(x[0], offsets=_boundaries())
         for turned in (x.t(), x.t().contiguous().t()):  # long columns are sorted as rows, between two of these
-            vectoradd.add(sort.case.as_integers(turned), 0, out=sort.case.as_integers(_tensor(turned.shape, dtype)))
+            QuicklyCopied.copy(turned, _tensor(turned.shape, dtype))
 
 
 def _sorts_by_key(dtype: torch.dtype) -> None:

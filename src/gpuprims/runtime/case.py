@@ -96,6 +96,10 @@ class Case:
         """Prepare a kernel for this case. Work that every kernel of a primitive needs goes in an override."""
         return prepare(self)
 
+    @staticmethod
+    def copy(source: Tensor, target: Tensor) -> Tensor:
+        return target.copy_(source)
+
 
 def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
@@ -103,6 +107,11 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 def next_power_of_two(value: int) -> int:
     return 1 << max(value - 1, 0).bit_length()
+
+
+def previous_power_of_two(value: int) -> int:
+    """At or below `value`; 0 stays 0."""
+    return 1 << value.bit_length() >> 1
 
 
 def at_least_float32(dtype: torch.dtype) -> torch.dtype:

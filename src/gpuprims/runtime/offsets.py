@@ -10,6 +10,20 @@ from gpuprims.runtime.checks import INDEX_DTYPES, check_tensor
 MALFORMED_OFFSETS = "offsets must not decrease, and must lie between 0 and the size of the dimension"
 
 
+class Segmented:
+    """A case with the optional 1-D `offsets=` of scans and sorts."""
+
+    offsets: Spec | None
+
+    @property
+    def offset_count(self) -> int:
+        return self.offsets.numel if self.offsets else 0
+
+    @property
+    def offsets_are_wide(self) -> bool:
+        return self.offsets is not None and self.offsets.dtype == torch.int64
+
+
 def describe_boundaries(boundaries: Tensor, name: str, device: torch.device) -> Spec:
     check_tensor(boundaries, name, device)
     if boundaries.dtype not in INDEX_DTYPES:
@@ -18,7 +32,6 @@ def describe_boundaries(boundaries: Tensor, name: str, device: torch.device) -> 
 
 
 def describe_offsets(offsets: Tensor | None, device: torch.device) -> Spec | None:
-    """The optional 1-D `offsets=` of scans and sorts."""
     if offsets is None:
         return None
     spec = describe_boundaries(offsets, "offsets", device)

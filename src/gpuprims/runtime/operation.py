@@ -31,6 +31,7 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.backend import preference, use_backend
 from gpuprims.runtime.batching import Batching
 from gpuprims.runtime.case import Case
+from gpuprims.runtime.checks import as_pair
 from gpuprims.runtime.explanation import Chosen
 from gpuprims.runtime.plan import Plan, Result, check_out, copy_to_out, make_plan
 from gpuprims.runtime.plan_cache import PlanCache
@@ -104,6 +105,7 @@ class Operation:
         self.name = schema.partition("(")[0]
         self._primitive, self._operand_count = primitive, operand_count
         self._describe, self._torch_backend, self._batching = describe, reference, batching
+        self._gives_pair = schema.endswith("(Tensor, Tensor)")
         self._label = f"gpuprims::{self.name}"
         OPERATIONS[self._label] = self
         self._plans = PlanCache()
@@ -121,25 +123,26 @@ class Operation:
         else:
             self._register_gradient(gradient)
 
-    def call(self, operands: tuple[Any, ...], options: tuple[Any, ...] = (), out: tuple[Any, ...] = ()) -> Result:
-        """Return the result, or write it to `out`. Every line here shows in the time of a small call."""
+    def call(self, operands: tuple[Any, ...], options: tuple[Any, ...] = (), out: Any = None) -> Result:
+        """Return the result, in `out` if there is one. Every line here shows in the time of a small call."""
+        outs = () if out is None else as_pair(out) if self._gives_pair else (out,)
         # The cache's guards see the other things that is_eager looks for.
         if is_dynamo_compiling() or _is_torch_function_mode_enabled() or forward_ad._current_level >= 0:
-            return self._call_indirectly(operands, options, out)
-        arguments = operands + out
+            return self._call_indirectly(operands, options, outs)
+        arguments = operands + outs
         shape = getattr(operands[0], "shape", None)  # only to spread the plans over more keys
         typed = options and (*options, *map(type, options))  # True and 1.0 equal 1, but are no dim
-        key = (preference.backend, preference.explaining, is_grad_enabled(), typed, shape, len(operands), len(out))
+        key = (preference.backend, preference.explaining, is_grad_enabled(), typed, shape, len(operands), out is None)
         plan = self._plans.find(key, arguments)
         if plan is None:
             if not is_eager() or not all(map(is_plain, arguments)):
-                return self._call_indirectly(operands, options, out)
-            if not out and self._function is not None and needs_gradient(operands):
-                self._check(operands, options, out)
+                return self._call_indirectly(operands, options, outs)
+            if not outs and self._function is not None and needs_gradient(operands):
+                self._check(operands, options, outs)
                 plan = lambda *operands: self._function.apply(*operands, options)  # noqa: E731
             else:
-                self._refuse_gradient(arguments, out)
-                plan = self._make_plan(operands, options, out, preference.backend)
+                self._refuse_gradient(arguments, outs)
+                plan = self._make_plan(operands, options, outs, preference.backend)
             self._keep(key, options, arguments, plan)
         if profiler._is_profiler_enabled:
             with _RecordFunctionFast(self._label):
@@ -202,9 +205,10 @@ class Operation:
             result = self._op(list(operands), *options, preference.backend)
         else:
             result = self._op(*operands, *options, preference.backend)
-        if out:
-            copy_to_out(result, out, operands)
-        return result
+        if not out:
+            return result
+        copy_to_out(result, out, operands)
+        return out if self._gives_pair else out[0]
 
     def _unpack(self, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...], str]:
         """Split the registered op's arguments into operands, options and backend."""

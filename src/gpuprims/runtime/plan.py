@@ -57,7 +57,7 @@ def _copying_inputs(case: Case, launch: Launch, operands: Sequence[Any]) -> Laun
     def launch_on_copies(*arguments: Any) -> None:
         conformed = list(arguments)
         for at, spec in copies:
-            conformed[at] = spec.empty(case.device).copy_(arguments[at])
+            conformed[at] = case.copy(arguments[at], spec.empty(case.device))
         launch(*conformed)
 
     return launch_on_copies
@@ -107,8 +107,9 @@ def _writing(case: Case, launch: Launch | None, compute: Plan, operands: Sequenc
         ]
         targets.append((target, written.span * written.dtype.itemsize, sources))
     increment_version = torch._C._increment_version
+    written_to = count if len(out) == 1 else slice(count, None)
 
-    def plan(*arguments: Any) -> None:
+    def plan(*arguments: Any) -> Result:
         direct = launch
         for target, clear_above, sources in targets:
             address = arguments[target].data_ptr()
@@ -123,6 +124,7 @@ def _writing(case: Case, launch: Launch | None, compute: Plan, operands: Sequenc
         else:
             increment_version(arguments[count:])
             direct(*arguments)
+        return arguments[written_to]
 
     return plan
 

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.case import widest_float
-from gpuprims.runtime.checks import as_number, as_pair, check_tensor, is_widened_by_autocast
-from gpuprims.runtime.operation import Operation
+from gpuprims.runtime.checks import as_number, check_tensor, is_widened_by_autocast
 from gpuprims.scan import operations
 
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "lengths_to_offsets", "linear_recurrence", "logcumsumexp"]
@@ -19,22 +18,8 @@ __all__ = ["cummax", "cummin", "cumprod", "cumsum", "lengths_to_offsets", "linea
 _OPERAND = "a Tensor or a number"
 
 
-def _scan(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...], out: Tensor | None) -> Tensor:
-    if out is None:
-        return operation.call(operands, options)
-    operation.call(operands, options, (out,))
-    return out
-
-
 def _implied_dtype(input: Tensor, out: Tensor | None) -> torch.dtype | None:
     return torch.float32 if out is None and is_widened_by_autocast(input) else getattr(out, "dtype", None)
-
-
-def _extreme(operation: Operation, operands: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> Any:
-    if out is None:
-        return operation.call(operands, options)
-    operation.call(operands, options, as_pair(out))
-    return out
 
 
 def cumsum(
@@ -49,7 +34,7 @@ def cumsum(
 ) -> Tensor:
     """Running sums. Bool and integers give int64 unless `dtype` or `out` says otherwise; the input is cast first."""
     dtype = _implied_dtype(input, out) if dtype is None else dtype
-    return _scan(operations.cumsum, (input, offsets), (dim, reverse, exclusive, dtype), out)
+    return operations.cumsum.call((input, offsets), (dim, reverse, exclusive, dtype), out)
 
 
 def cumprod(
@@ -64,7 +49,7 @@ def cumprod(
 ) -> Tensor:
     """Running products, with the dtypes of `cumsum`. A zero stays zero even where later items would overflow."""
     dtype = _implied_dtype(input, out) if dtype is None else dtype
-    return _scan(operations.cumprod, (input, offsets), (dim, reverse, exclusive, dtype), out)
+    return operations.cumprod.call((input, offsets), (dim, reverse, exclusive, dtype), out)
 
 
 def logcumsumexp(
@@ -77,7 +62,7 @@ def logcumsumexp(
     out: Tensor | None = None,
 ) -> Tensor:
     """`input.exp().cumsum(dim).log()`, without overflow."""
-    return _scan(operations.logcumsumexp, (input, offsets), (dim, reverse, exclusive), out)
+    return operations.logcumsumexp.call((input, offsets), (dim, reverse, exclusive), out)
 
 
 def cummax(
@@ -89,7 +74,7 @@ def cummax(
     out: tuple[Tensor, Tensor] | None = None,
 ) -> torch.return_types.cummax:
     """Running maxima and their positions along `dim`. The last tie and the last NaN win."""
-    return torch.return_types.cummax(_extreme(operations.cummax, (input, offsets), (dim, reverse), out))
+    return torch.return_types.cummax(operations.cummax.call((input, offsets), (dim, reverse), out))
 
 
 def cummin(
@@ -101,7 +86,7 @@ def cummin(
     out: tuple[Tensor, Tensor] | None = None,
 ) -> torch.return_types.cummin:
     """Running minima and their positions along `dim`. The last tie and the last NaN win."""
-    return torch.return_types.cummin(_extreme(operations.cummin, (input, offsets), (dim, reverse), out))
+    return torch.return_types.cummin(operations.cummin.call((input, offsets), (dim, reverse), out))
 
 
 def lengths_to_offsets(lengths: Tensor, dim: int = -1, *, dtype: torch.dtype | None = None) -> Tensor:

@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.case import INTEGERS, Case, Launch, Spec, at_least_float32, is_integral
+from gpuprims.runtime.case import INTEGERS, Launch, Spec, at_least_float32, is_integral
 from gpuprims.runtime.checks import check_flags, check_tensor, split_at, wrap_dim
-from gpuprims.runtime.offsets import describe_offsets
+from gpuprims.runtime.offsets import Segmented, describe_offsets
+from gpuprims.vectoradd.copying import QuicklyCopied
 
 
 @dataclass
-class Scan(Case):
+class Scan(QuicklyCopied, Segmented):
     """Kernels are launched as `launch(input, offsets, slopes, initial, values, indices)`; slopes may be a number."""
 
     operator: str  # sum, prod, logsumexp, cummax, cummin, lengths or affine
@@ -37,10 +38,6 @@ class Scan(Case):
     def item_dtype(self) -> torch.dtype:
         assert self.inputs[0] is not None
         return self.inputs[0].dtype
-
-    @property
-    def offset_count(self) -> int:
-        return self.offsets.numel if self.offsets else 0
 
     @property
     def input_rows(self) -> int:

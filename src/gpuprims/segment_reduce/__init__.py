@@ -4,7 +4,7 @@ from torch import Tensor
 
 from gpuprims.runtime.checks import as_number, is_widened_by_autocast
 from gpuprims.runtime.operation import needs_gradient
-from gpuprims.segment_reduce import operations, policy, products  # noqa: F401  (policy registers the kernels)
+from gpuprims.segment_reduce import operations, products
 from gpuprims.segment_reduce.boundaries import count_segments
 
 __all__ = ["segment_reduce", "segment_softmax"]

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from gpuprims import segment_reduce
-from gpuprims.runtime.case import Case, Launch, Spec, at_least_float32, is_integral
+from gpuprims.runtime.case import Launch, Spec, at_least_float32, is_integral
 from gpuprims.runtime.checks import check_fits, check_flags, check_tensor, split_at, wrap_dim
 from gpuprims.runtime.offsets import assert_offsets, describe_boundaries
 from gpuprims.segment_reduce.boundaries import assert_indices, assert_sorted, check_lengths, group, to_offsets
+from gpuprims.vectoradd.copying import QuicklyCopied
 
 REDUCTIONS = {name: name for name in ("sum", "mean", "prod", "max", "min", "logsumexp", "argmax", "argmin")}
 REDUCTIONS |= {"amax": "max", "amin": "min"}
@@ -30,7 +31,7 @@ def identity_of(operator: str, dtype: torch.dtype) -> float:
 
 
 @dataclass
-class Reduction(Case):
+class Reduction(QuicklyCopied):
     """Kernels are launched as `launch(data, offsets, order, initial, empty, *outputs)`.
 
     The offsets divide the rows `data[order]`, or `data` if there is no order. An empty segment gives `empty`.
@@ -114,7 +115,7 @@ class Reduction(Case):
 
 
 @dataclass
-class Softmax(Case):
+class Softmax(QuicklyCopied):
     statistics: Reduction
     axis: int
 
@@ -132,7 +133,7 @@ class Softmax(Case):
                 assert_indices(indices, 0)
             elif case.checks_offsets:
                 assert_offsets(offsets, case.length)
-            segment_reduce.operations.spread.call((None, peaks, sums, data, None, offsets, indices), options, (out,))
+            segment_reduce.operations.spread.call((None, peaks, sums, data, None, offsets, indices), options, out)
 
         return softmax
 

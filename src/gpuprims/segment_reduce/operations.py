@@ -4,7 +4,7 @@ import functools
 
 from gpuprims.runtime.batching import Batching
 from gpuprims.runtime.operation import Operation
-from gpuprims.segment_reduce import case, gradient, reference, spread_case
+from gpuprims.segment_reduce import case, gradient, policy, reference, spread_case  # noqa: F401  (policy registers the kernels)
 
 _SEGMENTS = "Tensor data, Tensor? lengths, Tensor? offsets, Tensor? indices"
 _OPTIONS = "int axis, bool unsafe, SymInt? num_segments, bool indices_are_sorted"

@@ -21,15 +21,16 @@ import torch
 from torch import Tensor
 
 from gpuprims import bincount
-from gpuprims.runtime.case import Case, Launch, Spec, at_least_float32
+from gpuprims.runtime.case import Launch, Spec, at_least_float32
 from gpuprims.runtime.checks import split_at
 from gpuprims.segment_reduce.products import product_of_others
+from gpuprims.vectoradd.copying import QuicklyCopied
 
 FORMULAS = ("copy", "mean", "wins", "softmax", "weights", "centred", "others")
 
 
 @dataclass
-class Spread(Case):
+class Spread(QuicklyCopied):
     """Kernels take the operation's operands and the output. A mean by indices has the sizes as its divisor."""
 
     formula: str

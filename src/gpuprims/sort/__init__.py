@@ -1,35 +1,14 @@
 """Stable sorts in the order of torch on the CPU: -inf < finite < inf < NaN, where all NaNs tie and so do both zeros."""
 
-import functools
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.batching import Batching
-from gpuprims.runtime.checks import as_integer, as_pair
-from gpuprims.runtime.operation import Gradient, Operation, may_need_gradient
-from gpuprims.sort import case, gradient, policy, reference  # noqa: F401  (policy registers the kernels)
+from gpuprims.runtime.checks import as_integer
+from gpuprims.runtime.operation import may_need_gradient
+from gpuprims.sort import case, operations
+from gpuprims.vectoradd.copying import as_integers
 
 __all__ = ["argsort", "group_by", "sort", "sort_by_key", "sort_values"]
-
-
-def _define(name: str, rest: str, describe: Callable[..., case.Sort], derivative: Gradient | None = None) -> Operation:
-    schema = f"{name}(Tensor input, Tensor? payload, Tensor? offsets, int dim, bool descending{rest}"
-    return Operation("sort", schema, 3, describe, reference.sort, derivative, Batching(items=2))
-
-
-_sort = _define("sort", ", ScalarType index_dtype) -> (Tensor, Tensor)", case.describe, gradient.SORT)
-_argsort = _define("argsort", ", ScalarType index_dtype) -> Tensor", functools.partial(case.describe, gives_keys=False))
-_sort_values = _define("sort_values", ") -> Tensor", functools.partial(case.describe, gives_indices=False))
-_sort_by_key = _define("sort_by_key", ") -> (Tensor, Tensor)", case.describe_by_key)
-_group_by = Operation(
-    "sort",
-    "group_by(Tensor ids, SymInt num_groups, ScalarType index_dtype) -> (Tensor, Tensor)",
-    1,
-    case.describe_groups,
-    reference.group_by,
-)
 
 
 def sort(
@@ -43,10 +22,7 @@ def sort(
     out: tuple[Tensor, Tensor] | None = None,
 ) -> torch.return_types.sort:
     """Sort along `dim`, or within each segment between `offsets`. Always stable, whatever `stable` says."""
-    if out is None:
-        return torch.return_types.sort(_sort.call((input, None, offsets), (dim, descending, index_dtype)))
-    _sort.call((input, None, offsets), (dim, descending, index_dtype), as_pair(out))
-    return torch.return_types.sort(out)
+    return torch.return_types.sort(operations.sort.call((input, None, offsets), (dim, descending, index_dtype), out))
 
 
 def argsort(
@@ -59,19 +35,16 @@ def argsort(
     index_dtype: torch.dtype = torch.int64,
 ) -> Tensor:
     """The indices of `sort`."""
-    return _argsort.call((input, None, offsets), (dim, descending, index_dtype))
+    return operations.argsort.call((input, None, offsets), (dim, descending, index_dtype))
 
 
 def sort_values(
     input: Tensor, dim: int = -1, descending: bool = False, *, offsets: Tensor | None = None, out: Tensor | None = None
 ) -> Tensor:
     """The values of `sort`, faster. Each keeps its bits, but zeros and NaNs may come in any order among themselves."""
-    if out is not None:
-        _sort_values.call((input, None, offsets), (dim, descending), (out,))
-        return out
-    if may_need_gradient((input,)):
+    if out is None and may_need_gradient((input,)):
         return sort(input, dim, descending, offsets=offsets).values
-    return _sort_values.call((input, None, offsets), (dim, descending))
+    return operations.sort_values.call((input, None, offsets), (dim, descending), out)
 
 
 def sort_by_key(
@@ -83,8 +56,8 @@ def sort_by_key(
         sorted_keys, indices = sort(keys, dim, descending, offsets=offsets)
         if values.is_complex() or (values.is_floating_point() and may_need_gradient((values,))):
             return sorted_keys, values.gather(dim, indices)
-        return sorted_keys, case.as_integers(values).gather(dim, indices).view(values.dtype)
-    return _sort_by_key.call((keys, values, offsets), (dim, descending))
+        return sorted_keys, as_integers(values).gather(dim, indices).view(values.dtype)
+    return operations.sort_by_key.call((keys, values, offsets), (dim, descending))
 
 
 def group_by(ids: Tensor, num_groups: int, *, index_dtype: torch.dtype = torch.int64) -> tuple[Tensor, Tensor]:
@@ -92,4 +65,4 @@ def group_by(ids: Tensor, num_groups: int, *, index_dtype: torch.dtype = torch.i
 
     Ids outside `[0, num_groups)` belong to no group; their positions end `order`.
     """
-    return _group_by.call((ids,), (as_integer(num_groups, "num_groups"), index_dtype))
+    return operations.group_by.call((ids,), (as_integer(num_groups, "num_groups"), index_dtype))

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims import vectoradd
 from gpuprims.runtime.case import INTEGERS, Case, Launch, Spec
 from gpuprims.runtime.checks import INDEX_DTYPES, as_integer, check_flags, check_tensor, split_at, wrap_dim
-from gpuprims.runtime.offsets import describe_offsets
+from gpuprims.runtime.offsets import Segmented, describe_offsets
+from gpuprims.vectoradd.copying import QuicklyCopied
 
 
 @dataclass
-class Sort(Case):
+class Sort(QuicklyCopied, Segmented):
     """Kernels are launched as `launch(keys, payload, offsets, sorted_keys, sorted_cargo)`, with None if absent.
 
     The cargo is the payload if there is one, and else the indices. All but `keys` are contiguous.
@@ -39,12 +39,8 @@ class Sort(Case):
         return self.inputs[1]
 
     @property
-    def offsets(self) -> Spec | None:
+    def offsets(self) -> Spec | None:  # type: ignore[override]
         return self.inputs[2]
-
-    @property
-    def offset_count(self) -> int:
-        return self.offsets.numel if self.offsets else 0
 
     @property
     def dtype(self) -> torch.dtype:
@@ -99,7 +95,7 @@ class Sort(Case):
 
         def as_rows(tensor: Tensor | None) -> Tensor | None:
             moved = None if tensor is None else tensor.movedim(self.dim, -1)
-            return moved if moved is None or moved.is_contiguous() else _copy(moved, new_rows(tensor))
+            return moved if moved is None or moved.is_contiguous() else self.copy(moved, new_rows(tensor))
 
         def launch_on_copies(keys: Tensor, payload: Tensor | None, offsets: Tensor | None, *outputs: Any) -> None:
             if self.inner == 1:
@@ -109,7 +105,7 @@ class Sort(Case):
             launch(as_rows(keys), as_rows(payload), offsets, *results)
             for output, result in zip(outputs, results, strict=True):
                 if output is not None:
-                    _copy(result.movedim(-1, self.dim), output)
+                    self.copy(result.movedim(-1, self.dim), output)
 
         return launch_on_copies
 
@@ -122,17 +118,6 @@ class GroupBy(Case):
     groups: int
     id_dtype: torch.dtype
     index_dtype: torch.dtype
-
-
-def as_integers(tensor: Tensor) -> Tensor:
-    """The same bits, in a type that every op moves unchanged."""
-    return tensor.view(next(dtype for dtype in INTEGERS if dtype.itemsize == tensor.element_size()))
-
-
-def _copy(source: Tensor, target: Tensor) -> Tensor:
-    """Adding zero to the bits transposes four times as fast as `copy_`."""
-    vectoradd.add(as_integers(source), 0, out=as_integers(target))
-    return target
 
 
 def _merged_stride(shape: Sequence[int], strides: Sequence[int]) -> int | None:

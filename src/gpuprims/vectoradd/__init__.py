@@ -6,25 +6,11 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import as_number
-from gpuprims.runtime.operation import Operation
-from gpuprims.vectoradd import case, gradient, policy, reference  # noqa: F401  (policy registers the kernels)
+from gpuprims.vectoradd import operations
 
 __all__ = ["add", "add_n"]
 
 _OPERAND = "a Tensor or a number"
-
-# A schema has no type for "a tensor or a number", so `number` stands in for whichever of the two is None.
-_add = Operation(
-    "vectoradd",
-    "add(Tensor? input, Tensor? other, Scalar? number, Scalar alpha) -> Tensor",
-    4,
-    case.describe_add,
-    reference.add,
-    gradient.ADD,
-)
-_add_n = Operation(
-    "vectoradd", "add_n(Tensor[] tensors) -> Tensor", None, case.describe_add_n, reference.add_n, gradient.ADD_N
-)
 
 
 def add(input: Tensor | complex, other: Tensor | complex, *, alpha: complex = 1, out: Tensor | None = None) -> Tensor:
@@ -40,10 +26,7 @@ def add(input: Tensor | complex, other: Tensor | complex, *, alpha: complex = 1,
         if not isinstance(other, Tensor):
             other = torch.tensor(as_number(other, "other", _OPERAND))
         operands = (None, other, as_number(input, "input", _OPERAND), alpha)
-    if out is None:
-        return _add.call(operands)
-    _add.call(operands, (), (out,))
-    return out
+    return operations.add.call(operands, (), out)
 
 
 def add_n(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
@@ -52,7 +35,4 @@ def add_n(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
         raise TypeError(f"tensors must be a list or tuple of Tensors, not {type(tensors).__name__}")
     if not tensors:
         raise RuntimeError("tensors must hold at least one tensor")
-    if out is None:
-        return _add_n.call(tuple(tensors))
-    _add_n.call(tuple(tensors), (), (out,))
-    return out
+    return operations.add_n.call(tuple(tensors), (), out)

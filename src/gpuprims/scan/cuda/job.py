@@ -4,8 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.cuda import divisor, entry_point, pack
 from gpuprims.scan.case import Scan
@@ -54,7 +52,7 @@ def prepare_job(module_file: str, case: Scan, gpu: Gpu, **parameters: int) -> Ca
         case.inner,
         case.input_rows,
         case.offset_count,
-        case.offsets is not None and case.offsets.dtype == torch.int64,
+        case.offsets_are_wide,
         case.checks_lengths,
         *case.slope_strides,
     )

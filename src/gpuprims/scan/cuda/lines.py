@@ -3,7 +3,7 @@
 import math
 
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, next_power_of_two
+from gpuprims.runtime.case import Launch, previous_power_of_two
 from gpuprims.runtime.cuda import VECTOR_BYTES
 from gpuprims.scan.case import Scan
 from gpuprims.scan.cuda.job import item_sizes, prepare_job
@@ -23,12 +23,12 @@ def declines(case: Scan, policy: Lines, gpu: Gpu) -> str | None:
 
 def prepare(case: Scan, policy: Lines, gpu: Gpu) -> Launch:
     sizes = item_sizes(case)
-    spare_lines = next_power_of_two(case.outer * case.inner // (policy.busy_threads * gpu.multiprocessors) + 1) // 2
+    spare_lines = previous_power_of_two(case.outer * case.inner // (policy.busy_threads * gpu.multiprocessors))
     width = math.gcd(case.inner, VECTOR_BYTES // max(sizes), max(spare_lines, 4 // max(sizes), 1))
     if case.slopes and not case.slope_strides[2]:
         width = 1
     registers = (max(width * sizes[0], 4) + (max(width * sizes[-1], 4) if case.slopes else 0)) // 4
-    depth = next_power_of_two(policy.registers // registers + 1) // 2
+    depth = previous_power_of_two(policy.registers // registers)
     return prepare_job(
         __file__,
         case,

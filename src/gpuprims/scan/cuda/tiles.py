@@ -3,7 +3,7 @@
 import functools
 
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
+from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two, previous_power_of_two
 from gpuprims.runtime.cuda import VECTOR_BYTES, WARP_SIZE, pack, with_scratch
 from gpuprims.scan.case import Scan
 from gpuprims.scan.cuda.job import item_sizes, prepare_job
@@ -25,7 +25,7 @@ def staged_bytes(case: Scan) -> int:
 def thread_items(case: Scan, policy: Tiles, gpu: Gpu, input_bytes: int) -> int:
     """The power of two that holds `input_bytes` of input, or the largest that fits shared memory."""
     most_bytes = min(policy.most_thread_bytes, gpu.shared_bytes // 2 // policy.threads)
-    fitting = next_power_of_two(most_bytes // staged_bytes(case) + 1) // 2
+    fitting = previous_power_of_two(most_bytes // staged_bytes(case))
     return min(input_bytes // case.item_dtype.itemsize, fitting, MAX_THREAD_ITEMS)
 
 

@@ -2,8 +2,6 @@
 
 import functools
 
-import torch
-
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch
 from gpuprims.runtime.cuda import with_scratch
@@ -17,10 +15,8 @@ def declines(case: Sort, policy: Distribution, gpu: Gpu) -> str | None:
 
 
 def prepare(case: Sort, policy: Distribution, gpu: Gpu) -> Launch:
-    offsets_are_wide = case.offsets is not None and case.offsets.dtype == torch.int64
-
     def prepare_rows(rows: Sort) -> Launch:
         run = distributing_entry_point(__file__, rows, policy, gpu)
-        return with_scratch(functools.partial(run, case.offset_count, offsets_are_wide))
+        return with_scratch(functools.partial(run, case.offset_count, case.offsets_are_wide))
 
     return case.through_contiguous_rows(prepare_rows)
