@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +13,7 @@ from gpuprims.runtime.offsets import segment_heads
 from gpuprims.runtime.operation import Gradient, is_eager, is_plain
 
 
-@dataclass(frozen=True)
-class Direction:
+class Direction(NamedTuple):
     """The way that a scan ran."""
 
     dim: int
@@ -24,7 +22,7 @@ class Direction:
 
     @property
     def opposite(self) -> "Direction":
-        return replace(self, reverse=not self.reverse)
+        return self._replace(reverse=not self.reverse)
 
     def align(self, along_dim: Tensor, like: Tensor) -> Tensor:
         return along_dim.view(-1, *[1] * (like.dim() - 1 - self.dim % like.dim()))
@@ -50,6 +48,16 @@ class Direction:
         """r[t] = upstream[t] + slopes[t + 1] * r[t + 1], against this direction. A zero slope stops it."""
         options = (self.dim, not self.reverse, True, dtype)
         return scan.operations.linear_recurrence.call((upstream, slopes, None, None), options)
+
+
+def _as_line(tensor: Tensor) -> Tensor:
+    """torch.atleast_1d takes as long as a launch."""
+    return tensor if tensor.dim() else tensor[None]
+
+
+def _builds_no_graph(*tensors: Tensor) -> bool:
+    """Then ops may write in place, or to `out=`."""
+    return not torch.is_grad_enabled() and is_eager() and all(map(is_plain, tensors))
 
 
 def _for_input(gradient: Tensor, dtype: torch.dtype) -> Tensor:
@@ -80,9 +88,9 @@ def _from_inclusive(rule: Callable[..., Tensor], identity: float) -> Callable[..
         offsets, input, result = ctx.saved_tensors
         if not input.numel():
             return (torch.zeros_like(input),)
-        direction, items = Direction(ctx.dim, ctx.reverse, offsets), torch.atleast_1d(input.to(upstream.dtype))
+        direction, items = Direction(ctx.dim, ctx.reverse, offsets), _as_line(input.to(upstream.dtype))
         items = direction.previous(items, identity) if ctx.exclusive else items
-        gradient = rule(direction, items, result, torch.atleast_1d(upstream))
+        gradient = rule(direction, items, result, _as_line(upstream))
         gradient = direction.opposite.previous(gradient, 0) if ctx.exclusive else gradient
         return (_for_input(gradient, ctx.dtype).view(input.shape),)
 
@@ -97,18 +105,18 @@ def _cumprod_rule(direction: Direction, items: Tensor, _: None, upstream: Tensor
     )
     after = direction.gather_back(direction.at_heads(items, 0), upstream, wide)
     # A zero absorbs an overflow here too. A second derivative needs the finite values that it multiplies.
-    if torch.is_grad_enabled():
+    if not _builds_no_graph(before, after):
         return before * after.masked_fill((before == 0) & ~after.isfinite(), 0)
-    return (before * after).to(items.dtype).masked_fill_(before == 0, 0)
+    return torch.mul(before, after, out=items.new_empty(items.shape)).masked_fill_(before.logical_not(), 0)
 
 
 def _logcumsumexp_rule(direction: Direction, items: Tensor, result: Tensor, upstream: Tensor) -> Tensor:
     """Each item's share of its own total, times the upstream values as they decay from later totals to that one."""
-    totals = torch.atleast_1d(result)
+    totals = _as_line(result)
     if items.dtype != at_least_float32(items.dtype):  # the rounded result is too coarse to take differences of
         items = items.float()
         totals = scan.logcumsumexp(items, direction.dim, reverse=direction.reverse, offsets=direction.offsets)
-    finite_totals = totals.masked_fill(totals == -math.inf, 0)
+    finite_totals = totals.nan_to_num(math.nan, math.inf, 0)
     # Millions of decays are multiplied together, so each needs more than float32's precision.
     decays = (direction.previous(totals, -math.inf) - finite_totals).to(widest_float(items, items.dtype)).exp()
     decayed = direction.gather_back(direction.at_heads(decays, 0).conj(), upstream, items.dtype)
@@ -122,7 +130,7 @@ def _extreme_backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor]:
         return (upstream,)
     direction = Direction(ctx.dim, ctx.reverse)
     is_beaten = indices != direction.align(torch.arange(indices.shape[ctx.dim], device=indices.device), indices)
-    return (direction.gather_back(is_beaten, upstream).masked_fill(is_beaten, 0),)
+    return (direction.gather_back(is_beaten, upstream).masked_fill_(is_beaten, 0),)
 
 
 def _save_recurrence(
@@ -142,7 +150,7 @@ def _save_recurrence(
 
 
 def _times_previous(factors: Tensor, states: Tensor, direction: Direction, initial: Tensor | None) -> Tensor:
-    if torch.is_grad_enabled() or not (is_eager() and is_plain(factors) and is_plain(states)):
+    if not _builds_no_graph(factors, states):
         return factors * direction.previous(states, 0, initial)
     # Without a graph to build, one flat pass needs no shifted copy. It is wrong only at each line's first step.
     product, shift = (
@@ -177,13 +185,13 @@ def _recurrence_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...
     )
     to_b = scan.operations.linear_recurrence.call((upstream, slopes, number, None), options)
 
-    direction, lines = Direction(ctx.dim, ctx.reverse), torch.atleast_1d(to_b)
+    direction, lines = Direction(ctx.dim, ctx.reverse), _as_line(to_b)
     to_a = to_initial = None
     if needs_a and ctx.adjoint:
-        to_a = _times_previous(torch.atleast_1d(result).conj(), lines, direction.opposite, None)
+        to_a = _times_previous(_as_line(result).conj(), lines, direction.opposite, None)
     elif needs_a:
         start = None if initial is None else initial.conj().expand(lines.select(ctx.dim, 0).shape).unsqueeze(ctx.dim)
-        to_a = _times_previous(lines, torch.atleast_1d(result).conj(), direction, start)
+        to_a = _times_previous(lines, _as_line(result).conj(), direction, start)
     if needs_initial:
         first_slopes = number if slopes is None else direction.first(slopes.expand(lines.shape))
         to_initial = _for_input((first_slopes * direction.first(lines)).squeeze(ctx.dim), initial.dtype)
