@@ -1,21 +1,17 @@
-"""Compiles kernels for an architecture with no GPU. Run in a process where Triton does not interpret."""
-
-from unittest import mock
+"""Calls that reach each kernel, to compile for a GPU that is not here. Run where Triton does not interpret."""
 
 import torch
-import triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource, make_backend
-from triton.runtime.jit import JITFunction, create_function_from_signature
+from dry_run import without_a_gpu
 
 import gpuprims
 from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
-from gpuprims.runtime import operation, registry
-from gpuprims.runtime.architecture import ARCHITECTURES, describe_gpu
+from gpuprims.runtime.architecture import MODELS, describe_gpu
+
+BLOCK_REGISTERS = 65536  # on every architecture
 
 
 def ones(*shape, dtype):
-    return torch.ones(shape, dtype=dtype)
+    return torch.ones(shape, dtype=dtype, device="meta")
 
 
 def add_calls(crossed):
@@ -37,7 +33,7 @@ def bincount_calls(length, weights=(None, None)):
     return [lambda: call(torch.uint8, weights[0]), lambda: call(torch.int64, weights[1])]
 
 
-OFFSETS = torch.tensor([0, 1])
+OFFSETS = ones(2, dtype=torch.int64)
 
 
 def scan_calls(*shape):
@@ -109,7 +105,7 @@ CALLS = {
     "scan.cuda.lines": scan_calls(9, 256),
     "scan.triton.boxes": [*scan_calls(99_999), lambda: scan.cummin(ones(999, 64, dtype=torch.bool), 0)],
     "sort.cuda.short_rows": sort_calls(30),
-    "sort.cuda.block_rows": sort_calls(2000),
+    "sort.cuda.block_rows": sort_calls(4000),
     "sort.cuda.long_rows": [*sort_calls(99_999), lambda: sort.sort(ones(2**21, dtype=torch.int64))],
     "sort.cuda.segments": sort_calls(2**20, OFFSETS),
     "sort.cuda.counting": [
@@ -143,47 +139,17 @@ CALLS = {
 }
 
 
-def compile_triton(gpu, compiled):
-    """A stand-in for JITFunction.run that specialises the arguments as it does, and stops before the launch."""
-    target = GPUTarget("cuda", gpu.capability, 32)
-    backend = make_backend(target)
-
-    def run(self, *args, grid, warmup, **kwargs):
-        binder = create_function_from_signature(self.signature, self.params, backend)
-        options, signature, constants, attributes = self._pack_args(backend, kwargs, *binder(*args, **kwargs))
-        kernel = triton.compile(ASTSource(self, signature, constants, attributes), target, options.__dict__)
-        assert kernel.metadata.shared <= gpu.shared_bytes
-        compiled.append(kernel)
-
-    return mock.patch.object(JITFunction, "run", run)
-
-
-def compile_call(call, key, backend):
-    """Compile the kernel that `call` would take on architecture `key`, and return its name."""
-    gpu = describe_gpu(*ARCHITECTURES[key], multiprocessors=100)
-    choices = []
-
-    def choose(primitive, case, preferred):
-        with mock.patch.object(registry, "find_target", return_value=gpu):
-            choice, launch = registry.choose(primitive, case, backend)
-        choices.append(choice)
-        return choice, launch
-
-    compiled = []
-    # A preference of its own keeps these plans apart from every other.
-    with (
-        mock.patch.object(operation, "choose", choose),
-        mock.patch.object(operation.preference, "backend", object()),
-        compile_triton(gpu, compiled),
-    ):
-        if backend == "cuda":
-            gpuprims.explain(call)  # preparing a CUDA kernel builds it
-        else:
-            call()
-            assert compiled
-    return choices[0].kernel
-
-
-def main(kernels, key):
-    for kernel in kernels:
-        print(*{compile_call(call, key, kernel.split(".")[1]) for call in CALLS[kernel]})
+def main(kernels, model):
+    """Prints the kernel that each call takes, once all that it launches has compiled and is found to fit."""
+    gpu = describe_gpu(*MODELS[model], multiprocessors=100)
+    with without_a_gpu(gpu) as launches:
+        for kernel in kernels:
+            with gpuprims.use_backend(kernel.split(".")[1]):
+                for call in CALLS[kernel]:
+                    launches.clear()
+                    call()
+                    assert launches
+                    for launch in launches:
+                        assert launch.shared_bytes <= gpu.shared_bytes, launch
+                        assert launch.threads * launch.registers <= BLOCK_REGISTERS, launch
+                    print(gpuprims.explain(call).kernel)

@@ -1,24 +1,27 @@
-"""Every kernel compiles for every architecture. No GPU is needed."""
+"""Every kernel compiles for every GPU model, and fits its shared memory and registers. No GPU is needed."""
 
 import compile_kernels
 import pytest
 from support import run_python
 
-from gpuprims.runtime.architecture import ARCHITECTURES
+from gpuprims.runtime.architecture import MODELS
 from gpuprims.runtime.registry import REGISTRY
 
 KERNELS = sorted({entry.kernel for entries in REGISTRY.values() for entry in entries})
 
 
-@pytest.mark.parametrize("key", ARCHITECTURES)
-@pytest.mark.parametrize("kernel", [kernel for kernel in KERNELS if ".cuda." in kernel])
-def test_cuda_kernel_compiles(kernel, key):
-    for call in compile_kernels.CALLS[kernel]:
-        assert compile_kernels.compile_call(call, key, "cuda") == kernel
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("group", [".triton.", *(f"{name}.cuda." for name in sorted({key[0] for key in REGISTRY}))])
+def test_kernels_compile_and_fit(group, model):
+    kernels = [kernel for kernel in KERNELS if group in kernel]
+    process = run_python(f"import compile_kernels; compile_kernels.main({kernels}, {model!r})", TRITON_INTERPRET=None)
+    assert process.stdout.split() == [kernel for kernel in kernels for _ in compile_kernels.CALLS[kernel]]
 
 
-@pytest.mark.parametrize("key", ARCHITECTURES)
-def test_triton_kernels_compile(key):
-    kernels = [kernel for kernel in KERNELS if ".triton." in kernel]
-    process = run_python(f"import compile_kernels; compile_kernels.main({kernels}, {key!r})", TRITON_INTERPRET=None)
-    assert process.stdout.split() == kernels
+def test_a_launch_that_does_not_fit_is_found():
+    code = """
+import compile_kernels
+compile_kernels.MODELS["tiny"] = (90, 16 * 1024)
+compile_kernels.main(["segment_reduce.cuda.merge_path"], "tiny")
+"""
+    assert "AssertionError: Launch(kernel='reduce_tiles'" in run_python(code, check=False).stderr

@@ -1,0 +1,96 @@
+"""Runs calls on meta tensors as if on a given GPU: their kernels are compiled, and their launches listed.
+
+Modules keep some of the stand-ins, so use it in a process of its own.
+"""
+
+import re
+import subprocess
+import tempfile
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
+from unittest import mock
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.jit import JITFunction, create_function_from_signature
+
+from gpuprims.runtime import build, cache, cuda, registry, toolkit
+
+# load_inline hides what the compiler says.
+REPORTING_NVCC = """#!/bin/sh
+"{nvcc}" -Xptxas=-v -include "{header}" '-DLAUNCH_LOG="{folder}/launches"' "$@" 2> "{folder}/report"
+status=$?; cat "{folder}/report" >&2; exit $status
+"""
+
+
+class Launch(NamedTuple):
+    kernel: str
+    threads: int
+    registers: int  # of a thread
+    shared_bytes: int  # static and dynamic
+
+
+def _usage(report):
+    """The registers and static shared memory of each mangled kernel name."""
+    pattern = r"Compiling entry function '(\w+)'.*?Used (\d+) registers(?:[^\n]*? (\d+) bytes smem)?"
+    return {name: (int(used), int(static or 0)) for name, used, static in re.findall(pattern, report, re.DOTALL)}
+
+
+def _load_cuda(unit, folder, launches):
+    real, nvcc = toolkit.require_toolkit(), folder / "nvcc"
+    nvcc.write_text(REPORTING_NVCC.format(nvcc=real.nvcc, header=Path(__file__).with_suffix(".cuh"), folder=folder))
+    nvcc.chmod(0o755)
+    module = cache._import(build.build(unit, replace(real, nvcc=nvcc), folder))
+    usage = _usage((folder / "report").read_text())
+
+    def run(*arguments):
+        (folder / "launches").write_text("")
+        answer = module.run(*arguments)
+        for line in (folder / "launches").read_text().splitlines():
+            threads, dynamic, name = re.match(r"(\d+) (\d+) .*kKernel = (?:\w+::)*(\w+)", line).groups()
+            registers, static = map(
+                max, zip(*(usage[key] for key in usage if f"{len(name)}{name}" in key), strict=True)
+            )
+            launches.append(Launch(name, int(threads), registers, static + int(dynamic)))
+        return answer
+
+    return SimpleNamespace(run=run)
+
+
+def _compile_triton(function, gpu, args, kwargs):
+    """Specialises the arguments as JITFunction.run does."""
+    target = GPUTarget("cuda", gpu.capability, 32)
+    backend = make_backend(target)
+    binder = create_function_from_signature(function.signature, function.params, backend)
+    options, signature, constants, attributes = function._pack_args(backend, kwargs, *binder(*args, **kwargs))
+    kernel = triton.compile(ASTSource(function, signature, constants, attributes), target, options.__dict__)
+    cubin = next(path for name, path in kernel.metadata_group.items() if name.endswith(".cubin"))
+    report = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
+    return Launch(kernel.name, 32 * options.num_warps, int(re.search(r"REG:(\d+)", report)[1]), kernel.metadata.shared)
+
+
+@contextmanager
+def without_a_gpu(gpu):
+    launches = []
+    with ExitStack() as stack:
+
+        def load(unit):
+            return _load_cuda(unit, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="unit"))), launches)
+
+        def run_triton(function, *args, grid, warmup, **kwargs):
+            launches.append(_compile_triton(function, gpu, args, kwargs))
+
+        for owner, name, stand_in in [
+            (registry, "find_target", lambda device, preferred: gpu),
+            (cache, "load", load),
+            (cuda, "stream_getter", lambda gpu: int),
+            (cuda, "empty_cuda", lambda *spec: torch.empty_strided(*spec[:2], dtype=spec[2], device="meta")),
+            (JITFunction, "run", run_triton),
+        ]:
+            stack.enter_context(mock.patch.object(owner, name, stand_in))
+        yield launches
