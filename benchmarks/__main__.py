@@ -16,7 +16,7 @@ from rich.text import Text
 
 from benchmarks import cub, sweep, timing
 from benchmarks.measure import CONTENDERS, Measurement, measure
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, select
 
 
 def _format(microseconds: float | None) -> str:
@@ -55,9 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.most_items < sweep.FEWEST_ITEMS:
         parser.error(f"--most-items must be at least {sweep.FEWEST_ITEMS}")
     workloads = sweep.draw_workloads(options.sweep, options.seed, options.most_items) if options.sweep else WORKLOADS
-    if unmatched := [name for name in options.names if not any(name in workload.name for workload in workloads)]:
-        parser.error(f"no workload's name contains {unmatched[0]!r}; see --list")
-    chosen = [workload for workload in workloads if any(name in workload.name for name in options.names or [""])]
+    chosen = select(workloads, options.names, parser)
     if options.list:
         print(*(workload.name for workload in chosen), sep="\n")
         return 0
@@ -74,7 +72,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "copy_rate": f"copies at {copy_rate / 1e6:.2f} TB/s",
     }
     progress = track(chosen, "Timing", console=Console(stderr=True), auto_refresh=False, transient=True)
-    results = [measure(workload, options.only, copy_rate) for workload in progress]
+    results = []
+    for workload in progress:
+        try:
+            results.append(measure(workload, options.only, copy_rate))
+        except torch.OutOfMemoryError:  # the check in float64 takes many times the workload's own memory
+            print(f"out of memory: {workload.name}", file=sys.stderr)
     if options.sweep:  # the worst comes last, where it stays on the screen
         results.sort(key=lambda result: result.times.get("default", 0) / (result.target or math.inf))
 

@@ -1,7 +1,8 @@
 """The workloads. A target is in microseconds on an H100, or relative to torch or the floor."""
 
+import argparse
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -72,6 +73,13 @@ class Workload:
 
 def row(name: str, target: Target, build: Callable[..., Problem], /, *args: Any, **kwargs: Any) -> Workload:
     return Workload(name, target, functools.partial(build, *args, **kwargs))
+
+
+def select(workloads: Sequence[Workload], names: Sequence[str], parser: argparse.ArgumentParser) -> list[Workload]:
+    """Those whose name contains one of `names`, or all."""
+    if unmatched := [name for name in names if not any(name in workload.name for workload in workloads)]:
+        parser.error(f"no workload's name contains {unmatched[0]!r}; see python -m benchmarks --list")
+    return [workload for workload in workloads if any(name in workload.name for name in names or [""])]
 
 
 # fmt: off

@@ -3,7 +3,9 @@
 import argparse
 import logging
 import os
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from collections.abc import Generator
+from concurrent.futures import Future, ProcessPoolExecutor, as_completed
+from contextlib import closing
 from typing import Any
 
 import torch
@@ -54,6 +56,15 @@ def _build_quietly(unit: Unit) -> None:
     cache.ensure_built(unit)
 
 
+def build_in_parallel(units: list[Unit], jobs: int | None = None) -> Generator[Future[None], None, None]:
+    """Gives each build as it ends. They are processes, since load_inline reads settings that threads would share."""
+    pool = ProcessPoolExecutor(max(min(jobs or os.cpu_count() or 1, len(units)), 1))
+    try:
+        yield from as_completed([pool.submit(_build_quietly, unit) for unit in units])
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     def add_list(flag: str, choices: Any, default: Any, meaning: str) -> None:
         usage = f"{meaning}; any of {', '.join(choices)}"
@@ -62,7 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_list("--arch", MODELS, None, "default: this machine's GPUs")
     add_list("--function", CATALOGUE, list(CATALOGUE), "default: all")
     add_list("--dtype", DTYPES, ["float32", "int64"], "default: float32 int64")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="default: one for each core")
+    parser.add_argument("--jobs", type=int, help="default: one for each core")
     parser.add_argument("--dry-run", action="store_true", help="count the kernels, and build none")
 
 
@@ -75,7 +86,7 @@ def main(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
         parser.error("there is no GPU of sm_80 or newer here, so name the architectures with --arch")
     if torch.version.cuda is None:
         parser.error("kernels need a CUDA build of torch")
-    if options.jobs < 1:
+    if options.jobs is not None and options.jobs < 1:
         parser.error("--jobs must be at least 1")
 
     console = Console(highlight=False, markup=False, soft_wrap=True)
@@ -89,12 +100,7 @@ def main(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
         require_toolkit()
     except MissingCompilerError as error:
         parser.error(str(error))
-    # Processes, since load_inline reads settings that threads would share.
-    pool = ProcessPoolExecutor(min(options.jobs, len(missing)))
-    try:
-        builds = as_completed([pool.submit(_build_quietly, unit) for unit in missing])
+    with closing(build_in_parallel(missing, options.jobs)) as builds:
         for finished in track(builds, "Building", len(missing), console=console):
             finished.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
     return 0

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-KIB = 1024
+KIB, MIB = 2**10, 2**20
 
 
 class Architecture(NamedTuple):

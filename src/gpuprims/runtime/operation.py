@@ -46,6 +46,12 @@ class Gradient(NamedTuple):
     backward: Callable[..., tuple[Tensor | None, ...]]  # (ctx, *upstream) -> gradients of the leading operands
 
 
+def forget_plans() -> None:
+    """After the registry has changed."""
+    for operation in OPERATIONS.values():
+        operation._plans.clear()
+
+
 def is_plain(value: object) -> bool:
     """Whether `value`, if it is a tensor, is no more than its memory."""
     if type(value) is Tensor or type(value) is Parameter:

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
+from gpuprims.runtime.architecture import MIB
 from gpuprims.runtime.registry import register
-
-MIB = 2**20
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -62,9 +62,9 @@ def _groups(most_items: float = math.inf) -> Callable[[object], bool]:
     return lambda case: isinstance(case, GroupBy) and case.count <= most_items
 
 
-def _register_distribution(policy: Distribution, where: Callable[[Any], bool]) -> None:
-    register("sort.cuda.long_rows", policy, where)
-    register("sort.cuda.segments", policy, where)
+def _register_distribution(policy: Distribution, where: Callable[[Any], bool], **exceptions: object) -> None:
+    register("sort.cuda.long_rows", policy, where, **exceptions)
+    register("sort.cuda.segments", policy, where, **exceptions)
 
 
 _BLOCK_THREADS = {1: 1024, 2: 768, 3: 512}  # by item_words, as many as have the registers
