@@ -21,7 +21,13 @@ settings.load_profile("seeded")
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--stress", action="store_true", help="also run tests/stress, and repeat calls 1,000 times")
+
+
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("stress") and not item.config.option.stress:
+        pytest.skip("needs --stress")
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs an NVIDIA GPU")
 

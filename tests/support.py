@@ -137,9 +137,9 @@ def environment(**variables):
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 
-def run_python(code, check=True, **variables):
+def run_python(code, check=True, under=(), **variables):
     process = subprocess.run(
-        python_command(code), env=environment(**variables), capture_output=True, text=True, timeout=600
+        [*under, *python_command(code)], env=environment(**variables), capture_output=True, text=True, timeout=1800
     )
     assert not check or process.returncode == 0, process.stdout + process.stderr
     return process

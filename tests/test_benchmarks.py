@@ -2,9 +2,13 @@ import json
 
 import pytest
 
-from benchmarks import chart, sweep
+import gpuprims
+from benchmarks import chart, sweep, timing, tune
 from benchmarks.__main__ import main
 from benchmarks.workloads import WORKLOADS
+from gpuprims.runtime.architecture import ARCHITECTURES
+from gpuprims.runtime.registry import REGISTRY
+from gpuprims.vectoradd.policy import Strided
 
 
 def test_names_are_unique_and_filter(capsys):
@@ -41,3 +45,28 @@ def test_the_chart_shows_each_peers_time_over_ours(tmp_path):
     (tmp_path / "report.json").write_text(json.dumps({"gpu": "a GPU", "results": results}))
     chart.main([str(tmp_path / "report.json"), str(tmp_path / "chart.svg")])
     assert all(gain in (tmp_path / "chart.svg").read_text() for gain in ("3.5x", "1.5x"))
+
+
+def test_tuning_keeps_the_fastest_neighbour_until_none_is_faster(monkeypatch):
+    def time_variants(policy, variants, use):
+        return [1 + abs(each.threads - 512) / 256 + abs(each.vectors - 2) for each in variants]
+
+    monkeypatch.setattr(tune, "time_variants", time_variants)
+    assert tune.search(Strided(256, 1), tune.Use()) == (Strided(512, 2), 3)
+
+
+def test_every_candidate_is_a_field_of_a_registered_policy():
+    policies = {type(entry.policy): entry.policy for entries in REGISTRY.values() for entry in entries}
+    assert all(len(tune.neighbours(policies[kind])) > 1 for kind in tune.CANDIDATES)
+
+
+@pytest.mark.gpu
+def test_tuning_prints_an_entry_that_mends_a_slow_policy(capsys, monkeypatch):
+    slow = Strided(threads=32, vectors=1)
+    monkeypatch.setattr(timing, "device_time", lambda call: 1 + (gpuprims.explain(call).policy == slow))
+    monkeypatch.setitem(tune.CANDIDATES, Strided, {"threads": (128,)})
+    with tune.in_place_of(REGISTRY["vectoradd", "sm_90"][1].policy, slow):
+        assert tune.main(["vectoradd/f16 1024^2"]) == 0
+    key, _, policy = capsys.readouterr().out.splitlines()[-1].partition("=")
+    assert key in ARCHITECTURES
+    assert eval(policy) == Strided(threads=128, vectors=1)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from calls import CALLS, each_call
 from filelock import FileLock
-from support import HAS_GPU, assert_equal, assert_same_bits, run_python
+from support import HAS_GPU, assert_equal, assert_same_bits, bits, run_python
 
 import gpuprims
 from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
@@ -24,19 +24,20 @@ def data_for(backend, call):
 
 
 @each_call
-def test_same_bits_while_another_stream_competes(gpu_backend, call):
+def test_same_bits_while_another_stream_competes(gpu_backend, call, pytestconfig):
     x = data_for(gpu_backend, call).requires_grad_()
-    noise, side = torch.randn(2048, 2048, device="cuda"), torch.cuda.Stream()
+    noise, side = torch.randn(1024, 1024, device="cuda"), torch.cuda.Stream()
 
     def run():
         result = call(x)
         return torch.cat([result.detach(), *torch.autograd.grad(result, x, result.detach())])
 
-    expected = run()
-    for _ in range(10):
+    expected, differences = bits(run()), []
+    for _ in range(1000 if pytestconfig.option.stress else 10):
         with torch.cuda.stream(side):
             noise @ noise
-        assert_same_bits(run(), expected)
+        differences.append((bits(run()) != expected).any())
+    assert not torch.stack(differences).any()
 
 
 @each_call
@@ -64,8 +65,8 @@ def test_threads_on_their_own_streams(gpu_backend):
                 for (call, x), known in zip(inputs.items(), expected, strict=True)
             )
 
-    with ThreadPoolExecutor(4) as pool:
-        assert all(pool.map(work, range(4)))
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(work, range(8)))
 
 
 def test_out_of_memory_is_torchs_error_and_harmless(gpu_backend):
@@ -131,7 +132,13 @@ def test_malformed_offsets_raise_on_the_cpu(primitive, offsets):
 
 @pytest.mark.parametrize(
     ("ids", "are_sorted", "message"),
-    [([0, 2], False, "must lie in"), ([-1, 0], True, "must lie in"), ([1, 0], True, "must not decrease")],
+    [
+        ([0, 2], False, "must lie in"),
+        ([-1, 0], True, "must lie in"),
+        ([0] * 3000 + [2], True, "must lie in"),
+        ([1, 0], True, "must not decrease"),
+    ],
+    ids=["high", "low and sorted", "long", "unsorted"],
 )
 def test_malformed_indices(ids, are_sorted, message):
     options = f"indices=ids, num_segments=2, indices_are_sorted={are_sorted}"

@@ -86,7 +86,7 @@ def test_the_backend_variable():
 def test_backward_uses_the_backend_of_its_forward(backend, monkeypatch):
     total = cumsum(backend.put(torch.ones(7)).requires_grad_())
     preferences, choose = [], operation.choose
-    gpuprims.scan.operations.cumsum._plans.clear()
+    operation.forget_plans()
     monkeypatch.setattr(operation, "choose", lambda *args: preferences.append(args[-1]) or choose(*args))
     with gpuprims.use_backend("auto"):
         total.sum().backward()

@@ -89,6 +89,24 @@ def test_a_middle_axis(backend, name, way):
 
 
 @pytest.mark.parametrize(
+    ("name", "way", "inner"),
+    [("mean", "rows of offsets", 1), ("argmax", "offsets", 1), ("max", "sorted indices", 72), ("mean", "indices", 4)],
+)
+def test_many_outer_rows_share_a_tile(gpu_backend, name, way, inner):
+    check(gpu_backend, name, way, (7000 // inner, 90, inner), count=5, kernel="merge_path")
+
+
+def test_malformed_offsets_of_outer_rows_stay_inside(gpu_backend):
+    data = torch.full((3, 700, 900, 1), nan, device="cuda")[1].fill_(1).requires_grad_()
+    for shape in [(700, 40), (40,)]:
+        offsets = torch.randint(-900, 1800, shape, device="cuda")
+        sums = segment_reduce(data, "sum", offsets=offsets, axis=1, unsafe=True)
+        assert torch.autograd.grad(sums, data, torch.ones_like(sums))[0].shape == data.shape
+    whole = segment_reduce(data, "sum", offsets=torch.tensor([-9, 999]).cuda(), axis=1, unsafe=True)
+    assert (whole == 900).all()
+
+
+@pytest.mark.parametrize(
     ("name", "way", "shape", "dtype"),
     [
         ("mean", "offsets", (1, 64, 3000), torch.bfloat16),
@@ -231,6 +249,15 @@ def test_an_unsafe_mean_counts_the_same_items_backward(backend):
     data = torch.ones(4, device=backend.device, requires_grad=True)
     segment_reduce(data, "mean", lengths=backend.put(torch.tensor([5])), unsafe=True).backward()
     assert_equal(data.grad, [0.25] * 4)
+
+
+@pytest.mark.parametrize("ids", [[0, 2], [-1, 0]], ids=str)
+@pytest.mark.parametrize("are_sorted", [False, True])
+def test_an_index_in_no_segment_is_an_error(backend, ids, are_sorted):
+    if backend.device.type == "cuda":
+        pytest.skip("a device-side assertion would end the process")
+    with pytest.raises(RuntimeError, match="must lie in"):
+        segment_reduce(torch.ones(2), "sum", indices=torch.tensor(ids), num_segments=2, indices_are_sorted=are_sorted)
 
 
 def test_softmax_of_no_segments_is_checked(backend):
