@@ -38,4 +38,21 @@ struct FlatOffsets {
   }
 };
 
+// cooperative_partition_point, whose first probes lie ever further either side of `guess`. Where segments vary little
+// in length, that saves most of the round trips.
+template <int kLanes, class Predicate>
+__device__ int64_t partition_point_near(int64_t guess, int64_t low, int64_t high, Predicate is_before) {
+  if (low >= high) return low;
+  constexpr int kStepBits = kLanes < kWarpSize ? 3 : 1;
+  auto probe = [=](int lane) {
+    int after = lane - kLanes / 2;
+    return clamp(after < 0 ? guess - (1 << ~after * kStepBits) : guess + (1 << after * kStepBits) - 1, low, high - 1);
+  };
+  int lane = threadIdx.x % kLanes;
+  unsigned group = (kAllLanes >> (kWarpSize - kLanes)) << (threadIdx.x % kWarpSize - lane);
+  int passed = __popc(__ballot_sync(group, is_before(probe(lane))) & group);
+  return cooperative_partition_point<kLanes>(passed ? probe(passed - 1) + 1 : low,
+                                             passed < kLanes ? probe(passed) : high, is_before);
+}
+
 }  // namespace gpuprims

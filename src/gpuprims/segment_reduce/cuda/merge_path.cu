@@ -35,8 +35,9 @@ __global__ __launch_bounds__(kSearchThreads) void cut_path(const __grid_constant
   int64_t step = tile * job.tile_steps(), origin = job.flat[0], segments = job.segments();
   auto is_before = [&](int64_t segment) { return job.step_of_end(segment, origin) < step; };
   // The last tile takes all the ends that are left, so that every offset is checked.
-  int64_t ends =
-      tile == job.tiles ? segments : cooperative_partition_point<kSearchLanes>(0, min(segments, step), is_before);
+  int64_t ends = tile == job.tiles ? segments
+                                   : partition_point_near<kSearchLanes>(int64_t(step * job.ends_per_step), 0,
+                                                                        min(segments, step), is_before);
   if (thread % kSearchLanes == 0) job.ends_before[tile] = ends;
 }
 
@@ -226,6 +227,7 @@ Answer run(cudaStream_t stream, const Shape& shape, const Outer& outer, const Ti
   Job arguments(shape, data, offsets, order, initial, empty, outputs);
   Path job{arguments, {arguments.offsets, outer}, tiling, int(kThreads / tiling.lanes)};
   job.tiles = int(ceil_div(job.rows() + job.segments(), job.tile_steps()));
+  job.ends_per_step = double(job.segments()) / double(job.rows() + job.segments());
   job.units = shape.columns / kWidth;
   job.strips = int(ceil_div(job.units, tiling.lanes));
   bool is_cut = job.tiles > 1;

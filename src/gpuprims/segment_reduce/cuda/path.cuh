@@ -15,9 +15,10 @@ struct Tiling {
 struct Path : Job {
   FlatOffsets<kHasOuter> flat;
   Tiling tiling;
-  int groups, tiles;  // of lanes in a block, and down the path
-  int64_t units;      // in a row
-  int strips;         // of tiles, across the columns
+  int groups, tiles;     // of lanes in a block, and down the path
+  int64_t units;         // in a row
+  int strips;            // of tiles, across the columns
+  double ends_per_step;  // on average
   // The rest is null when there is one tile.
   int64_t* ends_before;  // each tile, and one past the last
   State* heads;          // a tile's share of the first segment that ends in it

@@ -29,6 +29,7 @@ struct Job {
   const Item *items, *upstream;
   FlatOffsets<kHasOuter> boundaries;  // or the indices, which all the outer rows share
   Item* output;
+  double ends_per_step;  // on average
 };
 
 struct Tile {
@@ -55,9 +56,9 @@ __device__ inline Tile find_tile(const Job& job, int64_t first_step, uint32_t* c
   __shared__ uint32_t of_warps[kWarpSize];
   if (warp_index() < 2) {
     int64_t step = first_step + warp_index() * shape.tile_steps;
-    int64_t found = cooperative_partition_point<kWarpSize>(max(step - shape.rows - 1, int64_t(0)),
-                                                           min(job.boundaries.count(), step),
-                                                           [&](int64_t i) { return job.boundaries[i] + i < step; });
+    int64_t found = partition_point_near<kWarpSize>(
+        int64_t(step * job.ends_per_step), max(step - shape.rows - 1, int64_t(0)), min(job.boundaries.count(), step),
+        [&](int64_t i) { return job.boundaries[i] + i < step; });
     if (lane_index() == 0) passed[warp_index()] = min(found, job.boundaries.count());
   }
   clear_counters<kCountersEach>(counters);
@@ -176,7 +177,9 @@ Answer run(cudaStream_t stream, const Shape& shape, const Outer& outer, const It
   int64_t count = kHasIndices ? 0 : shape.segments + 1;
   Offsets of_row{kHasIndices ? indices : offsets, int64_t(outer.by_slots.value), shape.boundaries_are_wide != 0,
                  shape.rows / outer.count};
-  Job job{shape, scale, centre, divisor, items, upstream, {of_row, outer}, output};
+  Job job{shape,           scale,  centre,
+          divisor,         items,  upstream,
+          {of_row, outer}, output, double(count) / double(shape.rows + count)};
   bool are_aligned = true;
   for (const void* array : std::initializer_list<const void*>{scale, centre, divisor, items, upstream, output})
     are_aligned &= is_aligned(array);
