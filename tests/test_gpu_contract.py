@@ -103,6 +103,7 @@ MALFORMED = {
         ("sort", [4000, 0, 4000, 0, 4001]),
         ("segment_rows", [9, 25_001]),
         ("segment_rows", [[9, 25_001], [9, 10]]),
+        ("segment_rows", [[0, 9], [-1, 9]]),
         ("segment_reduce", [0, 50_001]),
         ("segment_reduce", [0, 40_000, 9, 50_000]),
     ],
@@ -225,3 +226,14 @@ def test_huge_segments(huge):
     data = huge.half().requires_grad_()
     segment_reduce.segment_reduce(data, "sum", offsets=offsets).backward(data.new_tensor([2, 3]))
     assert data.grad[[0, 1, HUGE - 6, HUGE - 5, -1]].tolist() == [0, 2, 2, 3, 3]
+
+
+def test_huge_outer_rows_of_segments(huge):
+    rows, length = huge[: HUGE // 3 * 3].view(3, -1), HUGE // 3
+    offsets = torch.tensor([1, length - 5, length], device="cuda")
+    rows[2, [7, -2]] = 2
+    positions = segment_reduce.segment_reduce(rows, "argmax", offsets=offsets, axis=1)
+    assert positions.tolist() == [[1, length - 5], [1, length - 5], [7, length - 2]]
+    data = rows.half().requires_grad_()
+    segment_reduce.segment_reduce(data, "sum", offsets=offsets, axis=1).backward(data.new_tensor([[2, 3]] * 3))
+    assert data.grad[2, [0, 1, -6, -5, -1]].tolist() == [0, 2, 2, 3, 3]

@@ -1,6 +1,7 @@
 """cumsum, cumprod, logcumsumexp, cummax, cummin and lengths_to_offsets."""
 
 import itertools
+from unittest import mock
 
 import pytest
 import torch
@@ -22,6 +23,7 @@ from support import (
 )
 
 from gpuprims.scan import cummax, cummin, cumprod, cumsum, lengths_to_offsets, logcumsumexp
+from gpuprims.vectoradd import copying
 
 MODES = [{"exclusive": exclusive, "reverse": reverse} for exclusive in (False, True) for reverse in (False, True)]
 IDENTITIES = {cumsum: 0, cumprod: 1, logcumsumexp: -inf}
@@ -369,3 +371,17 @@ def test_gradient_of_a_long_logcumsumexp(gpu_backend):
     wide = x.detach().double()
     exact = wide.exp() * (upstream / wide.exp().cumsum(0)).flip(0).cumsum(0).flip(0)
     torch.testing.assert_close(torch.autograd.grad(logcumsumexp(x), x, upstream)[0], exact.float(), rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float32], ids=str)
+def test_strided_inputs_copied_by_the_add_kernel(backend, dtype, monkeypatch):
+    monkeypatch.setattr(copying, "FEWEST_ITEMS", 1)
+    x = random((20, 18), dtype)
+    with mock.patch.object(copying, "add", wraps=copying.add) as add:
+        for view in (x.t(), x[:, 1:], x[0, 0].expand(20, 18)):
+            assert_equal(backend.run(cummax, view, 1)[0], view.cummax(1).values)
+    assert add.call_count == 3 * (backend.name != "torch")
+
+
+def test_second_derivative_of_a_complex_logcumsumexp():
+    assert torch.autograd.gradgradcheck(logcumsumexp, (random(3, torch.complex128) / 4).requires_grad_())

@@ -1,10 +1,13 @@
 """Every reduction and the softmax, forward and backward, by every way of giving the segments."""
 
+from unittest import mock
+
 import pytest
 import torch
 from support import assert_equal, inf, nan, random, random_offsets
 
 from gpuprims import use_backend
+from gpuprims.runtime import operation
 from gpuprims.segment_reduce import segment_reduce, segment_softmax
 
 DIFFERENTIABLE = ["sum", "mean", "prod", "max", "min", "logsumexp", "softmax"]
@@ -349,3 +352,19 @@ def test_gradients_that_torch_gets_wrong(backend, reduce, data, upstream, expect
     data = torch.tensor(data, dtype=torch.float32, device=backend.device, requires_grad=True)
     result = segment_reduce(data, reduce, lengths=backend.put(torch.tensor([len(data)])))
     assert_equal(torch.autograd.grad(result, data, torch.full_like(result, upstream))[0], expected)
+
+
+def test_a_complex_product_near_the_largest_float():
+    data = torch.tensor([1.5e308 + 1.5e308j, 2.0**-1000], dtype=torch.complex128)
+    assert_equal(segment_reduce(data, "prod", lengths=torch.tensor([2])), data.prod(0, keepdim=True))
+
+
+def test_a_compiled_backward_pass_keeps_its_backend_in_the_primitives_that_it_calls(acceleration_backend):
+    data, ids = acceleration_backend.put((torch.ones(3), torch.tensor([0, 1, 1])))
+    compiled = torch.compile(segment_reduce, fullgraph=True, backend="aot_eager")
+    means = compiled(data.requires_grad_(), "mean", indices=ids, num_segments=2)
+    operation.forget_plans()
+    with use_backend("torch"), mock.patch.object(operation, "choose", wraps=operation.choose) as choose:
+        means.backward(torch.ones_like(means))
+    assert ("bincount", acceleration_backend.name) in [call.args[::2] for call in choose.call_args_list]
+    assert_equal(data.grad, [1, 0.5, 0.5])

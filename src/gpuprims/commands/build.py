@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import track
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gpuprims.commands.catalogue import CATALOGUE
+from gpuprims.commands.catalogue import CATALOGUE, copies
 from gpuprims.runtime import cache
 from gpuprims.runtime.architecture import MODELS, Gpu, describe_gpu, gpu_of
 from gpuprims.runtime.backend import use_backend
@@ -45,8 +45,9 @@ def list_units(gpus: list[Gpu], functions: list[str], dtypes: list[torch.dtype])
     with listing_units() as units, use_backend("auto"):
         for gpu in gpus:
             with _Preparing(gpu):
-                for function in functions:
-                    for dtype in dtypes:
+                for dtype in dtypes:
+                    copies(dtype)
+                    for function in functions:
                         CATALOGUE[function](dtype)
     return list({unit.name: unit for unit in dict.fromkeys(units)}.values())
 

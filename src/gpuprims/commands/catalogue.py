@@ -46,6 +46,13 @@ def _with_backward(function: Callable[..., Any], *inputs: Tensor) -> None:
             result.backward(torch.empty_like(result))
 
 
+def copies(dtype: torch.dtype) -> None:
+    """Of large strided inputs, which any function may make."""
+    cube = _tensor((128, 128, 128), dtype)
+    for view in (cube[..., ::2], cube[..., 1:], cube[:, 1:, 1:], cube.view(-1, 128).t(), cube.mT):
+        QuicklyCopied.copy(view, _tensor(view.shape, dtype))
+
+
 def _scans(function: Callable[..., Any], dtype: torch.dtype, only_floats: bool = False) -> None:
     if dtype.is_floating_point or not only_floats:
         for x, dim in [*((x, 1) for x in _rows(dtype)), *((x, 0) for x in _columns(dtype))]:
@@ -79,8 +86,6 @@ def _sorts(function: Callable[..., Any], dtype: torch.dtype) -> None:
         function(x)
         function(x.t().contiguous(), dim=0)
         function(x[0], offsets=_boundaries())
-        for turned in (x.t(), x.t().contiguous().t()):  # long columns are sorted as rows, between two of these
-            QuicklyCopied.copy(turned, _tensor(turned.shape, dtype))
 
 
 def _sorts_by_key(dtype: torch.dtype) -> None:
@@ -127,18 +132,18 @@ def _segment_reductions(reduce: str, dtype: torch.dtype) -> None:
     for x in _columns(dtype):
         for way in _ways(x):
             _with_backward(functools.partial(segment_reduce.segment_reduce, reduce=reduce, **way), x)
-        along_middle = functools.partial(segment_reduce.segment_reduce, reduce=reduce, offsets=_boundaries(), axis=1)
-        _with_backward(along_middle, _tensor((2, *x.shape), dtype))
+            along_middle = functools.partial(segment_reduce.segment_reduce, reduce=reduce, axis=1, **way)
+            _with_backward(along_middle, _tensor((2, *x.shape), dtype))
 
 
 def _segment_softmaxes(dtype: torch.dtype) -> None:
     for x in _columns(dtype) if dtype.is_floating_point else ():
-        peaks = _tensor((8, x.shape[1]), at_least_float32(dtype))
-        for way in _ways(x):
-            _with_backward(functools.partial(segment_reduce.segment_softmax, **way), x)
+        for way, outer in itertools.product(_ways(x), (1, 2)):
+            rows, peaks = _tensor((outer, *x.shape), dtype), _tensor((outer, 8, x.shape[1]), at_least_float32(dtype))
+            _with_backward(functools.partial(segment_reduce.segment_softmax, axis=1, **way), rows)
             # The forward kernel makes this call as it launches.
-            operands = (None, peaks, peaks, x, None, way.get("offsets"), way.get("indices"))
-            operations.spread.call(operands, ("softmax", 0, len(x)))
+            operands = (None, peaks, peaks, rows, None, way.get("offsets"), way.get("indices"))
+            operations.spread.call(operands, ("softmax", 1, len(x)))
     _segment_reductions("sum", at_least_float32(dtype))
 
 

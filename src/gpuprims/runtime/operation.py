@@ -223,6 +223,9 @@ class Operation:
 
     def _run_op(self, *arguments: Any) -> Result:
         operands, options, backend = self._unpack(arguments)
+        if backend != preference.backend:  # a launch may call other primitives
+            with use_backend(backend):
+                return self._run_op(*arguments)
         with torch.no_grad():
             return self._run(operands, options, backend)
 

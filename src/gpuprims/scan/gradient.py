@@ -116,7 +116,7 @@ def _logcumsumexp_rule(direction: Direction, items: Tensor, result: Tensor, upst
     if items.dtype != at_least_float32(items.dtype):  # the rounded result is too coarse to take differences of
         items = items.float()
         totals = scan.logcumsumexp(items, direction.dim, reverse=direction.reverse, offsets=direction.offsets)
-    finite_totals = totals.nan_to_num(math.nan, math.inf, 0)
+    finite_totals = totals.masked_fill(totals == -math.inf, 0)
     # Millions of decays are multiplied together, so each needs more than float32's precision.
     decays = (direction.previous(totals, -math.inf) - finite_totals).to(widest_float(items, items.dtype)).exp()
     decayed = direction.gather_back(direction.at_heads(decays, 0).conj(), upstream, items.dtype)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active
 
-from gpuprims.runtime.case import is_integral, widest_float
+from gpuprims.runtime.case import widest_float
 from gpuprims.scan.reference import State, scan_in_pairs
 
 ZERO, INFINITE, NAN = KINDS = (1, 2, 4)
@@ -29,8 +29,8 @@ def _times_power_of_two(x: Tensor, exponent: Tensor) -> Tensor:
 
 
 def _apart(x: Tensor, exponent: Tensor | int = 0) -> State:
-    """A fraction near 1 and its exponent, so that no partial product overflows. Integers wrap, and need none."""
-    if is_integral(x.dtype):
+    """A fraction near 1 and its exponent, so that no partial product overflows; other than real floats stay whole."""
+    if not x.is_floating_point():
         return (x,)
     own = x.abs().log2().floor().nan_to_num(0, 0, 0)
     return _times_power_of_two(x, -own), own + exponent
