@@ -49,6 +49,18 @@ def scan_calls(*shape):
     ]
 
 
+def pointwise_call(formula, dtype, result):
+    x = ones(9, dtype=dtype)
+    return lambda: scan.operations.pointwise.call((x, x, x if formula == "share" else None), (formula, 0, result))
+
+
+POINTWISE = [
+    pointwise_call("product", torch.float64, torch.bfloat16),
+    pointwise_call("decay", torch.float32, torch.float64),
+    pointwise_call("share", torch.float64, torch.float64),
+]
+
+
 def sort_calls(length, offsets=None):
     wide = ones(length, 2, dtype=torch.float64)
     return [
@@ -104,6 +116,8 @@ CALLS = {
     "scan.cuda.columns": scan_calls(9999, 3),
     "scan.cuda.lines": scan_calls(9, 256),
     "scan.triton.boxes": [*scan_calls(99_999), lambda: scan.cummin(ones(999, 64, dtype=torch.bool), 0)],
+    "scan.cuda.pointwise": POINTWISE,
+    "scan.triton.pointwise": POINTWISE,
     "sort.cuda.short_rows": sort_calls(30),
     "sort.cuda.block_rows": sort_calls(4000),
     "sort.cuda.long_rows": [*sort_calls(99_999), lambda: sort.sort(ones(2**21, dtype=torch.int64))],

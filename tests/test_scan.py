@@ -22,6 +22,7 @@ from support import (
     tensors,
 )
 
+from gpuprims.runtime import operation
 from gpuprims.scan import cummax, cummin, cumprod, cumsum, lengths_to_offsets, logcumsumexp
 from gpuprims.vectoradd import copying
 
@@ -336,6 +337,26 @@ def test_gradients_at_zeros_and_infinities(backend):
     expected = torch.tensor([0, 0, 2 - share, share])
     torch.testing.assert_close(gradient_of(backend, logcumsumexp, [-inf, -inf, 0, 1], [0, 0, 1, 1]), expected)
     assert_equal(gradient_of(backend, lambda x: cummax(x).values, [1, 0, 2, 0], [1, 2, inf, 1]), [3, 0, inf, 0])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "reverse"),
+    [("rows", torch.float32, True), ("columns", torch.float32, False), ("lines", torch.float16, False)],
+    ids=str,
+)
+@pytest.mark.parametrize("function", [cumprod, logcumsumexp])
+def test_the_fused_steps_of_a_gradient_keep_lines_apart(backend, function, kernel, dtype, reverse):
+    x = (random(scan_shape(backend, kernel)) * 1e-3).exp().to(dtype)
+    x[0], upstream = nan, torch.rand_like(x)
+    leaf, wide = backend.put(x.clone()).requires_grad_(), x.double().requires_grad_()
+    result = function(leaf, 1, reverse=reverse)
+    operation.forget_plans()
+    with mock.patch.object(operation, "choose", wraps=operation.choose) as choose:
+        (gradient,) = torch.autograd.grad(result, leaf, backend.put(upstream))
+    kernels = {operation.choose(*call.args)[0].kernel for call in choose.call_args_list}
+    assert backend.name == "torch" or f"scan.{backend.name}.pointwise" in kernels
+    (exact,) = torch.autograd.grad(function(wide, 1, reverse=reverse), wide, upstream.double(), create_graph=True)
+    assert_within(gradient.cpu()[1:], exact.detach()[1:], 20 * exact.detach()[1:])
 
 
 def test_gradients_whose_factors_leave_the_range(backend):

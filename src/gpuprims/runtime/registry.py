@@ -73,6 +73,11 @@ def register(
         REGISTRY[primitive, key].append(Entry(backend, kernel, exceptions.get(key, policy), where))
 
 
+def of_kind(*kinds: type[Case]) -> Callable[[Any], bool]:
+    """A `where` for a primitive that has several kinds of case."""
+    return lambda case: isinstance(case, kinds)
+
+
 @functools.cache
 def _import_kernel(kernel: str) -> ModuleType:
     return importlib.import_module(f"gpuprims.{kernel}")

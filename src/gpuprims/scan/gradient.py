@@ -11,6 +11,7 @@ from gpuprims import scan
 from gpuprims.runtime.case import at_least_float32, widest_float
 from gpuprims.runtime.offsets import segment_heads
 from gpuprims.runtime.operation import Gradient, is_eager, is_plain
+from gpuprims.scan import pointwise_case
 
 
 class Direction(NamedTuple):
@@ -26,6 +27,9 @@ class Direction(NamedTuple):
 
     def align(self, along_dim: Tensor, like: Tensor) -> Tensor:
         return along_dim.view(-1, *[1] * (like.dim() - 1 - self.dim % like.dim()))
+
+    def stride(self, contiguous: Tensor) -> int:
+        return math.prod(contiguous.shape[self.dim :][1:])
 
     def at_heads(self, tensor: Tensor, value: float) -> Tensor:
         """Put `value` where a segment starts."""
@@ -53,11 +57,6 @@ class Direction(NamedTuple):
 def _as_line(tensor: Tensor) -> Tensor:
     """torch.atleast_1d takes as long as a launch."""
     return tensor if tensor.dim() else tensor[None]
-
-
-def _builds_no_graph(*tensors: Tensor) -> bool:
-    """Then ops may write in place, or to `out=`."""
-    return not torch.is_grad_enabled() and is_eager() and all(map(is_plain, tensors))
 
 
 def _for_input(gradient: Tensor, dtype: torch.dtype) -> Tensor:
@@ -104,10 +103,9 @@ def _cumprod_rule(direction: Direction, items: Tensor, _: None, upstream: Tensor
         items, direction.dim, dtype=wide, exclusive=True, reverse=direction.reverse, offsets=direction.offsets
     )
     after = direction.gather_back(direction.at_heads(items, 0), upstream, wide)
-    # A zero absorbs an overflow here too. A second derivative needs the finite values that it multiplies.
-    if not _builds_no_graph(before, after):
-        return before * after.masked_fill((before == 0) & ~after.isfinite(), 0)
-    return torch.mul(before, after, out=items.new_empty(items.shape)).masked_fill_(before.logical_not(), 0)
+    if torch.is_grad_enabled():
+        return pointwise_case.product(before, after)
+    return scan.operations.pointwise.call((before, after, None), ("product", 0, items.dtype))
 
 
 def _logcumsumexp_rule(direction: Direction, items: Tensor, result: Tensor, upstream: Tensor) -> Tensor:
@@ -116,11 +114,17 @@ def _logcumsumexp_rule(direction: Direction, items: Tensor, result: Tensor, upst
     if items.dtype != at_least_float32(items.dtype):  # the rounded result is too coarse to take differences of
         items = items.float()
         totals = scan.logcumsumexp(items, direction.dim, reverse=direction.reverse, offsets=direction.offsets)
-    finite_totals = totals.masked_fill(totals == -math.inf, 0)
-    # Millions of decays are multiplied together, so each needs more than float32's precision.
-    decays = (direction.previous(totals, -math.inf) - finite_totals).to(widest_float(items, items.dtype)).exp()
+    if torch.is_grad_enabled():
+        decays = pointwise_case.decay(direction.previous(totals, -math.inf), totals)
+    else:  # the decay at a line's first item is never read
+        shift = direction.stride(totals) * (1 if direction.reverse else -1)
+        decays = scan.operations.pointwise.call(
+            (totals, totals, None), ("decay", shift, widest_float(items, items.dtype))
+        )
     decayed = direction.gather_back(direction.at_heads(decays, 0).conj(), upstream, items.dtype)
-    return (items - finite_totals).exp().conj() * decayed
+    if torch.is_grad_enabled():
+        return pointwise_case.share(items, totals, decayed)
+    return scan.operations.pointwise.call((items, totals, decayed), ("share", 0, items.dtype))
 
 
 def _extreme_backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor]:
@@ -150,13 +154,10 @@ def _save_recurrence(
 
 
 def _times_previous(factors: Tensor, states: Tensor, direction: Direction, initial: Tensor | None) -> Tensor:
-    if not _builds_no_graph(factors, states):
+    if torch.is_grad_enabled() or not (is_eager() and is_plain(factors) and is_plain(states)):
         return factors * direction.previous(states, 0, initial)
     # Without a graph to build, one flat pass needs no shifted copy. It is wrong only at each line's first step.
-    product, shift = (
-        torch.empty_like(factors, dtype=torch.result_type(factors, states)),
-        math.prod(factors.shape[direction.dim :][1:]),
-    )
+    product, shift = torch.empty_like(factors, dtype=torch.result_type(factors, states)), direction.stride(factors)
     later, earlier = slice(shift, None), slice(None, -shift)
     later, earlier = (earlier, later) if direction.reverse else (later, earlier)
     torch.mul(factors.view(-1)[later], states.view(-1)[earlier], out=product.view(-1)[later])

@@ -4,7 +4,7 @@ import functools
 
 from gpuprims.runtime.batching import Batching
 from gpuprims.runtime.operation import Gradient, Operation
-from gpuprims.scan import case, gradient, policy, reference  # noqa: F401  (policy registers the kernels)
+from gpuprims.scan import case, gradient, pointwise_case, policy, reference  # noqa: F401  (policy registers the kernels)
 
 
 def _define(name: str, operator: str, derivative: Gradient, options: str = "", result: str = "Tensor") -> Operation:
@@ -39,4 +39,13 @@ linear_recurrence = Operation(
     reference.linear_recurrence,
     gradient.RECURRENCE,
     Batching(items=2),
+)
+
+# It has no derivative, so it serves a backward pass that builds no graph.
+pointwise = Operation(
+    "scan",
+    "scan_pointwise(Tensor first, Tensor second, Tensor? third, str formula, SymInt shift, ScalarType dtype) -> Tensor",
+    3,
+    pointwise_case.describe,
+    pointwise_case.reference,
 )

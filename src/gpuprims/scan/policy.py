@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from gpuprims.runtime.architecture import MIB
-from gpuprims.runtime.registry import register
+from gpuprims.runtime.registry import of_kind, register
+from gpuprims.scan.case import Scan
+from gpuprims.scan.pointwise_case import Pointwise
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +56,15 @@ class Boxes:
     least_chains: int  # for each multiprocessor; with this many, one program walks a whole chain
 
 
-register("scan.cuda.rows", Rows(radix=32))
+@dataclass(frozen=True)
+class Flat:
+    threads: int
+    thread_items: int
+
+
+_scans, _is_pointwise = of_kind(Scan), of_kind(Pointwise)
+
+register("scan.cuda.rows", Rows(radix=32), _scans)
 register(
     "scan.cuda.lines",
     Lines(
@@ -65,8 +75,10 @@ register(
         least_row_bytes=128,
         short_length=32,
     ),
+    _scans,
 )
-register("scan.cuda.columns", Columns(radix=8))
+register("scan.cuda.columns", Columns(radix=8), _scans)
+register("scan.cuda.pointwise", Flat(threads=256, thread_items=4), _is_pointwise)
 register(
     "scan.triton.boxes",
     Boxes(
@@ -80,6 +92,7 @@ register(
         least_radix=8,
         least_chains=3,
     ),
+    _scans,
     interpreter=Boxes(
         warps=1,
         items=32,
@@ -92,3 +105,4 @@ register(
         least_chains=3,
     ),
 )
+register("scan.triton.pointwise", Flat(threads=128, thread_items=8), _is_pointwise, interpreter=Flat(32, 1))

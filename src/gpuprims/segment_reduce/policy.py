@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from gpuprims.runtime.registry import register
+from gpuprims.runtime.registry import of_kind, register
+from gpuprims.segment_reduce.case import Reduction, Softmax
 from gpuprims.segment_reduce.spread_case import Spread
 
 
@@ -48,14 +49,7 @@ class Levels(Tiles):
     steps: int  # that a program takes through a block
 
 
-def _reduces(case: object) -> bool:
-    return not isinstance(case, Spread)
-
-
-def _spreads(case: object) -> bool:
-    return isinstance(case, Spread)
-
-
+_reduces, _spreads = of_kind(Reduction, Softmax), of_kind(Spread)
 _LEVELS = Levels(warps=1, items=512, columns=128, ranges=128, steps=16)
 
 register("segment_reduce.cuda.direct", Small(2048, most_items=2**17, most_results=2**14, scale_for_rows=4), _reduces)
