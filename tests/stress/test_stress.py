@@ -28,7 +28,7 @@ def test_the_sanitizer_finds_nothing(gpu_backend, tool, primitive):
     others = [] if tool == "initcheck" else ["--kernel-name-exclude", "kns=6native"]
     process = run_python(
         f"{PROGRAMS}programs.run_every_kernel({gpu_backend.name!r}, {primitive!r})",
-        under=["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--print-limit", "9", *others],
+        under=["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--show-backtrace", "device", *others],
         PYTORCH_NO_CUDA_MEMORY_CACHING=1,
     )
     kernels = {entry.kernel for entry in REGISTRY[primitive, "sm_90"] if entry.backend == gpu_backend.name}

@@ -86,6 +86,8 @@ __device__ void fit_splitter(const Order& order, const Arrays& from, uint64_t be
   auto range = Extremes<Key>::of_none();
   hand.for_items([&](int i) { range.include(keys[i] = order.encode(keys[i])); });
   clear_counters<kEach>(memory.counters);
+  // Blocks copy the whole table, unused cells included.
+  for (int i = threadIdx.x; i < sizeof(table) / kVectorBytes; i += kThreads) reinterpret_cast<uint4*>(&table)[i] = {};
   range = range.in_block(memory.sums.extremes);
 
   constexpr Key kSpan = kMostDigits - 1;
