@@ -14,6 +14,7 @@ class MergePath:
     strip_bytes: int  # of a row that is cut into strips
     blocks: int = 6  # to a multiprocessor, which limits the registers
     prefetch_bytes: int = 2**21
+    least_tiles: int = 3  # for each multiprocessor; a small input takes smaller tiles
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class ShortAxis:
 class Spreading:
     threads: int
     tile_bytes: int
+    least_tiles: int = 3  # as for MergePath
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ _LEVELS = Levels(warps=1, items=512, columns=128, ranges=128, steps=16)
 register("segment_reduce.cuda.direct", Small(2048, most_items=2**17, most_results=2**14, scale_for_rows=4), _reduces)
 register("segment_reduce.cuda.direct", ShortAxis(longest=64, most_stride_bytes=64), _reduces)
 register("segment_reduce.cuda.merge_path", MergePath(threads=256, thread_bytes=128, strip_bytes=256), _reduces)
-register("segment_reduce.cuda.spread", Spreading(threads=256, tile_bytes=32768), _spreads)
+register("segment_reduce.cuda.spread", Spreading(128, 32768), lambda case: _spreads(case) and case.row_bytes < 32)
+register("segment_reduce.cuda.spread", Spreading(256, 16384), lambda case: _spreads(case) and case.reads_items)
+register("segment_reduce.cuda.spread", Spreading(256, 32768), _spreads)
 register("segment_reduce.triton.levels", _LEVELS, _reduces, interpreter=Levels(1, 256, 4, ranges=32, steps=2))
 register("segment_reduce.triton.spread", Tiles(warps=2, items=512, columns=128), _spreads, interpreter=Tiles(1, 32, 4))

@@ -43,6 +43,14 @@ class Spread(QuicklyCopied):
     has_rows_of_offsets: bool
 
     @property
+    def row_bytes(self) -> int:
+        return self.inner * self.outputs[0].dtype.itemsize
+
+    @property
+    def reads_items(self) -> bool:
+        return self.formula not in ("copy", "mean")
+
+    @property
     def arithmetic(self) -> torch.dtype:
         return torch.float64 if self.formula == "others" else at_least_float32(self.outputs[0].dtype)
 

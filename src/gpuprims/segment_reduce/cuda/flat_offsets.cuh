@@ -51,8 +51,9 @@ __device__ int64_t partition_point_near(int64_t guess, int64_t low, int64_t high
   int lane = threadIdx.x % kLanes;
   unsigned group = (kAllLanes >> (kWarpSize - kLanes)) << (threadIdx.x % kWarpSize - lane);
   int passed = __popc(__ballot_sync(group, is_before(probe(lane))) & group);
-  return cooperative_partition_point<kLanes>(passed ? probe(passed - 1) + 1 : low,
-                                             passed < kLanes ? probe(passed) : high, is_before);
+  // Otherwise the search keeps its whole range, whose first probes other searches have left in the cache.
+  if (passed > 0 && passed < kLanes) low = probe(passed - 1) + 1, high = probe(passed);
+  return cooperative_partition_point<kLanes>(low, high, is_before);
 }
 
 }  // namespace gpuprims

@@ -225,7 +225,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void reduce_tiles(const __grid_c
 Answer run(cudaStream_t stream, const Shape& shape, const Outer& outer, const Tiling& tiling, Scratch scratch,
            const In* data, const void* offsets, const int64_t* order, Term initial, Term empty, Terms<2> outputs) {
   Job arguments(shape, data, offsets, order, initial, empty, outputs);
-  Path job{arguments, {arguments.offsets, outer}, tiling, int(kThreads / tiling.lanes)};
+  Path job{arguments, {arguments.offsets, outer}, tiling, int(tiling.groups)};
   job.tiles = int(ceil_div(job.rows() + job.segments(), job.tile_steps()));
   job.ends_per_step = double(job.segments()) / double(job.rows() + job.segments());
   job.units = shape.columns / kWidth;

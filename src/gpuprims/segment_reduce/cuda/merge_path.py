@@ -43,6 +43,11 @@ def prepare(case: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
         kBlocks=policy.blocks if width * state_bytes <= VECTOR_BYTES else policy.blocks * 2 // 3,
     )
     join_lanes = min(next_power_of_two(units), MOST_JOIN_LANES)
-    ahead = ceil_div(policy.prefetch_bytes, policy.threads // lanes * steps * case.inner * case.dtype.itemsize)
-    tiling = pack(lanes, join_lanes.bit_length() - 1, ahead)
+    path = case.outer * (case.length + case.segments + 1) - 1
+    groups = policy.threads // lanes
+    if path > groups * steps:  # or else one launch does it all
+        wanted = max(path * ceil_div(units, lanes) // (policy.least_tiles * gpu.multiprocessors), FEWEST_TILE_STEPS)
+        groups = min(max(ceil_div(wanted, steps), groups // 8), groups)
+    ahead = ceil_div(policy.prefetch_bytes, groups * steps * case.inner * case.dtype.itemsize)
+    tiling = pack(lanes, groups, join_lanes.bit_length() - 1, ahead)
     return with_scratch(functools.partial(run, pack_shape(case), pack_outer(case), tiling))

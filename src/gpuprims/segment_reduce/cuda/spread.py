@@ -21,8 +21,7 @@ def declines(case: Spread, policy: Spreading, gpu: Gpu) -> str | None:
 
 def prepare(case: Spread, policy: Spreading, gpu: Gpu) -> Launch:
     dtype, (_, centre, denominator, *_) = case.outputs[0].dtype, case.inputs
-    row_bytes = case.inner * dtype.itemsize
-    steps = min(ceil_div(policy.tile_bytes, row_bytes), MANY_COUNTERS * policy.threads - 1)
+    steps = min(ceil_div(policy.tile_bytes, case.row_bytes), MANY_COUNTERS * policy.threads - 1)
     run = entry_point(
         __file__,
         gpu,
@@ -34,18 +33,21 @@ def prepare(case: Spread, policy: Spreading, gpu: Gpu) -> Launch:
         kDivides=denominator is not None or case.formula == "mean",
         kHasIndices=case.has_indices,
         kHasOuter=case.outer > 1,
-        kRowsAreVectors=row_bytes % VECTOR_BYTES == 0,
+        kRowsAreVectors=case.row_bytes % VECTOR_BYTES == 0,
         kIsOneColumn=case.inner == 1,
         kThreads=policy.threads,
         kCountersEach=FEW_COUNTERS if steps < FEW_COUNTERS * policy.threads else MANY_COUNTERS,
     )
     slots = case.segments + 1
+    steps = min(
+        steps, max(case.outer * (case.length + slots) // (policy.least_tiles * gpu.multiprocessors), steps // 8, 1)
+    )
     sizes = (
         case.outer * case.length,
         case.inner,
         case.outer * slots - 1,
         steps,
-        ceil_div(row_bytes, policy.tile_bytes),
+        ceil_div(case.row_bytes, policy.tile_bytes),
     )
     shape = pack(*sizes, case.boundary_dtype == torch.int64, *divisor(case.inner, 32), *divisor(slots, 32))
     return functools.partial(run, shape, pack_outer(case))
