@@ -406,3 +406,12 @@ def test_strided_inputs_copied_by_the_add_kernel(backend, dtype, monkeypatch):
 
 def test_second_derivative_of_a_complex_logcumsumexp():
     assert torch.autograd.gradgradcheck(logcumsumexp, (random(3, torch.complex128) / 4).requires_grad_())
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16], ids=str)
+def test_narrow_items_at_every_alignment(gpu_backend, dtype):
+    x = torch.randint(2, (50_000,)).to(dtype)
+    for start in range(1, 6):
+        assert_equal(
+            gpu_backend.run(cumsum, x[start:], kernel="rows"), x[start:].double().cumsum(0).to(cumsum(x).dtype)
+        )

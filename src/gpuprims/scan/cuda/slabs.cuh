@@ -29,8 +29,25 @@ struct Slabs {
         int item = (i * kWarpSize + lane) * kWidth;
         copy_async<kVectorBytes>(at(item), source + item);
       }
+    } else if (sizeof(T) < sizeof(uint32_t) && count >= kWarpItems + kWidth) {
+      load_shifted(source);
     } else {
       gather(count, [=](int item) { return source + item; });
+    }
+  }
+
+  // Items below a word have no asynchronous copy, so a misaligned vector is cut from the five words that hold it.
+  __device__ void load_shifted(const T* source) const {
+    unsigned skipped = reinterpret_cast<uintptr_t>(source) % sizeof(uint32_t);
+#pragma unroll 2
+    for (int i = 0; i < kVectors; i++) {
+      int item = (i * kWarpSize + threadIdx.x % kWarpSize) * kWidth;
+      auto* words = reinterpret_cast<const uint32_t*>(reinterpret_cast<const char*>(source + item) - skipped);
+      Vector<uint32_t, 4> vector;
+#pragma unroll
+      for (int word = 0; word < 4; word++)
+        vector[word] = __funnelshift_r(__ldg(words + word), __ldg(words + word + 1), 8 * skipped);
+      store_vector(reinterpret_cast<uint32_t*>(at(item)), vector);
     }
   }
 
