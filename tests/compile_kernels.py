@@ -55,6 +55,7 @@ def pointwise_call(formula, dtype, result):
 
 
 POINTWISE = [
+    pointwise_call("plain", torch.bfloat16, torch.bfloat16),
     pointwise_call("product", torch.float64, torch.bfloat16),
     pointwise_call("decay", torch.float32, torch.float64),
     pointwise_call("share", torch.float64, torch.float64),

@@ -122,7 +122,7 @@ def test_calls_have_their_names_in_the_profiler(call):
 def test_opcheck(name):
     calls = record(*CALLS.values(), lambda x: scan.cummin(x).values, device=DEVICE)
     ((op, args),) = [(op, args) for op, args in calls.items() if op.name() == name]
-    has_gradient = OPERATIONS[name]._function is not None and (name != "gpuprims::segment_spread" or "copy" in args)
+    has_gradient = OPERATIONS[name]._apply is not None and (name != "gpuprims::segment_spread" or args[3] is None)
     args = tree_map_only(
         torch.Tensor, lambda x: x.detach().requires_grad_(has_gradient and x.is_floating_point()), args
     )
@@ -287,3 +287,9 @@ def test_forward_mode_and_torch_func(call):
     assert_close(torch.func.jacrev(call)(x), jacobian)
     with forward_ad.dual_level():
         assert_close(forward_ad.unpack_dual(call(forward_ad.make_dual(x, tangent))).tangent, jacobian @ tangent)
+
+
+def test_a_tensor_that_outlived_its_transform(backend):
+    escaped = []
+    torch.func.grad(lambda x: escaped.append(x * 2) or x.sum())(backend.put(torch.ones(3)))
+    assert scan.cumsum(escaped[0]).tolist() == [2, 4, 6]

@@ -8,6 +8,7 @@ A call takes the cheapest route that serves it:
     torch.func's derivatives, forward AD   the torch backend, whose ops carry their own rules
 """
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -21,7 +22,12 @@ from torch._C import (
     _is_tracing,
 )
 from torch._C import _len_torch_dispatch_stack as _count_dispatch_modes
-from torch._C._functorch import TransformType, get_interpreter_stack, is_legacy_batchedtensor
+from torch._C._functorch import (
+    TransformType,
+    get_interpreter_stack,
+    is_functorch_wrapped_tensor,
+    is_legacy_batchedtensor,
+)
 from torch._C._profiler import _RecordFunctionFast
 from torch.autograd import forward_ad, profiler
 from torch.compiler import is_dynamo_compiling
@@ -55,7 +61,8 @@ def forget_plans() -> None:
 def is_plain(value: object) -> bool:
     """Whether `value`, if it is a tensor, is no more than its memory."""
     if type(value) is Tensor or type(value) is Parameter:
-        return not (value.is_neg() or value._is_zerotensor() or is_legacy_batchedtensor(value))
+        is_wrapped = is_legacy_batchedtensor(value) or is_functorch_wrapped_tensor(value)
+        return not (value.is_neg() or value._is_zerotensor() or is_wrapped)
     return not isinstance(value, Tensor)
 
 
@@ -115,7 +122,7 @@ class Operation:
         self._label = f"gpuprims::{self.name}"
         OPERATIONS[self._label] = self
         self._plans = PlanCache()
-        self._function: Any = None
+        self._apply: Any = None
 
         # The backend is an argument so that a traced graph keeps the one that it was traced under.
         _library.define(schema.replace(") ->", ", str backend) ->"), tags=(torch.Tag.pt2_compliant_tag,))
@@ -143,12 +150,10 @@ class Operation:
         if plan is None:
             if not is_eager() or not all(map(is_plain, arguments)):
                 return self._call_indirectly(operands, options, outs)
-            if not outs and self._function is not None and needs_gradient(operands):
-                self._check(operands, options, outs)
-                plan = lambda *operands: self._function.apply(*operands, options)  # noqa: E731
-            else:
-                self._refuse_gradient(arguments, outs)
-                plan = self._make_plan(operands, options, outs, preference.backend)
+            self._refuse_gradient(arguments, outs)
+            plan = self._make_plan(operands, options, outs)
+            if self._apply is not None and needs_gradient(operands):
+                plan = functools.partial(self._record, (plan, options))
             self._keep(key, options, arguments, plan)
         if profiler._is_profiler_enabled:
             with _RecordFunctionFast(self._label):
@@ -160,18 +165,12 @@ class Operation:
         operands, options, backend = self._unpack(arguments)
         return choose_on(gpu, self._primitive, self._check(operands, options, ()), backend)[0]
 
+    def _record(self, job: tuple[Plan, tuple[Any, ...]], *operands: Any) -> Result:
+        return self._apply(*operands, job)
+
     def _reference(self, case: Case, *operands: Any) -> Result:
         with use_backend("torch"):  # so that under accelerate() it reaches torch's own kernels
             return self._torch_backend(case, *operands)
-
-    def _run(self, operands: tuple[Any, ...], options: tuple[Any, ...], backend: str) -> Result:
-        """Compute the result, for a route that has dealt with autograd and tracing."""
-        key = (backend, preference.explaining, options, getattr(operands[0], "shape", None), len(operands))
-        plan = self._plans.find(key, operands)
-        if plan is None:
-            plan = self._make_plan(operands, options, (), backend)
-            self._keep(key, options, operands, plan)
-        return plan(*operands)
 
     def _keep(self, key: Hashable, options: tuple[Any, ...], arguments: tuple[Any, ...], plan: Plan) -> None:
         # A tensor's value can change under the same hash, and explain must reach the choice every time.
@@ -191,11 +190,9 @@ class Operation:
             check_out(case, out)
         return case
 
-    def _make_plan(
-        self, operands: tuple[Any, ...], options: tuple[Any, ...], out: tuple[Any, ...], backend: str
-    ) -> Plan:
+    def _make_plan(self, operands: tuple[Any, ...], options: tuple[Any, ...], out: tuple[Any, ...]) -> Plan:
         case = self._check(operands, options, out)
-        choice, launch = choose(self._primitive, case, backend)
+        choice, launch = choose(self._primitive, case, preference.backend)
         if preference.explaining:
             raise Chosen(choice)
         reference = _empty_result if case.device.type == "meta" else self._reference
@@ -226,8 +223,13 @@ class Operation:
         if backend != preference.backend:  # a launch may call other primitives
             with use_backend(backend):
                 return self._run_op(*arguments)
+        key = (backend, preference.explaining, options, getattr(operands[0], "shape", None), len(operands))
         with torch.no_grad():
-            return self._run(operands, options, backend)
+            plan = self._plans.find(key, operands)
+            if plan is None:
+                plan = self._make_plan(operands, options, ())
+                self._keep(key, options, operands, plan)
+            return plan(*operands)
 
     def _run_fake(self, *arguments: Any) -> Result:
         operands, options, _ = self._unpack(arguments)
@@ -253,13 +255,15 @@ class Operation:
             gradient.save(ctx, result, *operands, *options)
 
         def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-            with use_backend(ctx.backend):
-                gradients = gradient.backward(ctx, *upstream)
+            if ctx.backend != preference.backend:
+                with use_backend(ctx.backend):
+                    return backward(ctx, *upstream)
+            gradients = gradient.backward(ctx, *upstream)
             return gradients + (None,) * (len(ctx.needs_input_grad) - len(gradients))
 
         def forward(ctx: Any, *arguments: Any) -> Result:
-            operands, options = arguments[:-1], arguments[-1]
-            result = self._run(operands, options, preference.backend)
+            operands, (plan, options) = arguments[:-1], arguments[-1]
+            result = plan(*operands)
             save(ctx, result, operands, options, preference.backend)
             return result
 
@@ -268,7 +272,8 @@ class Operation:
                 return list(gradient.backward(ctx, *upstream)), *(None,) * (len(ctx.needs_input_grad) - 1)
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-        self._function = type(self.name, (torch.autograd.Function,), methods)
+        # Function's own apply adds only what torch.func needs, which never comes this way.
+        self._apply = super(torch.autograd.Function, type(self.name, (torch.autograd.Function,), methods)).apply  # type: ignore[misc]
         torch.library.register_autograd(
             self._op,
             backward_of_list if self._operand_count is None else backward,

@@ -10,7 +10,7 @@ from torch import Tensor
 from gpuprims import scan
 from gpuprims.runtime.case import at_least_float32, widest_float
 from gpuprims.runtime.offsets import segment_heads
-from gpuprims.runtime.operation import Gradient, is_eager, is_plain
+from gpuprims.runtime.operation import Gradient
 from gpuprims.scan import pointwise_case
 
 
@@ -28,8 +28,9 @@ class Direction(NamedTuple):
     def align(self, along_dim: Tensor, like: Tensor) -> Tensor:
         return along_dim.view(-1, *[1] * (like.dim() - 1 - self.dim % like.dim()))
 
-    def stride(self, contiguous: Tensor) -> int:
-        return math.prod(contiguous.shape[self.dim :][1:])
+    def shift(self, contiguous: Tensor) -> int:
+        """From an item to its predecessor."""
+        return math.prod(contiguous.shape[self.dim :][1:]) * (1 if self.reverse else -1)
 
     def at_heads(self, tensor: Tensor, value: float) -> Tensor:
         """Put `value` where a segment starts."""
@@ -117,10 +118,8 @@ def _logcumsumexp_rule(direction: Direction, items: Tensor, result: Tensor, upst
     if torch.is_grad_enabled():
         decays = pointwise_case.decay(direction.previous(totals, -math.inf), totals)
     else:  # the decay at a line's first item is never read
-        shift = direction.stride(totals) * (1 if direction.reverse else -1)
-        decays = scan.operations.pointwise.call(
-            (totals, totals, None), ("decay", shift, widest_float(items, items.dtype))
-        )
+        options = ("decay", direction.shift(totals), widest_float(items, items.dtype))
+        decays = scan.operations.pointwise.call((totals, totals, None), options)
     decayed = direction.gather_back(direction.at_heads(decays, 0).conj(), upstream, items.dtype)
     if torch.is_grad_enabled():
         return pointwise_case.share(items, totals, decayed)
@@ -154,13 +153,11 @@ def _save_recurrence(
 
 
 def _times_previous(factors: Tensor, states: Tensor, direction: Direction, initial: Tensor | None) -> Tensor:
-    if torch.is_grad_enabled() or not (is_eager() and is_plain(factors) and is_plain(states)):
+    if torch.is_grad_enabled():
         return factors * direction.previous(states, 0, initial)
-    # Without a graph to build, one flat pass needs no shifted copy. It is wrong only at each line's first step.
-    product, shift = torch.empty_like(factors, dtype=torch.result_type(factors, states)), direction.stride(factors)
-    later, earlier = slice(shift, None), slice(None, -shift)
-    later, earlier = (earlier, later) if direction.reverse else (later, earlier)
-    torch.mul(factors.view(-1)[later], states.view(-1)[earlier], out=product.view(-1)[later])
+    # One flat pass needs no shifted copy. It is wrong only at each line's first step.
+    options = ("plain", direction.shift(states), torch.promote_types(factors.dtype, states.dtype))
+    product = scan.operations.pointwise.call((states, factors, None), options)
     edge = direction.first(product)
     edge.zero_() if initial is None else edge.copy_(direction.first(factors) * initial)
     return product

@@ -1,6 +1,7 @@
 """The elementwise steps of the derivatives. In torch's ops each takes several passes, and a kernel takes one."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -28,7 +29,7 @@ def share(items: Tensor, totals: Tensor, decayed: Tensor) -> Tensor:
     return (items - _finite(totals)).exp().conj() * decayed
 
 
-FORMULAS = ("product", "decay", "share")
+FORMULAS: dict[str, Callable[..., Tensor]] = {"plain": torch.mul, "product": product, "decay": decay, "share": share}
 
 
 @dataclass
@@ -49,13 +50,11 @@ def describe(
     dtype: torch.dtype,
     out: tuple[Tensor, ...],
 ) -> Pointwise:
-    spec = Spec.contiguous(first.shape, first.dtype)
+    spec = Spec.contiguous(first.shape, torch.promote_types(first.dtype, second.dtype))
     inputs = (spec, spec, None if third is None else spec)
-    return Pointwise(first.device, inputs, (spec._replace(dtype=dtype),), formula, first.dtype, shift)
+    return Pointwise(first.device, inputs, (spec._replace(dtype=dtype),), formula, spec.dtype, shift)
 
 
-def reference(case: Pointwise, first: Tensor, second: Tensor, third: Tensor) -> Tensor:
-    first = first.roll(-case.shift) if case.shift else first
-    if case.formula == "share":
-        return share(first, second, third)
-    return (product if case.formula == "product" else decay)(first, second).to(case.outputs[0].dtype)
+def reference(case: Pointwise, first: Tensor, second: Tensor, third: Tensor | None) -> Tensor:
+    operands = (first.roll(-case.shift) if case.shift else first, second, *([] if third is None else [third]))
+    return FORMULAS[case.formula](*operands).to(case.outputs[0].dtype)

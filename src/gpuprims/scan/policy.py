@@ -59,7 +59,7 @@ class Boxes:
 @dataclass(frozen=True)
 class Flat:
     threads: int
-    thread_items: int
+    thread_bytes: int  # of each operand
 
 
 _scans, _is_pointwise = of_kind(Scan), of_kind(Pointwise)
@@ -78,7 +78,7 @@ register(
     _scans,
 )
 register("scan.cuda.columns", Columns(radix=8), _scans)
-register("scan.cuda.pointwise", Flat(threads=256, thread_items=4), _is_pointwise)
+register("scan.cuda.pointwise", Flat(threads=256, thread_bytes=32), _is_pointwise)
 register(
     "scan.triton.boxes",
     Boxes(
@@ -105,4 +105,4 @@ register(
         least_chains=3,
     ),
 )
-register("scan.triton.pointwise", Flat(threads=128, thread_items=8), _is_pointwise, interpreter=Flat(32, 1))
+register("scan.triton.pointwise", Flat(threads=128, thread_bytes=32), _is_pointwise, interpreter=Flat(32, 8))

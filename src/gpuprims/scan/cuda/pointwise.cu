@@ -4,11 +4,12 @@
 using namespace gpuprims;
 PARAMETERS
 
-enum Formula { kProduct, kDecay, kShare };
+enum Formula { kPlain, kProduct, kDecay, kShare };
 
-__device__ inline Out evaluate(In first, In second, In third) {
+__device__ inline Out evaluate(Wide first, Wide second, Wide third) {
+  if (kFormula == kPlain) return convert<Out>(first * second);
   if (kFormula == kProduct) return convert<Out>(first == 0 ? 0 : first * second);
-  In difference = first - (second == -INFINITY ? 0 : second);
+  Wide difference = first - (second == -INFINITY ? 0 : second);
   return kFormula == kDecay ? convert<Out>(exp(double(difference))) : convert<Out>(exp(difference) * third);
 }
 
@@ -20,11 +21,12 @@ __global__ __launch_bounds__(kThreads) void evaluate_all(int64_t count, int64_t 
   for (int i = 0; i < kItems; i++) {
     int64_t at = min(own + i * kThreads, count - 1);
     first[i] = firsts[clamp(at + shift, 0, count - 1)], second[i] = seconds[at];
-    third[i] = kFormula == kShare ? thirds[at] : 0;
+    third[i] = kFormula == kShare ? thirds[at] : In();
   }
 #pragma unroll
   for (int i = 0; i < kItems; i++) {
-    if (own + i * kThreads < count) output[own + i * kThreads] = evaluate(first[i], second[i], third[i]);
+    if (own + i * kThreads < count)
+      output[own + i * kThreads] = evaluate(convert<Wide>(first[i]), convert<Wide>(second[i]), convert<Wide>(third[i]));
   }
 }
 

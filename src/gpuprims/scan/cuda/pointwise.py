@@ -3,7 +3,7 @@
 import functools
 
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch
+from gpuprims.runtime.case import Launch, at_least_float32
 from gpuprims.runtime.cuda import entry_point
 from gpuprims.scan.pointwise_case import FORMULAS, Pointwise
 from gpuprims.scan.policy import Flat
@@ -20,8 +20,9 @@ def prepare(case: Pointwise, policy: Flat, gpu: Gpu) -> Launch:
         gpu,
         In=case.dtype,
         Out=output.dtype,
-        kFormula=FORMULAS.index(case.formula),
+        Wide=at_least_float32(case.dtype),
+        kFormula=list(FORMULAS).index(case.formula),
         kThreads=policy.threads,
-        kItems=policy.thread_items,
+        kItems=policy.thread_bytes // case.dtype.itemsize,
     )
     return functools.partial(run, output.numel, case.shift)

@@ -25,7 +25,9 @@ def evaluate_all(
     inside = at < count
     first = tl.load(First + at + shift, (at + shift >= 0) & (at + shift < count), 0)
     second = tl.load(Second + at, inside, 0)
-    if FORMULA == "product":
+    if FORMULA == "plain":
+        value = first * second
+    elif FORMULA == "product":
         value = tl.where(first == 0, 0, first * second)
     else:
         difference = first - tl.where(second == float("-inf"), 0, second)
@@ -38,7 +40,7 @@ def declines(case: Pointwise, policy: Flat, gpu: Gpu) -> str | None:
 
 
 def prepare(case: Pointwise, policy: Flat, gpu: Gpu) -> Launch:
-    count, tile = case.outputs[0].numel, policy.threads * policy.thread_items
+    count, tile = case.outputs[0].numel, policy.threads * policy.thread_bytes // case.dtype.itemsize
     kernel = evaluate_all[(ceil_div(count, tile),)]
     return lambda *tensors: kernel(
         *tensors, count, case.shift, case.formula, tile, num_warps=policy.threads // WARP_SIZE
