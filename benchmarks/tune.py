@@ -40,6 +40,7 @@ CANDIDATES: dict[type, dict[str, Sequence[Any]]] = {
     scan.Rows: {**_TILES, "radix": (16, 32, 64)},
     scan.Columns: {**_TILES, "heavy_blocks": (3, 4, 5), "strip_bytes": (64, 128)},
     scan.Lines: {"threads": (64, 128, 256), "registers": (16, 32, 64), "busy_threads": (2048, 4096, 8192)},
+    scan.Flat: {"thread_bytes": (16, 32, 64)},
     scan.Boxes: {"items": (512, 1024, 2048), "chunks": (2, 4, 8), "light_chunks": (1, 2, 4)},
     sort.Block: {"blocks": (1, 2, 3, 4)},
     sort.Distribution: {"threads": (352, 384, 448, 512), "leaf_share": (0.62, 0.8, 0.85, 0.9)},

@@ -1,4 +1,6 @@
+import math
 import os
+from collections import defaultdict
 
 import pytest
 import torch
@@ -18,11 +20,40 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+SAMPLED_CASES = 2
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--stress", action="store_true", help="also run tests/stress, and repeat calls 1,000 times")
+    parser.addoption("--all-cases", action="store_true", help="on a GPU, run every case of each test")
+    parser.addoption("--stress", action="store_true", help="the same, with tests/stress and 1,000 repeats of each call")
+
+
+def _takes_a_sample(config):
+    """All the cases build kernels for ten minutes. Tests that are asked for by path or by -k are run whole."""
+    option = config.option
+    is_chosen = option.keyword or config.args_source == pytest.Config.ArgsSource.ARGS
+    return HAS_GPU and not (option.all_cases or option.stress or is_chosen)
+
+
+def pytest_report_header(config):
+    return f"{SAMPLED_CASES} cases of each test and backend; --all-cases runs all" if _takes_a_sample(config) else []
+
+
+def pytest_collection_modifyitems(config, items):
+    if not _takes_a_sample(config):
+        return
+    groups = defaultdict(list)
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        backends = [value for name, value in parameters.items() if name.endswith("backend")]
+        if backends not in (["torch"], ["torch-gpu"]):  # which build nothing
+            groups[(item.path, item.originalname, *backends)].append(item)
+    dropped = {
+        item for group in groups.values() for at, item in enumerate(group) if at % math.ceil(len(group) / SAMPLED_CASES)
+    }
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
 
 
 def pytest_runtest_setup(item):
