@@ -52,6 +52,15 @@ def test_graph_capture_and_replay(gpu_backend, call):
         assert_same_bits(result, call(x))
 
 
+@each_call
+def test_one_plan_serves_any_alignment(gpu_backend, call):
+    x = data_for(gpu_backend, call)
+    shifted = torch.cat([x[:1], x])[1:]
+    expected = call(x)
+    for items in (shifted, x, shifted):
+        torch.testing.assert_close(call(items), expected, equal_nan=True)
+
+
 def test_threads_on_their_own_streams(gpu_backend):
     inputs = {call: data_for(gpu_backend, call) for call in CALLS.values()}
     expected = [call(x) for call, x in inputs.items()]

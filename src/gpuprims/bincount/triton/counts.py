@@ -3,13 +3,13 @@
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from gpuprims.bincount.case import Count
 from gpuprims.bincount.policy import Programs
 from gpuprims.bincount.triton.walk import load_bins, own_share, programs_per_row, through_rows
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, next_power_of_two
+from gpuprims.runtime.triton.launch import launcher
 
 
 @triton.jit(do_not_specialize=["bins", "row_programs"])
@@ -48,9 +48,6 @@ def _prepare_rows(case: Count, policy: Programs, gpu: Gpu) -> Launch:
     possible = min(case.bins, torch.iinfo(case.dtype).max + 1)
     counters = max(next_power_of_two(possible), 32) if possible <= policy.most_bins else 0
     row_programs = programs_per_row(case, policy, gpu)
-    kernel = count_values[(case.outer * row_programs,)]
-
-    def launch(input: Tensor, weights: None, out: Tensor) -> None:
-        kernel(input, out.zero_(), case.items, case.bins, row_programs, policy.items, counters, num_warps=policy.warps)
-
-    return launch
+    constants = (case.items, case.bins, row_programs, policy.items, counters)
+    kernel = launcher(count_values, case.outer * row_programs, policy.warps, *constants)
+    return lambda input, weights, out: kernel(input, out.zero_())

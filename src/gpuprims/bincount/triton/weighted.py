@@ -10,6 +10,7 @@ from gpuprims.bincount.policy import Programs
 from gpuprims.bincount.triton.walk import load_bins, own_share, programs_per_row, through_rows
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div
+from gpuprims.runtime.triton.launch import launcher
 
 FRACTION_BITS = tl.constexpr(52)
 GUARD_BITS = tl.constexpr(3)
@@ -92,16 +93,18 @@ def _prepare_rows(case: Count, policy: Programs, gpu: Gpu) -> Launch:
     bins = case.outer * case.bins
     copies = max(min(policy.table_bins // bins, policy.items, case.items // policy.items), 1)
     row_programs = programs_per_row(case, policy, gpu)
-    walk = walk_weights[(case.outer * row_programs,)]
     sizes = (case.items, case.bins, row_programs, copies, policy.items)
+    find_exponents, add_limbs = (
+        launcher(walk_weights, case.outer * row_programs, policy.warps, *sizes) for _ in range(2)
+    )
+    round_bins = launcher(round_sums, ceil_div(bins, policy.items), policy.warps, bins, policy.items)
 
     def launch(input: Tensor, weights: Tensor, out: Tensor) -> None:
         # A float32 result overwrites its own bin's exponent, which saves scratch.
         exponents = (out.view(torch.int32) if out.itemsize == 4 else torch.empty_like(out, dtype=torch.int32)).zero_()
         limbs = torch.zeros(bins, copies, 2, dtype=torch.int64, device=case.device)
-        walk(input, weights, exponents, None, *sizes, num_warps=policy.warps)
-        walk(input, weights, exponents, limbs, *sizes, num_warps=policy.warps)
-        limbs = limbs.sum(1) if copies > 1 else limbs
-        round_sums[(ceil_div(bins, policy.items),)](exponents, limbs, out, bins, policy.items, num_warps=policy.warps)
+        find_exponents(input, weights, exponents, None)
+        add_limbs(input, weights, exponents, limbs)
+        round_bins(exponents, limbs.sum(1) if copies > 1 else limbs, out)
 
     return launch

@@ -14,6 +14,7 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.runtime.triton import count_offsets_up_to, count_tiles, number_bits, number_from_bits, triton_dtype
+from gpuprims.runtime.triton.launch import launcher
 from gpuprims.runtime.triton.operators import HEAD, combine, identity, lift, pick_run, reduce, scan, select
 from gpuprims.scan.case import Scan
 from gpuprims.scan.policy import Boxes
@@ -158,7 +159,7 @@ def prepare(case: Scan, policy: Boxes, gpu: Gpu) -> Launch:
     )
     types = (triton_dtype(case.accumulator), triton_dtype(case.step_dtype))
     constants = (case.operator, *types, case.exclusive, case.reverse, case.adjoint, rows, steps, columns, radix, words)
-    kernel = scan_boxes[(chains * programs,)]
+    kernel = launcher(scan_boxes, chains * programs, policy.warps, *sizes, *constants)
 
     def launch(
         input: Tensor, offsets: Tensor, slopes: Tensor | float, initial: Tensor | None, *outputs: Tensor
@@ -172,7 +173,7 @@ def prepare(case: Scan, policy: Boxes, gpu: Gpu) -> Launch:
             (0, slopes) if isinstance(slopes, Tensor) else (number_bits(slopes, case.accumulator), None)
         )
         tensors = (input, offsets if case.offset_count else None, slope_tensor, initial, *outputs, nodes)
-        kernel(*tensors, slope, *sizes, *constants, num_warps=policy.warps)
+        kernel(*tensors, slope)
         assert_lengths(case, outputs[0])
 
     return launch

@@ -6,6 +6,7 @@ import triton.language as tl
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div
 from gpuprims.runtime.cuda import WARP_SIZE
+from gpuprims.runtime.triton.launch import launcher
 from gpuprims.scan.pointwise_case import Pointwise
 from gpuprims.scan.policy import Flat
 
@@ -41,7 +42,6 @@ def declines(case: Pointwise, policy: Flat, gpu: Gpu) -> str | None:
 
 def prepare(case: Pointwise, policy: Flat, gpu: Gpu) -> Launch:
     count, tile = case.outputs[0].numel, policy.threads * policy.thread_bytes // case.dtype.itemsize
-    kernel = evaluate_all[(ceil_div(count, tile),)]
-    return lambda *tensors: kernel(
-        *tensors, count, case.shift, case.formula, tile, num_warps=policy.threads // WARP_SIZE
+    return launcher(
+        evaluate_all, ceil_div(count, tile), policy.threads // WARP_SIZE, count, case.shift, case.formula, tile
     )

@@ -16,6 +16,7 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.offsets import MALFORMED_OFFSETS
 from gpuprims.runtime.triton import number_bits, number_from_bits, triton_dtype
+from gpuprims.runtime.triton.launch import launcher
 from gpuprims.segment_reduce.boundaries import OUTSIDE
 from gpuprims.segment_reduce.case import Reduction, Softmax, identity_of
 from gpuprims.segment_reduce.policy import Levels
@@ -23,6 +24,7 @@ from gpuprims.segment_reduce.triton import products
 from gpuprims.segment_reduce.triton.flattening import with_rows_end_to_end
 from gpuprims.segment_reduce.triton.grid import own_tile
 from gpuprims.segment_reduce.triton.operators import combine, lift, total
+from gpuprims.segment_reduce.triton.passed import prepare_passed
 
 FEWEST_ROWS = 4
 
@@ -142,12 +144,12 @@ def reduce_segments(
     Seconds: tl.tensor,
     Out: tl.tensor,
     SecondOut: tl.tensor,
+    initial: tl.int64,
+    empty: tl.int64,
     rows: tl.int64,
     columns: tl.tensor,
     segments: tl.int64,
     identity: tl.int64,
-    initial: tl.int64,
-    empty: tl.int64,
     REDUCE: tl.constexpr,
     OPERATOR: tl.constexpr,
     SECOND: tl.constexpr,
@@ -214,23 +216,39 @@ def _prepare_first_axis(case: Reduction, policy: Levels) -> Launch:
     levels = [case.length // block**level for level in range(1, case.length.bit_length())]
     levels = [blocks for blocks in levels if blocks]
 
-    def reduce_levels(data: Tensor, order: Tensor | None, offsets: Tensor) -> tuple[Tensor, Tensor | None]:
-        firsts = data.new_empty(sum(levels) * case.inner, dtype=first)
-        states = firsts, torch.empty_like(firsts, dtype=second) if case.is_composite or operator == "scaled" else None
-        if levels:
-            starts = torch.arange(0, levels[0] * block, block, device=case.device)
-            tensors = (offsets, torch.searchsorted(offsets, starts, right=True), *states)
-        for level, blocks in enumerate(levels):
-            places = (blocks, block ** (level + 1), sum(levels[: max(level - 1, 0)]), sum(levels[:level]))
-            arguments = (*(states if level else (data, order)), *tensors, *numbers, *places, *constants, level == 0)
-            reduce_blocks[(ceil_div(blocks, box[0]) * strips,)](*arguments, num_warps=policy.warps)
-        return states
+    def prepare_level(level: int) -> Launch:
+        places = (levels[level], block ** (level + 1), sum(levels[: max(level - 1, 0)]), sum(levels[:level]))
+        programs = ceil_div(levels[level], box[0]) * strips
+        return launcher(reduce_blocks, programs, policy.warps, *numbers, *places, *constants, level == 0)
+
+    find_passed, climbs = (
+        prepare_passed(case.segments + 1, case.length // block, block),
+        list(map(prepare_level, range(len(levels)))),
+    )
+    finish = launcher(
+        reduce_segments, ceil_div(case.segments, box[0]) * strips, policy.warps, *numbers, case.reduce, *constants
+    )
+    state_count, has_seconds = sum(levels) * case.inner, case.is_composite or operator == "scaled"
 
     def launch(data: Tensor, offsets: Tensor, order: Any, initial: float, empty: float, *outputs: Tensor) -> None:
-        offsets, valid = offsets.view(-1), data.new_ones((), dtype=torch.int8) if case.checks_offsets else None
-        tensors = (data, order, offsets, valid, *reduce_levels(data, order, offsets), *(*outputs, None)[:2])
-        arguments = (*tensors, *numbers, number_bits(initial, first), number_bits(empty, first), case.reduce)
-        reduce_segments[(ceil_div(case.segments, box[0]) * strips,)](*arguments, *constants, num_warps=policy.warps)
+        states = (
+            data.new_empty(state_count, dtype=first),
+            data.new_empty(state_count, dtype=second) if has_seconds else None,
+        )
+        passed = find_passed(offsets) if levels else None
+        for level, climb in enumerate(climbs):
+            climb(*(states if level else (data, order)), offsets, passed, *states)
+        valid = data.new_ones((), dtype=torch.int8) if case.checks_offsets else None
+        finish(
+            data,
+            order,
+            offsets,
+            valid,
+            *states,
+            *(*outputs, None)[:2],
+            number_bits(initial, first),
+            number_bits(empty, first),
+        )
         if valid is not None:
             torch._assert_async(valid, MALFORMED_OFFSETS)
 

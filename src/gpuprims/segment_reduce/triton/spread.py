@@ -8,10 +8,12 @@ from torch import Tensor
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.triton import count_offsets_up_to, triton_dtype
+from gpuprims.runtime.triton.launch import launcher
 from gpuprims.segment_reduce.policy import Tiles
 from gpuprims.segment_reduce.spread_case import Spread
 from gpuprims.segment_reduce.triton.flattening import flat_boundaries
 from gpuprims.segment_reduce.triton.grid import own_tile
+from gpuprims.segment_reduce.triton.passed import prepare_passed
 from gpuprims.segment_reduce.triton.products import product_of_others
 
 
@@ -85,15 +87,12 @@ def prepare(case: Spread, policy: Tiles, gpu: Gpu) -> Launch:
     segments, tiles = case.outer * slots - 1 if slots else case.outer * case.segments, ceil_div(length, rows)
     wide = triton_dtype(case.arithmetic if dtype.is_floating_point else torch.int64)
     constants = (length, case.inner, segments, slots, case.formula, wide, rows, columns)
-    grid = (tiles * ceil_div(case.inner, columns),)
+    kernel = launcher(spread_tiles, tiles * ceil_div(case.inner, columns), policy.warps, *constants)
+    find_passed = prepare_passed(segments + 1, tiles + 1, rows)
 
     def launch(*arguments: Tensor) -> None:
         *operands, offsets, indices, out = arguments
-        boundaries, passed = flat_boundaries(case, offsets, indices), None
-        if not case.has_indices:
-            passed = torch.searchsorted(
-                boundaries, torch.arange(0, tiles * rows + 1, rows, device=case.device), right=True
-            )
-        spread_tiles[grid](*operands, boundaries, passed, out, *constants, num_warps=policy.warps)
+        boundaries = flat_boundaries(case, offsets, indices)
+        kernel(*operands, boundaries, None if case.has_indices else find_passed(boundaries), out)
 
     return launch

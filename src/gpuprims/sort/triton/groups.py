@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div
+from gpuprims.runtime.triton.launch import launcher
 from gpuprims.sort.case import GroupBy
 from gpuprims.sort.policy import Groups
 from gpuprims.sort.triton.network import sort_distinct
@@ -56,13 +57,14 @@ def declines(case: GroupBy, policy: Groups, gpu: Gpu) -> str | None:
 def prepare(case: GroupBy, policy: Groups, gpu: Gpu) -> Launch:
     tiles = ceil_div(max(case.count, 1), policy.tile)
     sizes = (case.count, case.groups, policy.tile.bit_length() - 1)
+    count, place = (launcher(kernel, tiles, policy.warps, *sizes) for kernel in (count_groups, place_groups))
 
     def launch(ids: Tensor, order: Tensor, offsets: Tensor) -> None:
         counts = ids.new_zeros(case.groups + 1, tiles, dtype=torch.int32)
-        count_groups[(tiles,)](ids, counts, *sizes, num_warps=policy.warps)
+        count(ids, counts)
         ends = counts.view(-1).cumsum(0)
         torch.sub(ends[::tiles], counts[:, 0], out=offsets)
         ends_in_tile = counts.cumsum(0, dtype=torch.int32)
-        place_groups[(tiles,)](ids, ends, ends_in_tile, order, *sizes, num_warps=policy.warps)
+        place(ids, ends, ends_in_tile, order)
 
     return launch

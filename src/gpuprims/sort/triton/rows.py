@@ -18,6 +18,7 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.runtime.triton import count_offsets_up_to, to_bits
+from gpuprims.runtime.triton.launch import launcher
 from gpuprims.sort.case import Sort
 from gpuprims.sort.policy import Rows
 from gpuprims.sort.triton.network import sort_distinct
@@ -124,11 +125,11 @@ def prepare(case: Sort, policy: Rows, gpu: Gpu) -> Launch:
     )
     sizes = (case.rows, case.length, case.inner, *case.key_strides, case.offset_count)
     warps = rows * padded // policy.thread_items // 32
-    kernel = sort_rows[(ceil_div(case.rows, rows),)]
+    kernel = launcher(sort_rows, ceil_div(case.rows, rows), warps, *sizes, *constants)
 
     def launch(keys: Tensor, payload: Tensor | None, offsets: Tensor, *outputs: Tensor | None) -> None:
         if case.offset_count:
             assert_offsets(offsets, case.length)
-        kernel(keys, payload, offsets if case.offset_count else None, *outputs, *sizes, *constants, num_warps=warps)
+        kernel(keys, payload, offsets if case.offset_count else None, *outputs)
 
     return launch

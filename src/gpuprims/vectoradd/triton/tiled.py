@@ -14,6 +14,7 @@ from torch import Tensor
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.triton import count_tiles, number_bits, number_from_bits, triton_dtype
+from gpuprims.runtime.triton.launch import launcher
 from gpuprims.vectoradd.case import Sum
 from gpuprims.vectoradd.layout import Dimension, crossing_dimension
 from gpuprims.vectoradd.policy import Tiled
@@ -59,11 +60,11 @@ def _add(
 @triton.jit(do_not_specialize=["alpha", "first_number", "second_number"])
 def add_tiled(
     Tensors: tl.tuple,  # the output, then the terms
-    strides: tl.tuple,
-    sizes: tl.tuple,
     alpha: tl.int64,
     first_number: tl.int64,
     second_number: tl.int64,
+    strides: tl.tuple,
+    sizes: tl.tuple,
     NUMBERS: tl.constexpr,  # bit i says that a number stands in for Tensors[i]
     COMPUTE: tl.constexpr,
     INDEX: tl.constexpr,
@@ -107,15 +108,16 @@ def prepare(case: Sum, policy: Tiled, gpu: Gpu) -> Launch:
         height = items // width
     sizes = tuple(dimension.size for dimension in dimensions)
     strides = tuple(zip(*(dimension.strides for dimension in dimensions), strict=True))
-    kernel = add_tiled[(ceil_div(sizes[0], width) * ceil_div(sizes[1], height) * math.prod(sizes[2:]),)]
+    programs = ceil_div(sizes[0], width) * ceil_div(sizes[1], height) * math.prod(sizes[2:])
     dtype, is_bool = case.compute_dtype, case.outputs[0].dtype == torch.bool
     numbers = sum(1 << at for at, term in enumerate(case.terms, 1) if term is None)
     constants = (numbers, triton_dtype(dtype), tl.int64 if case.needs_wide_index else tl.int32, width, height)
+    kernel = launcher(add_tiled, programs, policy.warps, strides, sizes, *constants)
 
     def launch(alpha: float, out: Tensor, *terms: Tensor | float) -> None:
         tensors = tuple(term if isinstance(term, Tensor) else out for term in (out, *terms))
         values = (0 if isinstance(term, Tensor) else term for term in (alpha, terms[0], terms[-1]))
         bits = (number_bits(bool(number) if is_bool else number, dtype) for number in values)
-        kernel(tensors, strides, sizes, *bits, *constants, num_warps=policy.warps)
+        kernel(tensors, *bits)
 
     return launch
