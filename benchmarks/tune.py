@@ -37,7 +37,7 @@ _WALK = {"threads": (512, 1024), "vectors": (2, 4, 8)}
 _WARPS = {"warps": (1, 2, 4, 8)}
 
 CANDIDATES: dict[type, dict[str, Sequence[Any]]] = {
-    scan.Rows: {**_TILES, "radix": (16, 32, 64)},
+    scan.Rows: {**_TILES, "radix": (32, 64, 128)},
     scan.Columns: {**_TILES, "heavy_blocks": (3, 4, 5), "strip_bytes": (64, 128)},
     scan.Lines: {"threads": (64, 128, 256), "registers": (16, 32, 64), "busy_threads": (2048, 4096, 8192)},
     scan.Flat: {"thread_bytes": (16, 32, 64)},

@@ -64,7 +64,7 @@ class Flat:
 
 _scans, _is_pointwise = of_kind(Scan), of_kind(Pointwise)
 
-register("scan.cuda.rows", Rows(radix=32), _scans)
+register("scan.cuda.rows", Rows(radix=128), _scans)
 register(
     "scan.cuda.lines",
     Lines(
