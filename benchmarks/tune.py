@@ -58,10 +58,9 @@ CANDIDATES: dict[type, dict[str, Sequence[Any]]] = {
         "thread_bytes": (96, 128, 176),
         "strip_bytes": (128, 256, 512),
         "blocks": (4, 5, 6),
-        "prefetch_bytes": (0, 2 * MIB, 4 * MIB, 8 * MIB),
         "least_tiles": (1, 3, 6),
     },
-    segments.Spreading: {"threads": (128, 256), "tile_bytes": (16 * KIB, 32 * KIB, 64 * KIB)},
+    segments.Spreading: {"threads": (128, 256), "tile_bytes": (8 * KIB, 16 * KIB, 32 * KIB)},
     segments.Levels: {**_WARPS, "items": (256, 512, 1024), "steps": (8, 16, 32)},
     segments.Tiles: {**_WARPS, "items": (256, 512, 1024)},
 }

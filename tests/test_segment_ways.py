@@ -96,7 +96,7 @@ def test_a_middle_axis(backend, name, way):
     [("mean", "rows of offsets", 1), ("argmax", "offsets", 1), ("max", "sorted indices", 72), ("mean", "indices", 4)],
 )
 def test_many_outer_rows_share_a_tile(gpu_backend, name, way, inner):
-    check(gpu_backend, name, way, (7000 // inner, 90, inner), count=5, kernel="merge_path")
+    check(gpu_backend, name, way, (7000 // inner, 150, inner), count=5, kernel="merge_path")
 
 
 def test_malformed_offsets_of_outer_rows_stay_inside(gpu_backend):
@@ -112,7 +112,7 @@ def test_malformed_offsets_of_outer_rows_stay_inside(gpu_backend):
 @pytest.mark.parametrize(
     ("name", "way", "shape", "dtype"),
     [
-        ("mean", "offsets", (1, 64, 3000), torch.bfloat16),
+        ("mean", "offsets", (1, 128, 3000), torch.bfloat16),
         ("max", "rows of offsets", (999, 30, 12), torch.float32),
         ("argmin", "indices", (999, 30, 12), torch.float32),
         ("softmax", "offsets", (9999, 17, 1), torch.float32),

@@ -47,10 +47,6 @@ class Spread(QuicklyCopied):
         return self.inner * self.outputs[0].dtype.itemsize
 
     @property
-    def reads_items(self) -> bool:
-        return self.formula not in ("copy", "mean")
-
-    @property
     def arithmetic(self) -> torch.dtype:
         return torch.float64 if self.formula == "others" else at_least_float32(self.outputs[0].dtype)
 

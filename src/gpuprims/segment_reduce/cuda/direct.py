@@ -16,7 +16,8 @@ def declines(case: Reduction | Softmax, policy: Small | ShortAxis, gpu: Gpu) -> 
         return f"the axis is longer than {policy.longest}"
     if isinstance(policy, ShortAxis):
         row_bytes = case.inner * case.dtype.itemsize
-        are_near = row_bytes >= SECTOR_BYTES or case.length * row_bytes <= policy.most_stride_bytes * case.segments
+        threads = case.segments * case.inner // vector_width(case)
+        are_near = row_bytes >= SECTOR_BYTES or case.length * row_bytes <= policy.most_stride_bytes * threads
         return None if are_near else "neighbouring threads would read far apart"
     columns, scale = case.outer * case.inner, policy.scale_for_rows if case.outer > 1 else 1
     is_small = case.length * columns <= scale * policy.most_items

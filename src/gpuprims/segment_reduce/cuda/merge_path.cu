@@ -18,20 +18,10 @@ constexpr int kUnitBytes = kWidth * sizeof(In), kStepBytes = std::max<int>(kUnit
 // A tile's rows fill this from the front, and its staged states from the back.
 constexpr int kTileBytes = (ceil_div(kThreads * kSteps * kStepBytes, kVectorBytes) + 4) * kVectorBytes;
 
-// Asks the L2 cache for a tile's rows, if they are one range of memory.
-__device__ inline void prefetch_tile(const Path& job, int64_t tile, int64_t origin, int64_t ends, int64_t next_ends) {
-  int64_t first_row = clamp(origin + tile * job.tile_steps() - ends, 0, job.rows());
-  int64_t rows = clamp(min(job.tile_steps() - (next_ends - ends), job.rows() - first_row), 0, job.tile_steps());
-  if (!kGathers && job.strips == 1)
-    prefetch(job.data + first_row * job.shape.columns, int(rows * job.shape.columns * sizeof(In)));
-}
-
 __global__ __launch_bounds__(kSearchThreads) void cut_path(const __grid_constant__ Path job) {
   let_next_kernel_start();
   int64_t thread = int64_t(blockIdx.x) * kSearchThreads + threadIdx.x, tile = thread / kSearchLanes;
   if (tile > job.tiles) return;
-  // Memory would be idle during the search. If the segments start at the first row, these are the first tiles' rows.
-  if (thread % kSearchLanes == 0 && tile < 4 * job.tiling.tiles_ahead) prefetch_tile(job, tile, 0, 0, 0);
   int64_t step = tile * job.tile_steps(), origin = job.flat[0], segments = job.segments();
   auto is_before = [&](int64_t segment) { return job.step_of_end(segment, origin) < step; };
   // The last tile takes all the ends that are left, so that every offset is checked.
@@ -109,15 +99,6 @@ __global__ __launch_bounds__(kThreads, kBlocks) void reduce_tiles(const __grid_c
   // Load. The clamps keep malformed offsets inside the data.
   int64_t first_step = int64_t(tile) * tile_steps, first_end = job.ends_before ? job.ends_before[tile] : 0;
   int64_t claimed_ends = (job.ends_before ? job.ends_before[tile + 1] : job.segments()) - first_end;
-  if (int64_t ahead = tile + job.tiling.tiles_ahead;
-      threadIdx.x == kThreads - 1 && ahead < job.tiles && job.tiling.tiles_ahead) {
-    int64_t ends = job.ends_before[ahead], next_ends = job.ends_before[ahead + 1];
-    prefetch_tile(job, ahead, origin, ends, next_ends);
-    int offset_bytes = shape.offsets_are_wide ? 8 : 4;
-    if (strip == 0 && (!kHasOuter || job.flat.outer.pitch))
-      prefetch(static_cast<const char*>(job.offsets.data) + ends * offset_bytes,
-               int(clamp(next_ends - ends, 0, tile_steps)) * offset_bytes);
-  }
   int ends = int(clamp(claimed_ends, 0, tile_steps));
   int64_t first_row = clamp(origin + first_step - first_end, 0, job.rows());
   int64_t first_column = int64_t(strip) * lanes * kWidth, column = first_column + lane * kWidth;

@@ -48,6 +48,5 @@ def prepare(case: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
     if path > groups * steps:  # or else one launch does it all
         wanted = max(path * ceil_div(units, lanes) // (policy.least_tiles * gpu.multiprocessors), FEWEST_TILE_STEPS)
         groups = min(max(ceil_div(wanted, steps), groups // 8), groups)
-    ahead = ceil_div(policy.prefetch_bytes, groups * steps * case.inner * case.dtype.itemsize)
-    tiling = pack(lanes, groups, join_lanes.bit_length() - 1, ahead)
+    tiling = pack(lanes, groups, join_lanes.bit_length() - 1)
     return with_scratch(functools.partial(run, pack_shape(case), pack_outer(case), tiling))

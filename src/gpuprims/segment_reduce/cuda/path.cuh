@@ -9,7 +9,6 @@ struct Tiling {
   int64_t lanes;           // threads that lie across a tile, each with a unit of kWidth columns
   int64_t groups;          // of lanes that walk a tile; any other threads only help to move it
   int64_t join_lane_bits;  // 2^this of them lie across the join
-  int64_t tiles_ahead;     // that is prefetched
 };
 
 // Its rows and segments are those of all the outer rows.
