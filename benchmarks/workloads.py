@@ -180,6 +180,7 @@ WORKLOADS = [
     row("vectoradd/f32 [2^24,3] bias", None, add, (2**24, 3), f32, "bias"),
     row("vectoradd/f16 [8191,8193] transposed", None, add, (8191, 8193), f16, "transposed"),
     row("vectoradd/f32 [64,3136,256] transposed", None, add, (64, 3136, 256), f32, "transposed"),
+    row("vectoradd/u8 2^27", None, add, (2**27,), u8),
     row("vectoradd/u8 2^27 misaligned", None, add, (2**27,), u8, "misaligned"),
     row("vectoradd/f64 3e7", None, add, (3 * 10**7,), f64),
     row("vectoradd/add_n 8 x f16 2^25", TimesTorch(0.5), add_n, (2**25,), f16, 8),

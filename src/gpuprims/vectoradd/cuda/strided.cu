@@ -30,6 +30,8 @@ struct Tile {
   __device__ void arrange(Items&, const Access&) const {}
 };
 
+// Where items may come one by one, narrow ones are unpacked as they arrive, and so each term waits for the last.
+template <bool kMayGather>
 struct VectorTile : Tile {
   __device__ Index flat(int vector) const { return begin + (vector * kThreads + threadIdx.x) * kWidth; }
 
@@ -40,7 +42,7 @@ struct VectorTile : Tile {
   template <class T>
   __device__ Vector<T, kItems> load(const T* data, const Access& access) const {
     Vector<T, kItems> items;
-    if (access.mode == kGather) {
+    if (kMayGather && access.mode == kGather) {
 #pragma unroll
       for (int i = 0; i < kItems; i++) items[i] = data[offset(access, flat(i / kWidth) + i % kWidth)];
     } else {
@@ -90,10 +92,10 @@ struct ItemTile : Tile {
 };
 
 template <bool kUsesVectors>
-__global__ __launch_bounds__(kThreads) void add_strided(const __grid_constant__ Job job, Index items) {
+__global__ __launch_bounds__(kThreads) void add_strided(const __grid_constant__ Job job, Index items, bool gathers) {
   Tile tile{job.layout, Index(blockIdx.x) * kTileItems};
   if (kUsesVectors && tile.begin + kTileItems <= items) {
-    sum_terms(VectorTile{tile}, job);
+    sizeof(Out) > 2 || gathers ? sum_terms(VectorTile<true>{tile}, job) : sum_terms(VectorTile<false>{tile}, job);
   } else {
     sum_terms(ItemTile{tile, items}, job);
   }
@@ -111,9 +113,11 @@ cudaError_t run(cudaStream_t stream, const Layout& layout, Term alpha, Out* out,
     uses_vectors &= mode != kFlat;
     if (mode == kRows) mode = kGather;
   }
+  bool gathers =
+      std::any_of(job.layout.terms, job.layout.terms + job.count, [](Access term) { return term.mode == kGather; });
   Grid grid{int64_t(ceil_div(items, kTileItems)), kThreads};
-  return uses_vectors ? launch<add_strided<true>>(grid, stream, job, items)
-                      : launch<add_strided<false>>(grid, stream, job, items);
+  return uses_vectors ? launch<add_strided<true>>(grid, stream, job, items, gathers)
+                      : launch<add_strided<false>>(grid, stream, job, items, gathers);
 }
 
 GPUPRIMS_EXPORT(run)
