@@ -16,6 +16,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from triton.errors import TritonError
 
 import gpuprims
 from benchmarks import timing
@@ -129,7 +130,7 @@ def _build_kernels(policy: Any, variants: Sequence[Any], use: Use) -> None:
 
 
 def time_variants(policy: Any, variants: Sequence[Any], use: Use) -> list[float]:
-    """One that does not build, does not launch or is wrong takes for ever."""
+    """One that declines, does not build, does not launch or is wrong takes for ever."""
     _build_kernels(policy, variants, use)
     times: list[list[float]] = [[] for _ in variants]
     for workload in use.workloads.values():
@@ -137,8 +138,9 @@ def time_variants(policy: Any, variants: Sequence[Any], use: Use) -> list[float]
         for variant, own in zip(variants, times, strict=True):
             with in_place_of(policy, variant):
                 try:
-                    is_right = math.inf not in own and problem.is_right(problem.ours())
-                except RuntimeError:
+                    is_taken = all(registry.choose(*request)[0].policy == variant for request in use.requests)
+                    is_right = is_taken and math.inf not in own and problem.is_right(problem.ours())
+                except (RuntimeError, TritonError):
                     torch.cuda.synchronize()  # raises again if the GPU can no longer be used
                     is_right = False
                 own.append(timing.device_time(problem.ours) if is_right else math.inf)

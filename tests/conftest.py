@@ -1,5 +1,6 @@
 import math
 import os
+import zlib
 from collections import defaultdict
 
 import pytest
@@ -47,11 +48,13 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         backends = [value for name, value in parameters.items() if name.endswith("backend")]
-        if backends not in (["torch"], ["torch-gpu"]):  # which build nothing
+        builds_nothing = backends in (["torch"], ["torch-gpu"])
+        if not builds_nothing and not item.get_closest_marker("all_cases"):
             groups[(item.path, item.originalname, *backends)].append(item)
-    dropped = {
-        item for group in groups.values() for at, item in enumerate(group) if at % math.ceil(len(group) / SAMPLED_CASES)
-    }
+    dropped = set()
+    for (_, name, *_), group in groups.items():
+        step = math.ceil(len(group) / SAMPLED_CASES)
+        dropped |= set(group) - set(group[zlib.crc32(name.encode()) % step :: step])  # each test starts at its own case
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
 

@@ -23,6 +23,7 @@ def data_for(backend, call):
     return x
 
 
+@pytest.mark.all_cases
 @each_call
 def test_same_bits_while_another_stream_competes(gpu_backend, call, pytestconfig):
     x = data_for(gpu_backend, call).requires_grad_()
@@ -40,6 +41,7 @@ def test_same_bits_while_another_stream_competes(gpu_backend, call, pytestconfig
     assert not torch.stack(differences).any()
 
 
+@pytest.mark.all_cases
 @each_call
 def test_graph_capture_and_replay(gpu_backend, call):
     x, graph = data_for(gpu_backend, call), torch.cuda.CUDAGraph()
@@ -52,6 +54,7 @@ def test_graph_capture_and_replay(gpu_backend, call):
         assert_same_bits(result, call(x))
 
 
+@pytest.mark.all_cases
 @each_call
 def test_one_plan_serves_any_alignment(gpu_backend, call):
     x = data_for(gpu_backend, call)

@@ -347,7 +347,7 @@ def test_gradients_at_zeros_and_infinities(backend):
 @pytest.mark.parametrize("function", [cumprod, logcumsumexp])
 def test_the_fused_steps_of_a_gradient_keep_lines_apart(backend, function, kernel, dtype, reverse):
     x = (random(scan_shape(backend, kernel)) * 1e-3).exp().to(dtype)
-    x[0], upstream = nan, torch.rand_like(x)
+    x[1], upstream = nan, torch.rand_like(x)
     leaf, wide = backend.put(x.clone()).requires_grad_(), x.double().requires_grad_()
     result = function(leaf, 1, reverse=reverse)
     operation.forget_plans()
@@ -356,7 +356,7 @@ def test_the_fused_steps_of_a_gradient_keep_lines_apart(backend, function, kerne
     kernels = {operation.choose(*call.args)[0].kernel for call in choose.call_args_list}
     assert backend.name == "torch" or f"scan.{backend.name}.pointwise" in kernels
     (exact,) = torch.autograd.grad(function(wide, 1, reverse=reverse), wide, upstream.double(), create_graph=True)
-    assert_within(gradient.cpu()[1:], exact.detach()[1:], 20 * exact.detach()[1:])
+    assert_within(gradient.cpu()[::2], exact.detach()[::2], 20 * exact.detach()[::2])
 
 
 def test_gradients_whose_factors_leave_the_range(backend):
@@ -415,3 +415,5 @@ def test_narrow_items_at_every_alignment(gpu_backend, dtype):
         assert_equal(
             gpu_backend.run(cumsum, x[start:], kernel="rows"), x[start:].double().cumsum(0).to(cumsum(x).dtype)
         )
+    shifted, expected = x.cuda()[1:], x[1:].flip(0).double().cumsum(0).flip(0).long().to(dtype)
+    assert_equal(cumsum(shifted, reverse=True, out=shifted), expected)

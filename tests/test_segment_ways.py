@@ -124,6 +124,13 @@ def test_a_short_axis(gpu_backend, name, way, shape, dtype):
     check(gpu_backend, name, way, shape, dtype, kernel="direct")
 
 
+@pytest.mark.parametrize("length", [64, 128])
+def test_a_short_sum_does_not_drift(gpu_backend, length):
+    data = torch.linspace(1, 2, 16384).expand(length, -1).contiguous()
+    sums = gpu_backend.run(segment_reduce, data, "sum", offsets=torch.tensor([0, length]))
+    torch.testing.assert_close(sums[0], data[0] * length)
+
+
 def test_a_short_axis_of_misaligned_rows_with_any_offsets(gpu_backend):
     data = torch.full((3 * 999 * 30 * 12 + 1,), nan, device="cuda")[1:].view(3, 999, 30, 12)[1].fill_(1)
     offsets = torch.randint(-9, 40, (999, 8), dtype=torch.int32)

@@ -55,6 +55,7 @@ def _count(bins, weights=None):
 
 MAKERS = {
     "cumsum": lambda n: call(scan.cumsum, _whole(n + 1)[1:]),
+    "cumsum of bytes": lambda n: call(scan.cumsum, _whole(n + 1, dtype=torch.int8)[1:]),
     "cumsum of segments": lambda n: call(scan.cumsum, _whole(n), offsets=_offsets(n), exclusive=True, reverse=True),
     "cumsum of columns": lambda n: call(scan.cumsum, _whole(_rows(n, 37), 37), 0),
     "cumsum of lines": lambda n: call(scan.cumsum, _whole(9, 4 * _rows(n, 36), dtype=torch.int32), 0),
@@ -84,6 +85,9 @@ MAKERS = {
     "segment sum": _reduce("sum", 1),
     "segment mean of outer rows": _reduce("mean", 3, outer=5),
     "segment max": _reduce("max", 64),
+    "segment min of a short axis": lambda n: call(
+        segment_reduce.segment_reduce, _whole(_rows(n, 360), 30, 12), "min", offsets=_offsets(30), axis=1
+    ),
     "segment prod": _reduce("prod", 4),
     "segment argmin of outer rows": _reduce("argmin", 4, outer=3, by_indices=True),
     "segment logsumexp": _reduce("logsumexp", 33, by_indices=True),

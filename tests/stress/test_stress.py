@@ -1,5 +1,6 @@
 """Long runs, for `pytest --stress`."""
 
+import contextlib
 import gc
 import random
 import resource
@@ -61,16 +62,23 @@ def test_memory_may_run_out_at_any_allocation(gpu_backend, call):
     expected = call(x)
     torch.cuda.empty_cache()
     budget, total = torch.cuda.memory_reserved(), torch.cuda.get_device_properties(0).total_memory
+    hoard, failures = [], 0
     try:
-        for spare in range(0, 2000 * MIB, 2 * MIB):
-            torch.cuda.set_per_process_memory_fraction((budget + spare) / total)
+        torch.cuda.set_per_process_memory_fraction(budget / total)
+        for size in (MIB, 2**14, 1):  # fill the gaps in what is reserved already
+            with contextlib.suppress(torch.OutOfMemoryError):
+                while True:
+                    hoard.append(x.new_empty(size, dtype=torch.uint8))
+        while True:
             try:
                 actual = call(x)
                 break
             except torch.OutOfMemoryError:
-                continue
+                failures += 1
+                torch.cuda.set_per_process_memory_fraction((budget + failures * 2 * MIB) / total)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
+    assert failures
     assert_same_bits(actual, expected)
 
 

@@ -27,7 +27,7 @@ class Small:
 
 @dataclass(frozen=True)
 class ShortAxis:
-    longest: int  # one thread sums a segment in order, which must not drift
+    longest: int
     most_stride_bytes: int  # between the segments of neighbouring threads
 
 

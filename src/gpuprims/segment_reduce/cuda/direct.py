@@ -2,6 +2,8 @@
 
 import functools
 
+import torch
+
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.case import Launch
 from gpuprims.runtime.cuda import SECTOR_BYTES, WARP_SIZE, divisor, entry_point, pack
@@ -9,12 +11,17 @@ from gpuprims.segment_reduce.case import Reduction, Softmax
 from gpuprims.segment_reduce.cuda.job import job_types, pack_shape, vector_width
 from gpuprims.segment_reduce.policy import ShortAxis, Small
 
+MOST_SERIAL_TERMS = 64
+
 
 def declines(case: Reduction | Softmax, policy: Small | ShortAxis, gpu: Gpu) -> str | None:
     case = case.statistics if isinstance(case, Softmax) else case
     if case.length > policy.longest:
         return f"the axis is longer than {policy.longest}"
     if isinstance(policy, ShortAxis):
+        drifts = case.dtype == torch.float32 and case.operator in ("sum", "logsumexp", "softmax")
+        if drifts and case.length > MOST_SERIAL_TERMS:
+            return "a serial float32 sum of this length would drift"
         row_bytes = case.inner * case.dtype.itemsize
         threads = case.segments * case.inner // vector_width(case)
         are_near = row_bytes >= SECTOR_BYTES or case.length * row_bytes <= policy.most_stride_bytes * threads
