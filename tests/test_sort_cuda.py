@@ -8,7 +8,7 @@ import torch
 from sorting import any_bits, check, oracle
 from support import DTYPES, Backend, assert_same_bits, extra_memory, inf, random, random_offsets
 
-import gpuprims
+from gpuprims.runtime.operation import forget_plans
 from gpuprims.runtime.registry import REGISTRY
 from gpuprims.sort import argsort, sort, sort_values
 from gpuprims.sort.policy import Distribution
@@ -58,10 +58,6 @@ each_hostile = pytest.mark.parametrize("generate", HOSTILE.values(), ids=HOSTILE
 @pytest.fixture
 def set_policy():
     """Changes the fields of every Distribution."""
-
-    def forget_plans():
-        for operation in (gpuprims.sort._sort, gpuprims.sort._sort_values):
-            operation._plans.clear()
 
     def change(**fields):
         for key, entries in REGISTRY.items():
