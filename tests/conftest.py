@@ -42,6 +42,7 @@ def pytest_report_header(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: "huge" not in item.fixturenames)  # they take turns, so they would end last
     if not _takes_a_sample(config):
         return
     groups = defaultdict(list)

@@ -68,8 +68,8 @@ def test_a_cache_built_ahead_needs_no_gpu_to_fill_and_no_tools_to_use(tmp_path):
     architecture = "sm_{}{}".format(*torch.cuda.get_device_capability()) if HAS_GPU else "sm_90"
     command = ("-m", "gpuprims", "build", "--arch", architecture, "--function", "add_n", "--dtype", "float32")
     variables = {"GPUPRIMS_CACHE_DIR": tmp_path, "CUDA_VISIBLE_DEVICES": ""}
-    assert "2 kernels, of which 2 are" in run(*command, **variables).stdout
-    assert len(list(tmp_path.glob("*.so"))) == 2
+    assert "5 kernels, of which 5 are" in run(*command, **variables).stdout  # three copy strided inputs
+    assert len(list(tmp_path.glob("*.so"))) == 5
     assert "of which 0 are" in run(*command, **variables, PATH="").stdout
     if HAS_GPU:
         code = "import torch, gpuprims; assert gpuprims.vectoradd.add_n([torch.ones(99).cuda()] * 3)[0] == 3"

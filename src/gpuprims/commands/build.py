@@ -2,7 +2,7 @@
 
 import argparse
 import logging
-import os
+import multiprocessing
 from collections.abc import Generator
 from concurrent.futures import Future, ProcessPoolExecutor, as_completed
 from contextlib import closing
@@ -59,7 +59,7 @@ def _build_quietly(unit: Unit) -> None:
 
 def build_in_parallel(units: list[Unit], jobs: int | None = None) -> Generator[Future[None], None, None]:
     """Gives each build as it ends. They are processes, since load_inline reads settings that threads would share."""
-    pool = ProcessPoolExecutor(max(min(jobs or os.cpu_count() or 1, len(units)), 1))
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))  # a fork is unsafe once CUDA has threads
     try:
         yield from as_completed([pool.submit(_build_quietly, unit) for unit in units])
     finally:
