@@ -11,8 +11,12 @@ from support import HAS_GPU, ROOT, environment, run_python
 from gpuprims import scan, segment_reduce, sort
 from gpuprims.commands.build import list_units
 from gpuprims.commands.catalogue import CATALOGUE
+from gpuprims.runtime import registry
 from gpuprims.runtime.architecture import MODELS, describe_gpu
+from gpuprims.runtime.cuda import listing_units
+from gpuprims.runtime.operation import forget_plans
 from gpuprims.runtime.registry import REGISTRY
+from gpuprims.vectoradd.copying import QuicklyCopied
 
 
 def run(*command, folder=None, check=True, **variables):
@@ -64,12 +68,25 @@ def test_the_catalogue_covers_usual_calls(monkeypatch):
     assert [unit for unit in list_units(gpus, ["usual"], dtypes) if unit.name not in listed] == []
 
 
+def test_the_copies_of_large_strided_inputs_are_built_ahead(monkeypatch):
+    gpu = describe_gpu(*MODELS["sm_90"], 132)
+    listed = {unit.name for unit in list_units([gpu], ["cumsum"], [torch.float32])}
+    monkeypatch.setattr(registry, "find_target", lambda device, preferred: gpu)
+    x = torch.empty(9, 999, 777, device="meta")
+    with listing_units() as units:
+        for view in (x[0].t(), x.mT, x[..., :64], x[0, 0, 0].expand_as(x)):
+            QuicklyCopied.copy(view, x.new_empty(view.shape))
+    forget_plans()  # those launch nothing
+    assert {unit.source.stem for unit in units} == {"strided", "transposed"}
+    assert {unit.name for unit in units} <= listed
+
+
 def test_a_cache_built_ahead_needs_no_gpu_to_fill_and_no_tools_to_use(tmp_path):
     architecture = "sm_{}{}".format(*torch.cuda.get_device_capability()) if HAS_GPU else "sm_90"
     command = ("-m", "gpuprims", "build", "--arch", architecture, "--function", "add_n", "--dtype", "float32")
     variables = {"GPUPRIMS_CACHE_DIR": tmp_path, "CUDA_VISIBLE_DEVICES": ""}
-    assert "5 kernels, of which 5 are" in run(*command, **variables).stdout  # three copy strided inputs
-    assert len(list(tmp_path.glob("*.so"))) == 5
+    assert "7 kernels, of which 7 are" in run(*command, **variables).stdout  # five copy strided inputs
+    assert len(list(tmp_path.glob("*.so"))) == 7
     assert "of which 0 are" in run(*command, **variables, PATH="").stdout
     if HAS_GPU:
         code = "import torch, gpuprims; assert gpuprims.vectoradd.add_n([torch.ones(99).cuda()] * 3)[0] == 3"

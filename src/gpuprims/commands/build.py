@@ -16,10 +16,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from gpuprims.commands.catalogue import CATALOGUE, copies
 from gpuprims.runtime import cache
 from gpuprims.runtime.architecture import MODELS, Gpu, describe_gpu, gpu_of
-from gpuprims.runtime.backend import use_backend
+from gpuprims.runtime.backend import AUTOMATIC, use_backend
 from gpuprims.runtime.case import KERNEL_DTYPES
 from gpuprims.runtime.cuda import listing_units
 from gpuprims.runtime.operation import OPERATIONS
+from gpuprims.runtime.registry import choose_on
 from gpuprims.runtime.toolkit import MissingCompilerError, require_toolkit
 from gpuprims.runtime.unit import Unit
 
@@ -42,11 +43,12 @@ class _Preparing(TorchDispatchMode):
 
 
 def list_units(gpus: list[Gpu], functions: list[str], dtypes: list[torch.dtype]) -> list[Unit]:
-    with listing_units() as units, use_backend("auto"):
+    with listing_units() as units, use_backend(AUTOMATIC):
         for gpu in gpus:
             with _Preparing(gpu):
                 for dtype in dtypes:
-                    copies(dtype)
+                    for case in copies(dtype):
+                        choose_on(gpu, "vectoradd", case, AUTOMATIC)
                     for function in functions:
                         CATALOGUE[function](dtype)
     return list({unit.name: unit for unit in dict.fromkeys(units)}.values())

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
-from gpuprims.runtime.case import INTEGERS, at_least_float32
+from gpuprims.runtime.case import INTEGERS, Case, at_least_float32
 from gpuprims.runtime.checks import INDEX_DTYPES
 from gpuprims.segment_reduce import operations
-from gpuprims.vectoradd.copying import QuicklyCopied
+from gpuprims.vectoradd.case import describe_add
+from gpuprims.vectoradd.copying import as_integers
 
 LENGTHS = (7, 30, 200, 1000, 6000, 50_000, 2**18, 2**21, 2**24, 2**27)
 WIDTHS = (1, 2, 3, 4, 8, 16, 64, 100, 1024)
@@ -46,11 +47,11 @@ def _with_backward(function: Callable[..., Any], *inputs: Tensor) -> None:
             result.backward(torch.empty_like(result))
 
 
-def copies(dtype: torch.dtype) -> None:
-    """Of large strided inputs, which any function may make."""
-    cube = _tensor((128, 128, 128), dtype)
+def copies(dtype: torch.dtype) -> Iterator[Case]:
+    """Of large strided inputs, which any function may make. `out=` picks their kernel, and a traced call lacks it."""
+    cube = as_integers(_tensor((128, 128, 128), dtype))
     for view in (cube[..., ::2], cube[..., 1:], cube[:, 1:, 1:], cube.view(-1, 128).t(), cube.mT):
-        QuicklyCopied.copy(view, _tensor(view.shape, dtype))
+        yield describe_add(view, None, 0, 1, out=(_tensor(view.shape, view.dtype),))
 
 
 def _scans(function: Callable[..., Any], dtype: torch.dtype, only_floats: bool = False) -> None:
