@@ -138,7 +138,12 @@ PyObject* entry(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
 template <auto kRun>
 PyObject* define_module() {
   static PyMethodDef methods[] = {{"run", (PyCFunction)(void*)entry<kRun>, METH_FASTCALL, nullptr}, {}};
-  static PyModuleDef module = {PyModuleDef_HEAD_INIT, "gpuprims_unit", nullptr, 0, methods};
+  static PyModuleDef_Slot slots[] = {
+#ifdef Py_GIL_DISABLED
+      {Py_mod_gil, Py_MOD_GIL_NOT_USED},  // `run` already works without the GIL, and an import would turn it on
+#endif
+      {}};
+  static PyModuleDef module = {PyModuleDef_HEAD_INIT, "gpuprims_unit", nullptr, 0, methods, slots};
   return PyModuleDef_Init(&module);
 }
 
