@@ -5,7 +5,6 @@ Modules keep some of the stand-ins, so use it in a process of its own.
 
 import re
 import subprocess
-import tempfile
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -80,10 +79,11 @@ def without_a_gpu(gpu):
     with ExitStack() as stack:
 
         def load(unit):
-            return _load_cuda(unit, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="unit"))), launches)
+            return _load_cuda(unit, stack.enter_context(build.build_folder()), launches)
 
         def run_triton(function, *args, grid, warmup, **kwargs):
-            launches.append(_compile_triton(function, gpu, args, kwargs))
+            if not warmup:  # with no handle from the warm-up, every launch comes here
+                launches.append(_compile_triton(function, gpu, args, kwargs))
 
         for owner, name, stand_in in [
             (registry, "find_target", lambda device, preferred: gpu),

@@ -1,18 +1,27 @@
-"""The CUDA build, in fresh processes. A unit that launches nothing lets these run without a GPU."""
+"""The CUDA build, mostly in fresh processes. A unit that launches nothing lets these run without a GPU."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from dataclasses import replace
+from pathlib import Path
+from unittest import mock
 
 import pytest
+import torch
 from support import environment, python_command, run_python
 
+from gpuprims import use_backend
+from gpuprims.runtime import build, fallback, toolkit
 from gpuprims.runtime.architecture import Gpu
+from gpuprims.runtime.cache import ensure_built, load
+from gpuprims.runtime.fallback import BuildError
 from gpuprims.runtime.toolkit import pypi_homes, require_toolkit
-from gpuprims.runtime.unit import Unit
+from gpuprims.runtime.unit import INCLUDE, Unit
 
 SOURCE = """#include <gpuprims/binding.cuh>
 PARAMETERS
@@ -27,7 +36,14 @@ HIDE_PYPI = "from gpuprims.runtime import toolkit; toolkit.pypi_homes = list\n"
 def cache(tmp_path, monkeypatch):
     (tmp_path / "times.cu").write_text(SOURCE)
     monkeypatch.setenv("GPUPRIMS_CACHE_DIR", str(tmp_path / "the cache"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # for logs, and the folders of killed builders
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     return tmp_path / "the cache"
+
+
+@pytest.fixture
+def unit(cache):
+    return Unit(cache.parent / "times.cu", (("kFactor", 3),), GPU)
 
 
 def program(cache, factor=3):
@@ -91,17 +107,108 @@ def test_a_first_build_says_what_it_is_doing(cache):
     assert not run_python(program(cache)).stderr
 
 
-def test_a_read_only_cache_that_lacks_a_kernel_is_like_no_compiler(cache):
-    refuse = (
-        "import os; os.access = lambda path, mode, real=os.access: mode != os.W_OK and real(path, mode)"  # for root
-    )
-    assert "MissingCompilerError: The cache lacks" in run_python(refuse + program(cache), check=False).stderr
+def test_a_cache_that_cannot_be_written_is_like_no_compiler(unit, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode, real=os.access: not mode & os.W_OK and real(path, mode))
+    with pytest.raises(BuildError, match="GPUPRIMS_CACHE_DIR"):
+        load(unit)
+
+
+def test_a_home_that_cannot_be_found_is_like_no_compiler(unit, monkeypatch):
+    monkeypatch.setenv("GPUPRIMS_CACHE_DIR", "~no such user/cache")
+    with pytest.raises(BuildError, match="home directory"):
+        load(unit)
+
+
+def test_a_build_in_odd_surroundings(tmp_path, monkeypatch):
+    """One build meets them all, since each would take seconds."""
+    odd, real = tmp_path / "it's $a, b:c", require_toolkit()
+    shutil.copytree(INCLUDE, odd / "include")
+    (odd / "times.cu").write_text(f'#include "beside.cuh"\n{SOURCE}')
+    (odd / "beside.cuh").touch()
+    (odd / "cuda").symlink_to(real.home)
+    moved = replace(real, home=odd / "cuda", nvcc=odd / "cuda/bin/nvcc")
+    variables = {"GPUPRIMS_CACHE_DIR": odd / "cache", "TMPDIR": odd, "CC": "ccache gcc -O2", "CXX": "ccache g++"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setattr(build, "INCLUDE", odd / "include")
+    monkeypatch.setattr("gpuprims.runtime.cache.require_toolkit", lambda: moved)
+    monkeypatch.setattr(torch.ops, "load_library", mock.Mock(side_effect=OSError("as on a noexec mount")))
+    newer_than_nvcc = replace(GPU, capability=990)
+    assert load(Unit(odd / "times.cu", (("kFactor", 3),), newer_than_nvcc)).run(14) == 42
+
+
+def fake_build(monkeypatch, meanwhile):
+    def write_library(unit, toolkit, folder):
+        (folder / "library").write_bytes(b"binary")
+        meanwhile()
+        return folder / "library"
+
+    monkeypatch.setattr(build, "build", write_library)
+
+
+def test_the_cache_may_be_deleted_during_a_build(cache, unit, monkeypatch):
+    fake_build(monkeypatch, lambda: shutil.rmtree(cache))
+    assert ensure_built(unit).read_bytes().startswith(b"binary")
+
+
+def test_two_nodes_may_build_at_once_if_locks_are_local(cache, unit, monkeypatch):
+    def build_on_another_node():
+        fake_build(monkeypatch, lambda: None)
+        ensure_built(unit)
+
+    monkeypatch.setattr("filelock.FileLock", mock.MagicMock())
+    fake_build(monkeypatch, build_on_another_node)
+    library = ensure_built(unit)
+    assert list(cache.iterdir()) == [library]
+
+
+def test_after_a_failure_cached_kernels_load_and_no_others_are_built(unit, monkeypatch):
+    builds = mock.Mock()
+    fake_build(monkeypatch, builds)
+    library = ensure_built(unit)
+    monkeypatch.setitem(fallback._unavailable, "cuda", "the first cause")
+    other = replace(unit, parameters=(("kFactor", 4),))
+    assert ensure_built(unit) == library
+    with pytest.raises(BuildError, match="the first cause"):
+        ensure_built(other)
+    assert builds.call_count == 1
+    with use_backend("cuda"):
+        assert ensure_built(other).exists()
+
+
+@pytest.mark.parametrize(("capability", "code"), [(86, "sm_86"), (87, "compute_80"), (120, "compute_90")])
+def test_a_gpu_that_nvcc_does_not_know_gets_the_nearest_keys_ptx(unit, capability, code):
+    old = replace(require_toolkit(), capabilities=frozenset([75, 80, 86, 89, 90]))
+    flags = build._retarget(replace(unit, gpu=replace(GPU, capability=capability)), old).flags
+    assert any(flag.endswith(f",code={code}") for flag in flags)
+
+
+@pytest.mark.parametrize(("version", "advice"), [("12.8", "conda install"), ("13.0", "pip install")])
+def test_the_advice_suits_torchs_cuda(version, advice, monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", version)
+    monkeypatch.setattr(toolkit, "_candidates", list)
+    with pytest.raises(BuildError, match=f"nvcc was not found.*{advice}.*={version}"):
+        require_toolkit()
+
+
+def test_an_nvcc_of_a_newer_major_version_than_torchs_cuda_is_passed_over(monkeypatch):
+    real = require_toolkit()
+    monkeypatch.setattr(torch.version, "cuda", "12.6")
+    monkeypatch.setattr(toolkit, "_inspect", lambda nvcc: replace(real, version=nvcc.name))
+    monkeypatch.setattr(toolkit, "_candidates", lambda: ["13.0", "12.9"])
+    assert require_toolkit().version == "12.9"
+    monkeypatch.setattr(toolkit, "_candidates", lambda: ["13.0"])
+    with pytest.raises(BuildError, match="newer than torch's"):
+        require_toolkit()
 
 
 def test_a_build_restores_the_settings_that_it_borrows(cache):
     state = "(dict(os.environ), cpp_extension.CUDA_HOME)"
     run_python(
-        f"import os; from torch.utils import cpp_extension; before = {state}{program(cache)}assert before == {state}"
+        f"import os; from torch.utils import cpp_extension; before = {state}{program(cache)}assert before == {state}",
+        CC="",
+        CXX="ccache g++",
     )
 
 
@@ -114,9 +221,12 @@ def test_the_extra_is_found_and_needs_no_activated_environment(cache):
     run_python(program(cache), PATH=tools, CUDA_HOME=None, CUDA_PATH=None)
 
 
-def test_a_source_that_does_not_compile_is_an_error(cache):
-    (cache.parent / "times.cu").write_text(SOURCE.replace("value *", "misspelt *"))
-    assert "misspelt" in run_python(program(cache), check=False).stderr
+def test_a_source_that_does_not_compile_gives_one_line_and_a_log(cache, unit):
+    unit.source.write_text(SOURCE.replace("value *", "misspelt *"))
+    with pytest.raises(BuildError) as caught:
+        load(unit)
+    log = re.fullmatch(r'error: identifier "misspelt" is undefined \(the log is (.+)\)', caught.value.cause)[1]
+    assert "misspelt * kFactor" in Path(log).read_text()
     assert not list(cache.glob("*.so"))
 
 
@@ -137,16 +247,25 @@ def test_the_name_follows_the_content(tmp_path):
 
 
 @pytest.mark.gpu
-def test_without_nvcc_triton_serves_after_one_warning(cache):
-    code = """
+@pytest.mark.parametrize(("compiler", "serves"), [(None, "triton"), ("/bin/false", "torch")])
+def test_without_compilers_the_next_backend_serves_after_one_warning(cache, compiler, serves):
+    code = f"""
 import warnings, pytest, torch, gpuprims
+from gpuprims.runtime import toolkit
+toolkit._candidates = list
 x = torch.ones(100, device="cuda")
 with warnings.catch_warnings(record=True) as caught:
     warnings.simplefilter("always")
+    with gpuprims.accelerate():
+        assert x.clone().cumsum_(0)[-1] == 100
     assert gpuprims.scan.cumsum(x)[-1] == 100 and gpuprims.vectoradd.add(x, x)[0] == 2
-    assert gpuprims.explain(gpuprims.scan.cumsum, x).backend == "triton"
-assert ["[nvcc]" in str(warning.message) for warning in caught] == [True]
-with gpuprims.use_backend("cuda"), pytest.raises(RuntimeError, match="nvcc"):
-    gpuprims.scan.cumsum(x)
+    assert gpuprims.explain(gpuprims.scan.cumsum, x).backend == {serves!r}
+failed = ["cuda", "triton"] if {serves!r} == "torch" else ["cuda"]
+messages = [str(warning.message) for warning in caught if "gpuprims" in str(warning.message)]
+assert [text.split()[4] for text in messages] == failed, messages
+for name in failed:
+    with gpuprims.use_backend(name), pytest.raises(RuntimeError, match=f"its {{name}} kernels"):
+        gpuprims.scan.cumsum(x)
 """
-    run_python("from gpuprims.runtime import toolkit; toolkit.find_toolkit = lambda: None" + code)
+    variables = {"CC": compiler, "TRITON_CACHE_DIR": cache.parent / "triton"} if compiler else {}
+    run_python(code, GPUPRIMS_BACKEND=None, **variables)

@@ -39,6 +39,7 @@ def test_a_wheel_holds_everything_and_runs_elsewhere(tmp_path):
     run("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "--no-index", "-w", tmp_path, source)
     run("-m", "pip", "install", "--no-deps", "--no-index", "--target", site, *tmp_path.glob("*.whl"))
     assert files_in(site / "gpuprims") == files_in(ROOT / "src/gpuprims")
+    assert "Requires-Dist: triton" not in next(site.glob("*.dist-info/METADATA")).read_text()  # torch brings its own
     code = "import runpy, gpuprims; print(gpuprims.__file__); runpy.run_module('gpuprims', run_name='__main__')"
     output = run("-c", code, folder=tmp_path, PYTHONPATH=site).stdout
     assert output.startswith(str(site))

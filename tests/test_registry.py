@@ -1,3 +1,4 @@
+import platform
 import threading
 
 import pytest
@@ -6,7 +7,7 @@ from support import HAS_GPU, run_python
 
 import gpuprims
 from gpuprims.runtime import operation, plan_cache
-from gpuprims.runtime.architecture import ARCHITECTURES, KIB, describe_gpu
+from gpuprims.runtime.architecture import ARCHITECTURES, KIB, describe_gpu, gpu_of
 from gpuprims.runtime.backend import preference
 from gpuprims.runtime.registry import REGISTRY
 from gpuprims.scan import cumsum
@@ -23,6 +24,11 @@ def test_other_gpus_take_the_nearest_key_within_their_own_limits():
     for capability, key in [(86, "sm_80"), (89, "sm_89"), (103, "sm_100"), (120, "sm_100")]:
         gpu = describe_gpu(capability, 99 * KIB, 80)
         assert (gpu.key, gpu.capability, gpu.shared_bytes, gpu.needs_ptx) == (key, capability, 99 * KIB, False)
+
+
+def test_other_systems_than_linux_have_no_kernels(monkeypatch):
+    monkeypatch.setattr(platform, "system", lambda: "Windows")
+    assert gpu_of.__wrapped__(torch.device("cuda:0")) is None
 
 
 def test_a_forced_key():

@@ -19,9 +19,10 @@ from gpuprims.runtime.architecture import MODELS, Gpu, describe_gpu, gpu_of
 from gpuprims.runtime.backend import AUTOMATIC, use_backend
 from gpuprims.runtime.case import KERNEL_DTYPES
 from gpuprims.runtime.cuda import listing_units
+from gpuprims.runtime.fallback import BuildError
 from gpuprims.runtime.operation import OPERATIONS
 from gpuprims.runtime.registry import choose_on
-from gpuprims.runtime.toolkit import MissingCompilerError, require_toolkit
+from gpuprims.runtime.toolkit import require_toolkit
 from gpuprims.runtime.unit import Unit
 
 DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in sorted(KERNEL_DTYPES, key=str)}
@@ -101,9 +102,9 @@ def main(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
         return 0
     try:
         require_toolkit()
-    except MissingCompilerError as error:
-        parser.error(str(error))
-    with closing(build_in_parallel(missing, options.jobs)) as builds:
-        for finished in track(builds, "Building", len(missing), console=console):
-            finished.result()
+        with closing(build_in_parallel(missing, options.jobs)) as builds:
+            for finished in track(builds, "Building", len(missing), console=console):
+                finished.result()
+    except BuildError as error:
+        parser.exit(1, f"{error}\n")
     return 0

@@ -14,8 +14,9 @@ import gpuprims
 from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
 from gpuprims.runtime import cache
 from gpuprims.runtime.architecture import gpu_of
+from gpuprims.runtime.fallback import BuildError
 from gpuprims.runtime.registry import has_triton
-from gpuprims.runtime.toolkit import MissingCompilerError, require_toolkit
+from gpuprims.runtime.toolkit import require_toolkit
 
 RUNS = 5
 
@@ -65,8 +66,8 @@ def _describe_machine(device: torch.device) -> dict[str, str]:
         toolkit = require_toolkit()
         compiler = f"nvcc {toolkit.version} ({toolkit.nvcc})"
         backends = ["cuda", *backends] if gpu else backends
-    except MissingCompilerError as error:
-        compiler = str(error)
+    except BuildError as error:
+        compiler = error.cause
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "none; running on the CPU"
     return {
         "GPU": f"{name} ({gpu.key})" if gpu else name,
@@ -89,8 +90,9 @@ def main() -> int:
     failures = 0
     for demo in _demos(device):
         with console.status(f"{demo.name} (a first run builds its kernel)"):
-            backend = gpuprims.explain(demo.ours, *demo.arguments, **demo.keywords).backend
             ours, theirs = (function(*demo.arguments, **demo.keywords) for function in (demo.ours, demo.theirs))
+            # After the call, which is when Triton finds that it cannot build.
+            backend = gpuprims.explain(demo.ours, *demo.arguments, **demo.keywords).backend
             times = [f"{_microseconds(function, demo, device):,.0f}" for function in (demo.ours, demo.theirs)]
         failures += not ours.equal(theirs)
         table.add_row(demo.name, backend, "ok" if ours.equal(theirs) else "WRONG", *times)

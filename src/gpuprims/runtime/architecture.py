@@ -2,6 +2,7 @@
 
 import functools
 import os
+import platform
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,7 +58,8 @@ def describe_gpu(
 
 @functools.cache
 def gpu_of(device: torch.device) -> Gpu | None:
-    if device.type != "cuda" or torch.version.cuda is None:  # ROCm builds call their devices "cuda" too
+    # ROCm builds call their devices "cuda" too.
+    if device.type != "cuda" or torch.version.cuda is None or platform.system() != "Linux":
         return None
     properties = torch.cuda.get_device_properties(device)
     return describe_gpu(

@@ -9,13 +9,14 @@ import hashlib
 import importlib.util
 import logging
 import os
-import shutil
-import tempfile
+import uuid
+from contextlib import suppress
 from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 from types import ModuleType
 
-from gpuprims.runtime.toolkit import MissingCompilerError, require_toolkit
+from gpuprims.runtime.fallback import BuildError, building, require_available
+from gpuprims.runtime.toolkit import require_toolkit
 from gpuprims.runtime.unit import Unit
 
 _MODULE_NAME = "gpuprims_unit"  # as in binding.cuh
@@ -41,36 +42,39 @@ def _is_intact(library: Path) -> bool:
     return content[-_CHECKSUM_BYTES:] == _checksum(library, content[:-_CHECKSUM_BYTES])
 
 
-def _require_writable(library: Path) -> None:
-    nearest = next(folder for folder in library.parents if folder.exists())
-    if not os.access(nearest, os.W_OK):
-        raise MissingCompilerError(f"The cache lacks a kernel, and {nearest} is read-only: set GPUPRIMS_CACHE_DIR.")
+def _require_writable(folder: Path) -> None:
+    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise BuildError("cuda", f"the cache lacks a kernel, and {nearest} is not writable; set GPUPRIMS_CACHE_DIR")
 
 
-def _build_and_publish(unit: Unit, library: Path) -> None:
+def _publish(binary: bytes, library: Path) -> None:
+    library.parent.mkdir(parents=True, exist_ok=True)  # the cache may have been deleted during the build
+    # A file system's locks may be local to each node, so another builder may be publishing the same library.
+    partial = library.with_suffix(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(binary + _checksum(library, binary))
+        partial.replace(library)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _build_and_publish(unit: Unit, library: Path, overwrite: bool = False) -> None:
+    require_available("cuda")
     toolkit = require_toolkit()
     # These take longer to import than a cached library takes to load.
     from filelock import FileLock
 
-    from gpuprims.runtime.build import build
+    from gpuprims.runtime.build import build, build_folder
 
-    _require_writable(library)
+    _require_writable(library.parent)
     library.parent.mkdir(parents=True, exist_ok=True)
     message = "gpuprims: building the kernel %s for sm_%d. This takes a few seconds, once; it is kept in %s"
     logger.warning(message, unit.source.stem, unit.gpu.capability, library.parent)
-    with FileLock(library.with_suffix(".lock")):
-        if _is_intact(library):
-            return
-        # The compiler of a killed builder may still be writing to its folder, so a folder is never used twice.
-        for abandoned in library.parent.glob(f"{library.stem}_build_*"):
-            shutil.rmtree(abandoned, ignore_errors=True)
-        with tempfile.TemporaryDirectory(
-            prefix=f"{library.stem}_build_", dir=library.parent, ignore_cleanup_errors=True
-        ) as folder:
-            binary = build(unit, toolkit, Path(folder)).read_bytes()
-            sealed = Path(folder, "sealed")
-            sealed.write_bytes(binary + _checksum(library, binary))
-            sealed.replace(library)
+    with FileLock(library.with_suffix(".lock")):  # it only saves building twice
+        if overwrite or not _is_intact(library):
+            with build_folder() as folder:
+                _publish(build(unit, toolkit, folder).read_bytes(), library)
 
 
 def _library_of(unit: Unit) -> Path:
@@ -81,6 +85,7 @@ def is_built(unit: Unit) -> bool:
     return _is_intact(_library_of(unit))
 
 
+@building("cuda")
 def ensure_built(unit: Unit) -> Path:
     if not is_built(unit):
         _build_and_publish(unit, _library_of(unit))
@@ -94,11 +99,10 @@ def _import(library: Path) -> ModuleType:
 
 
 @functools.cache
+@building("cuda")
 def load(unit: Unit) -> ModuleType:
     library = ensure_built(unit)
-    try:
+    with suppress(ImportError):  # it has just been deleted, or was linked to a toolkit that has since gone
         return _import(library)
-    except ImportError:  # it was linked to the runtime of a toolkit that has since gone
-        _require_writable(library)
-        library.unlink(missing_ok=True)
-        return _import(ensure_built(unit))
+    _build_and_publish(unit, library, overwrite=True)
+    return _import(library)

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpuprims.runtime.backend import preference
 from gpuprims.runtime.case import Case, Launch, Spec
 from gpuprims.runtime.checks import check_tensor
 from gpuprims.runtime.cuda import empty_cuda
+from gpuprims.runtime.fallback import BuildError, fall_back
 
 Result = Any  # a tensor, or a tuple of them for an operation with several outputs
 Plan = Callable[..., Result]  # takes the operands, then the tensors of `out=`
@@ -22,15 +24,23 @@ def as_tuple(result: Result) -> tuple[Tensor, ...]:
 def make_plan(
     case: Case, launch: Launch | None, reference: Callable[..., Result], operands: Sequence[Any], out: Sequence[Tensor]
 ) -> Plan:
-    """`operands` and `out` lend their metadata only. Without a launch, `reference` computes the result."""
-    if launch is None:
-        plan = _through_torch(case, reference)
-    else:
+    """`operands` and `out` lend their metadata only. Without a launch, `reference` computes the result.
+
+    It also does if the launch cannot build: Triton compiles only once it has the arguments. The inputs are then still
+    intact, provided that a launch which works in place writes its output with its last kernel only.
+    """
+    plan = through_torch = _through_torch(case, reference)
+
+    def recover(error: BuildError, *operands: Any) -> Result:
+        fall_back(error, preference.backend)
+        return through_torch(*operands)
+
+    if launch is not None:
         launch = _copying_inputs(case, launch, operands)
-        plan = _allocating(case, launch)
+        plan = _allocating(case, launch, recover)
     if out:
         fits = all(spec.matches(tensor) for spec, tensor in zip(case.outputs, out, strict=True))
-        plan = _writing(case, launch if fits else None, plan, operands, out)
+        plan = _writing(case, launch if fits else None, plan, recover, operands, out)
     if case.device.type == "cuda" and torch.cuda.device_count() > 1:
         plan = _on_device(case.device.index, plan)
     return plan
@@ -63,18 +73,24 @@ def _copying_inputs(case: Case, launch: Launch, operands: Sequence[Any]) -> Laun
     return launch_on_copies
 
 
-def _allocating(case: Case, launch: Launch) -> Plan:
+def _allocating(case: Case, launch: Launch, recover: Callable[..., Result]) -> Plan:
     empty = empty_cuda if case.device.type == "cuda" else lambda *spec: Spec(*spec).empty(case.device)
     shape, strides, dtype = case.outputs[0]
 
     def plan_of_one(*operands: Any) -> Tensor:
         result = empty(shape, strides, dtype)
-        launch(*operands, result)
+        try:
+            launch(*operands, result)
+        except BuildError as error:
+            return recover(error, *operands)
         return result
 
     def plan_of_many(*operands: Any) -> tuple[Tensor, ...]:
         results = [empty(*spec) for spec in case.outputs]
-        launch(*operands, *results)
+        try:
+            launch(*operands, *results)
+        except BuildError as error:
+            return recover(error, *operands)
         return tuple(results)
 
     return plan_of_many if len(case.outputs) > 1 else plan_of_one
@@ -91,7 +107,14 @@ def _on_device(index: int, plan: Plan) -> Plan:
     return guarded_plan
 
 
-def _writing(case: Case, launch: Launch | None, compute: Plan, operands: Sequence[Any], out: Sequence[Tensor]) -> Plan:
+def _writing(
+    case: Case,
+    launch: Launch | None,
+    compute: Plan,
+    recover: Callable[..., Result],
+    operands: Sequence[Any],
+    out: Sequence[Tensor],
+) -> Plan:
     """Launch straight into `out` where that is safe, and otherwise copy the result there."""
     count = len(operands)
     targets = []  # each output, with the inputs that could share its memory
@@ -123,7 +146,10 @@ def _writing(case: Case, launch: Launch | None, compute: Plan, operands: Sequenc
             copy_to_out(compute(*arguments[:count]), arguments[count:], arguments[:count])
         else:
             increment_version(arguments[count:])
-            direct(*arguments)
+            try:
+                direct(*arguments)
+            except BuildError as error:
+                copy_to_out(recover(error, *arguments[:count]), arguments[count:], arguments[:count])
         return arguments[written_to]
 
     return plan

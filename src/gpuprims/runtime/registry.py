@@ -11,7 +11,6 @@ It is imported when a call first reaches it, so a process that stays on one back
 import functools
 import importlib
 import importlib.util
-import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,11 +19,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gpuprims.runtime import cache
 from gpuprims.runtime.architecture import ARCHITECTURES, INTERPRETER, Gpu, gpu_of
 from gpuprims.runtime.backend import AUTOMATIC, check_backend
 from gpuprims.runtime.case import KERNEL_DTYPES, Case, Launch
-from gpuprims.runtime.toolkit import MissingCompilerError
+from gpuprims.runtime.fallback import BuildError, building, fall_back, require_available
 
 
 class Entry(NamedTuple):
@@ -94,11 +92,6 @@ def _is_interpreting() -> bool:
     return knobs.runtime.interpret
 
 
-@functools.cache
-def _warn_once(message: str) -> None:
-    warnings.warn(f"gpuprims is using Triton in place of its faster CUDA kernels. {message}", stacklevel=2)
-
-
 def find_target(device: torch.device, preferred: str) -> Gpu | None:
     check_backend(preferred, "GPUPRIMS_BACKEND")
     if preferred == "triton" and not has_triton():
@@ -115,7 +108,7 @@ def _why_no_kernel(case: Case, gpu: Gpu | None, preferred: str) -> str | None:
     if preferred == "torch":
         return "nothing goes before the torch backend when it is asked for"
     if gpu is None:
-        return f"kernels need an NVIDIA GPU of sm_80 or newer, and the tensors are on {case.device}"
+        return f"kernels need Linux and an NVIDIA GPU of sm_80 or newer, and the tensors are on {case.device}"
     if rare := case.dtypes - KERNEL_DTYPES:
         return f"no kernel takes {rare.pop()}"
     if gpu is INTERPRETER and torch.bfloat16 in case.dtypes:
@@ -131,7 +124,7 @@ def choose(primitive: str, case: Case, preferred: str) -> tuple[Choice, Launch |
 
 
 def choose_on(gpu: Gpu | None, primitive: str, case: Case, preferred: str) -> tuple[Choice, Launch | None]:
-    """The same, for a kernel that builds on another."""
+    """The same, for a kernel that builds on another. It names its own backend, so that a failed build declines both."""
     reasons = [] if preferred == AUTOMATIC else [f"the {preferred} backend was asked for"]
     if reason := _why_no_kernel(case, gpu, preferred):
         reasons.append(reason)
@@ -150,12 +143,14 @@ def _try_kernel(entry: Entry, case: Case, gpu: Gpu, preferred: str) -> Launch | 
     """The kernel's launch, or its reason to decline."""
     if entry.backend == "triton" and not has_triton():
         return "triton is not installed"
-    if reason := entry.module.declines(case, entry.policy, gpu):
-        return reason
     try:
+        if entry.backend == "triton":  # a CUDA kernel may be in the cache, and need no compiler
+            require_available("triton")
+            with building("triton"):
+                _import_kernel(entry.kernel)
+        if reason := entry.module.declines(case, entry.policy, gpu):
+            return reason
         return case.bind(lambda part: entry.module.prepare(part, entry.policy, gpu))
-    except MissingCompilerError as error:
-        if preferred == entry.backend:
-            raise
-        _warn_once(str(error))
-        return f"it is not in {cache.directory()}, and cannot be built"
+    except BuildError as error:
+        fall_back(error, preferred)
+        return f"it cannot be built: {error.cause}"

@@ -1,20 +1,23 @@
-"""Finds nvcc and the CUDA toolkit that it belongs to."""
+"""Finds nvcc, the CUDA toolkit that it belongs to, and the host's compilers."""
 
 import functools
+import itertools
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
+from gpuprims.runtime.fallback import BuildError, building
 
-class MissingCompilerError(RuntimeError):
-    pass
+_FIRST_CUDA_WITH_NVCC_WHEEL = 13  # the wheel for CUDA 12 holds only ptxas
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Toolkit:
     nvcc: Path  # as it was found: a wrapper script may add flags that its site needs
     home: Path
     version: str
+    capabilities: frozenset[int]  # that it can compile for
 
     @property
     def runtime_library(self) -> Path | None:
@@ -29,10 +33,21 @@ class Toolkit:
         return min(self.home.glob("lib*/libcudart.so.*"), default=None)
 
 
+def _major(version: str | None) -> int:
+    return int((version or "0").partition(".")[0])
+
+
 def pypi_homes() -> list[Path]:
     """Where NVIDIA's wheels for torch's CUDA version may be."""
-    major = str(torch.version.cuda).partition(".")[0]
-    return [Path(folder, "nvidia", f"cu{major}").absolute() for folder in sys.path]
+    return [Path(folder, "nvidia", f"cu{_major(torch.version.cuda)}").absolute() for folder in sys.path]
+
+
+def host_compiler(variable: str) -> str | None:
+    """The compiler in CC or CXX, without a launcher such as ccache before it or flags after it: nvcc takes one word."""
+    value = os.environ.get(variable, "")
+    words = [value] if shutil.which(value) else shlex.split(value)
+    programs = list(itertools.takewhile(lambda word: not word.startswith("-"), words))
+    return programs[-1] if programs else None
 
 
 def _candidates() -> Iterator[str | None]:
@@ -45,29 +60,46 @@ def _candidates() -> Iterator[str | None]:
 
 
 @functools.cache
-def find_toolkit() -> Toolkit | None:
-    found = next(filter(None, _candidates()), None)
-    if found is None:
-        return None
-    nvcc = Path(found).absolute()
+def _inspect(nvcc: Path) -> Toolkit:
     if nvcc.resolve().name == "nvcc":  # nvcc looks for its parts beside the link; ccache needs the link's name
         nvcc = nvcc.resolve()
+
+    def ask(*arguments: str) -> str:
+        variables = {**os.environ, "TMPDIR": tempfile.gettempdir()}  # nvcc fails on one that does not exist
+        process = subprocess.run([nvcc, *arguments], capture_output=True, text=True, env=variables)
+        return process.stdout + process.stderr
+
     # A wrapper script's path says nothing of the toolkit, but a dry run prints where the real compiler is.
-    trace = subprocess.run([nvcc, "--dryrun", "-E", "-x", "cu", os.devnull], capture_output=True, text=True).stderr
+    compiler = host_compiler("CC")
+    trace = ask(*(("-ccbin", compiler) if compiler else ()), "--dryrun", "-E", "-x", "cu", os.devnull)
     folder = re.search(r"^#\$ _HERE_=(.+)$", trace, re.MULTILINE)
     version = re.findall(r"__CUDACC_VER_(?:MAJOR|MINOR)__=(\d+)", trace)
-    if folder is None:
-        raise RuntimeError(f"{nvcc} does not work. It needs g++; CUDA_HOME names another toolkit. It said:\n{trace}")
-    return Toolkit(nvcc, Path(folder[1]).resolve().parent, ".".join(version[:2]))
+    if folder is None or not version:
+        raise RuntimeError(f"{trace}\n{nvcc} does not work: it needs g++, and CUDA_HOME can name another toolkit")
+    capabilities = frozenset(map(int, re.findall(r"compute_(\d+)", ask("--list-gpu-arch"))))
+    return Toolkit(nvcc, Path(folder[1]).resolve().parent, ".".join(version[:2]), capabilities)
 
 
+def _how_to_install() -> str:
+    version = torch.version.cuda
+    if version is None:
+        return "install a CUDA build of torch"
+    if _major(version) >= _FIRST_CUDA_WITH_NVCC_WHEEL:
+        command = f'pip install "cuda-toolkit[nvcc,cccl,crt,nvvm]=={version}.*"'
+    else:
+        command = f"conda install -c conda-forge cuda-nvcc={version}"
+    return f"run `{command}`, or set CUDA_HOME to a CUDA {_major(version)} toolkit"
+
+
+@building("cuda")
 def require_toolkit() -> Toolkit:
-    if shutil.which((os.environ.get("CXX", "").split() or ["c++"])[0]) is None:
-        raise MissingCompilerError("No C++ compiler was found for nvcc to use: install g++.")
-    toolkit = find_toolkit()
-    if toolkit is None:
-        raise MissingCompilerError(
-            "nvcc was not found: install gpuprims with its [nvcc] extra "
-            '(pip install "cuda-toolkit[nvcc,cccl,crt,nvvm]" at torch\'s version), or set CUDA_HOME to a CUDA toolkit.'
-        )
-    return toolkit
+    """The first that is not of a newer major version than torch's CUDA, whose code the driver might not run."""
+    if shutil.which(compiler := host_compiler("CXX") or "c++") is None:
+        raise BuildError("cuda", f"the C++ compiler {compiler} was not found; install g++")
+    problem = "nvcc was not found"
+    for nvcc in filter(None, _candidates()):
+        toolkit = _inspect(Path(nvcc).absolute())
+        if _major(toolkit.version) <= _major(torch.version.cuda):
+            return toolkit
+        problem = f"nvcc {toolkit.version} ({nvcc}) is newer than torch's CUDA ({torch.version.cuda})"
+    raise BuildError("cuda", f"{problem}; {_how_to_install()}")

@@ -1,11 +1,13 @@
 """Launches a kernel through its compiled handle, which spares Triton's inspection of every argument."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
 from gpuprims.runtime.cuda import VECTOR_BYTES
+from gpuprims.runtime.fallback import building, require_available
 
 
 def _alignment(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -19,15 +21,25 @@ def _alignment(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     )
 
 
+def _compile(kernel: Any, programs: int, warps: int, arguments: tuple[Any, ...]) -> Callable[..., None]:
+    """This is apart from the launch, whose errors are no failure to build."""
+    require_available("triton")
+    # Fused multiply-adds change the results' last bits, so they are not left to Triton's default.
+    options = {"num_warps": warps, "enable_fp_fusion": True}
+    with building("triton"):
+        if compiled := kernel.run(*arguments, grid=(programs,), warmup=True, **options):
+            return compiled[programs, 1, 1]
+    return functools.partial(kernel[(programs,)], **options)  # the interpreter compiles nothing
+
+
 def launcher(kernel: Any, programs: int, warps: int, *constants: Any) -> Callable[..., None]:
     """Takes the arguments before `constants`. Only their addresses, and numbers that are not specialised, may vary."""
     handles: dict[tuple[Any, ...], Callable[..., None]] = {}
 
     def launch(*arguments: Any) -> None:
         key = _alignment(arguments)
-        if key in handles:
-            handles[key](*arguments, *constants)
-        elif compiled := kernel[(programs,)](*arguments, *constants, num_warps=warps):  # the interpreter has none
-            handles[key] = compiled[programs, 1, 1]
+        if key not in handles:
+            handles[key] = _compile(kernel, programs, warps, (*arguments, *constants))
+        handles[key](*arguments, *constants)
 
     return launch
