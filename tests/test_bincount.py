@@ -241,6 +241,7 @@ def test_out(backend):
         (lambda x: bincount(x, length=2.5), TypeError, "length"),
         (lambda x: bincount(x, minlength=2, length=2), RuntimeError, "both"),
         (lambda x: bincount(x * 0 + (2**63 - 1)), RuntimeError, "overflow"),
+        (lambda x: bincount(x * 0 + (2**63 - 2)), RuntimeError, "input is too large"),
         (lambda x: bincount(x, dim=False), TypeError, "dim"),
         (lambda x: bincount(x, dim=1), IndexError, "dim"),
     ],

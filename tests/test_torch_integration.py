@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy
 import pytest
 import torch
 from calls import CALLS, each_call
@@ -14,10 +15,11 @@ from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import gpuprims
 from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
-from gpuprims.runtime.operation import OPERATIONS
+from gpuprims.runtime.operation import OPERATIONS, forget_plans
 
 DEVICE = "cuda" if HAS_GPU else "cpu"
 NEED_THEIR_RESULT = {
@@ -112,6 +114,63 @@ def record(*calls, device="cpu"):
 
 
 @each_call
+def test_modes_see_repeated_calls_and_their_backward_passes(call):
+    def gradient(x, upstream):
+        return torch.autograd.grad(call(x), x, upstream)
+
+    x = random(20).to(DEVICE).requires_grad_()
+    upstream, other = (torch.randn_like(call(x)) for _ in range(2))
+    forget_plans()
+    first = make_fx(gradient)(x, upstream)
+    expected = gradient(x, other)
+    repeated = make_fx(gradient)(x, upstream)
+    assert repeated.code == first.code
+    assert_close(repeated(x, other), expected)
+
+
+@pytest.mark.all_cases
+@pytest.mark.parametrize("saved", [torch.ops.gpuprims.cumsum.default, torch.ops.aten.mm.default], ids=str)
+def test_selective_checkpointing_sees_repeated_calls(saved):
+    def block(x):
+        return scan.cumsum(scan.cumsum(x @ x, 1).sin(), 1, reverse=True).cos()
+
+    contexts = functools.partial(create_selective_checkpoint_contexts, [saved])
+    x = random((6, 6)).to(DEVICE)
+    expected = value_and_gradient(lambda x: scan.cumsum(block(x), 1), x)
+    forget_plans()  # the last cumsum then makes a plan between the forward pass and its recomputation
+    checkpointed = functools.partial(checkpoint, block, use_reentrant=False, context_fn=contexts)
+    assert_close(value_and_gradient(lambda x: scan.cumsum(checkpointed(x), 1), x), expected)
+
+
+def test_a_repeated_call_refuses_an_inference_tensor_as_out(backend):
+    ordinary = backend.put(torch.ones(3))
+    with torch.inference_mode():
+        frozen = ordinary.clone()
+        scan.cumsum(ordinary, out=ordinary)
+    with torch.no_grad(), pytest.raises(RuntimeError, match="inference tensor"):
+        scan.cumsum(frozen, out=frozen)
+    assert_equal(frozen, [1, 1, 1])
+
+
+def test_a_repeated_call_follows_the_default_dtype(backend):
+    ones = backend.put(torch.ones(3, dtype=torch.int64))
+    assert scan.linear_recurrence(0.5, ones).dtype == torch.float32
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert scan.linear_recurrence(0.5, ones).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("make", [numpy.array, torch.tensor])
+def test_an_option_may_change_in_place(make):
+    x, dim = torch.ones(1, 2), make(0)
+    assert_equal(scan.cumsum(x, dim), [[1, 1]])
+    dim += 1
+    assert_equal(scan.cumsum(x, dim), [[1, 2]])
+
+
+@each_call
 def test_calls_have_their_names_in_the_profiler(call):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         call(random(20))
@@ -141,6 +200,122 @@ def test_export_with_a_dynamic_size(strict):
     x = random(27).to(DEVICE)
     assert "gpuprims.cumsum" in str(program)
     assert_close(program.module()(x), Everything()(x))
+
+
+class EveryArgument(torch.nn.Module):
+    """Every op, with every kind of value that its schema takes. Little else, so that little is compiled."""
+
+    def forward(self, x, ids, offsets, lengths):
+        size, reduce = x.shape[0], segment_reduce.segment_reduce
+        return (
+            [vectoradd.add(x, number) for number in (2, 0.1, True, -inf, nan, 2 - 0.5j, -(2**63), 2**63)],
+            vectoradd.add(3, x, alpha=-0.5),
+            vectoradd.add(x, x, alpha=inf),
+            vectoradd.add_n([x, x, x]),
+            scan.cumsum(x, dtype=torch.float32),
+            scan.cumsum(ids, offsets=offsets, exclusive=True),
+            scan.cumprod(x, 0, dtype=torch.float64, reverse=True),
+            scan.logcumsumexp(x),
+            *scan.cummax(x),
+            *scan.cummin(x, reverse=True),
+            scan.lengths_to_offsets(ids, dtype=torch.int32),
+            scan.linear_recurrence(x, x, initial=x[0]),
+            scan.linear_recurrence(0.5, ids),
+            scan.operations.linear_recurrence.call((x, x, None, None), (0, True, True, torch.float64)),
+            scan.operations.pointwise.call((x, x, None), ("plain", 0, torch.float64)),
+            *sort.sort(x),
+            sort.argsort(x, descending=True, index_dtype=torch.int32),
+            sort.sort_values(x, offsets=offsets),
+            *sort.sort_by_key(ids, x),
+            *sort.group_by(ids, size, index_dtype=torch.int32),
+            bincount.bincount(ids, x, length=size, dim=0),
+            bincount.bincount(ids),
+            reduce(x, "max", offsets=offsets, initial=-inf),
+            reduce(x, "sum", lengths=lengths, unsafe=True, initial=1),
+            reduce(x, "argmin", indices=ids, num_segments=size),
+            *segment_reduce.operations.reduce_with_weight.call(
+                (x, None, offsets, None, 0.5), ("max", 0, False, None, False)
+            ),
+            segment_reduce.segment_softmax(x, indices=ids, num_segments=3),
+            segment_reduce.operations.spread.call((x, *[None] * 5, ids), ("copy", 0, size)),
+        )
+
+    @staticmethod
+    def inputs(size):
+        inputs = random(size), torch.randint(3, (size,)), torch.tensor([1, 4, 4, size]), torch.tensor([2, size - 2])
+        return tuple(tensor.to(DEVICE) for tensor in inputs)
+
+    def export(self, strict):
+        sized = {0: torch.export.Dim.DYNAMIC}
+        return torch.export.export(self, self.inputs(9), dynamic_shapes=(sized, sized, None, None), strict=strict)
+
+
+def test_aot_inductor_passes_every_argument(tmp_path):
+    module, inputs = EveryArgument(), EveryArgument.inputs(12)
+    program = module.export(strict=False)
+    assert {node.target.name() for node in program.graph.nodes if "gpuprims" in str(node.target)} == set(OPERATIONS)
+    package = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "model.pt2"))
+    assert_close(torch._inductor.aoti_load_package(package)(*inputs), module(*inputs), equal_nan=True)
+
+
+def test_a_strict_export_saves_every_argument(tmp_path):
+    module, inputs = EveryArgument(), EveryArgument.inputs(12)
+    torch.export.save(module.export(strict=True), tmp_path / "model.pt2")
+    assert_close(torch.export.load(tmp_path / "model.pt2").module()(*inputs), module(*inputs), equal_nan=True)
+
+
+needs_jit_trace = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")
+TRACED_CALLS = CALLS | {
+    "bins from the data": lambda x: bincount.bincount((x * x.shape[0]).abs().long(), x, minlength=2),
+    "minlength from a size": lambda x: bincount.bincount((x > 0).long(), x, minlength=x.shape[0]),
+    "length from a size": lambda x: bincount.bincount((x > 0).long(), x, length=x.shape[0]),
+    "segments from the data": lambda x: segment_reduce.segment_softmax(x, indices=x.argsort() // 2),
+    "groups from a size": lambda x: sort.group_by((x > 0).long(), x.shape[0])[1] * x[0],
+    "alpha from a size": lambda x: vectoradd.add(x, x, alpha=x.shape[0]),
+    "initial from the data": lambda x: segment_reduce.segment_reduce(
+        x, "max", indices=x.argsort() // 2, initial=x.detach()[0]
+    ),
+    "integers by key": lambda x: torch.mul(*sort.sort_by_key(x, (x * 9).int())),
+    "out": lambda x: vectoradd.add(x.detach(), True, out=x.new_empty(0)) * x,
+    "a pair as out": lambda x: x[sort.sort(x.detach(), out=(x.new_empty(0), x.new_empty(0, dtype=torch.int64)))[1]],
+}
+
+
+@needs_jit_trace
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning", "ignore:.*torch.jit.* is deprecated")
+@pytest.mark.parametrize("call", TRACED_CALLS.values(), ids=TRACED_CALLS.keys())
+def test_a_jit_trace_is_right_on_new_inputs(call):
+    example, x = random(20).to(DEVICE).requires_grad_(), random(27).to(DEVICE)
+    call(example)  # so that there are plans
+    for traced in (torch.jit.trace(call, example), torch.jit.trace(call, example.detach())):
+        assert_close(value_and_gradient(traced, x), value_and_gradient(call, x))
+
+
+@needs_jit_trace
+@pytest.mark.filterwarnings("ignore:.*torch.jit.* is deprecated")
+def test_a_jit_trace_checks_new_inputs():
+    traced = torch.jit.trace(lambda ids: bincount.bincount(ids), torch.tensor([1]))
+    assert traced(torch.tensor([], dtype=torch.int64)).shape == (0,)
+    with pytest.raises(RuntimeError, match="input must be non-negative"):
+        traced(torch.tensor([-1, 1]))
+
+
+@pytest.mark.parametrize("size", [2**60, 2**63 - 1, 2**63, 2**70])
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda ids, size: bincount.bincount(ids, length=size), "length"),
+        (lambda ids, size: bincount.bincount(ids.byte(), minlength=size), "minlength"),
+        (lambda ids, size: bincount.bincount(ids[:, None].expand(-1, 64), length=size // 4, dim=0), "length"),
+        (lambda ids, size: sort.group_by(ids, size), "num_groups"),
+        (lambda ids, size: segment_reduce.segment_reduce(ids, "sum", indices=ids, num_segments=size), "num_segments"),
+        (lambda ids, size: segment_reduce.segment_reduce(ids, "sum", indices=ids * min(size, 2**63 - 1)), "an index"),
+        (lambda ids, size: segment_reduce.segment_softmax(ids * 1.0, indices=ids, num_segments=size), "num_segments"),
+    ],
+)
+def test_sizes_that_overflow_are_refused(call, name, size):
+    with pytest.raises(RuntimeError, match=f"{name}.* is too large"):
+        call(torch.arange(2, device=DEVICE), size)
 
 
 @pytest.mark.gpu

@@ -1,5 +1,6 @@
 """Histograms of integers, with sums of weights that do not depend on the order of addition."""
 
+import torch
 from torch import Tensor
 
 from gpuprims.bincount import case, operations
@@ -24,9 +25,10 @@ def bincount(
     With `dim`, each line along that dimension is counted by itself, and the bins replace the dimension.
     """
     if length is None:
-        case.check_operands(input, weights, dim)
+        if not torch.jit.is_tracing():  # which would warn that sizes are compared; the op checks them too
+            case.check_operands(input, weights, dim)
         minlength = as_integer(minlength, "minlength")
-        if minlength < 0:
+        if not isinstance(minlength, Tensor) and minlength < 0:
             raise RuntimeError(f"minlength should be >= 0, but is {minlength}")
         if weights is None and dim is None and out is None and can_count_first(input):
             return trim(operations.bincount.call((input, None), (max(BYTE_VALUES, minlength), None)), minlength)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.case import Spec, is_integral
-from gpuprims.runtime.checks import as_integer, check_tensor, split_at, wrap_dim
+from gpuprims.runtime.checks import as_integer, check_result_size, check_tensor, split_at, wrap_dim
 from gpuprims.vectoradd.copying import QuicklyCopied
 
 MOST_BLOCK_ITEMS = 2**31  # a block counts in 32 bits
@@ -50,6 +50,7 @@ def describe(input: Tensor, weights: Tensor | None, length: int, dim: int | None
     torch._check(length >= 0, lambda: f"length should be >= 0, but is {length}")
     dim = wrap_dim(0 if dim is None else dim, input.dim())
     shape = (*input.shape[:dim], length, *input.shape[dim + 1 :])
+    check_result_size(shape, "length, minlength or the largest value of input")
     values = Spec.contiguous(input.shape, input.dtype)
     extents = split_at(input.shape, dim)
     if weights is None:

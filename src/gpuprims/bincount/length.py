@@ -3,20 +3,33 @@
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.operation import is_eager, is_plain
+from gpuprims.runtime.operation import is_eager, is_plain, traceable_size
 
 BYTE_VALUES = 256
 
 
-def needed_length(input: Tensor, minlength: int) -> int:
+def _require(condition: bool, message: str) -> None:
+    if torch.compiler.is_dynamo_compiling():  # a strict export fails on the message of a check of the data
+        torch._check(condition)
+    elif condition is not True:
+        torch._check(condition, lambda: message)
+
+
+@traceable_size
+def count_bins(input: Tensor) -> int:
     if input.numel() == 0:
-        return minlength
+        return 0
     if not input.dtype.is_signed and input.dtype != torch.uint8:  # torch has no aminmax for these
         input = input.long()
     lowest, highest = torch.stack(torch.aminmax(input)).tolist()
-    torch._check(lowest >= 0, lambda: "input must be non-negative, unless length is given")
-    torch._check(highest < 2**63 - 1, lambda: "the maximum value of input overflowed: it must be below 2^63 - 1")
-    return torch.sym_max(highest + 1, minlength)
+    _require(lowest >= 0, "input must be non-negative, unless length is given")
+    _require(highest < 2**63 - 1, "the maximum value of input overflowed: it must be below 2^63 - 1")
+    return highest + 1
+
+
+def needed_length(input: Tensor, minlength: int) -> int:
+    bins = count_bins(input)
+    return bins.clamp(min=minlength) if isinstance(bins, Tensor) else torch.sym_max(bins, minlength)  # type: ignore[return-value]
 
 
 def can_count_first(input: Tensor) -> bool:

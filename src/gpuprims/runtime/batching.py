@@ -34,13 +34,13 @@ class Batching(NamedTuple):
         sizes = [x.shape[at] for x, at in unwrapped if at is not None]
         with _ExcludeDispatchKeyGuard(DispatchKeySet(DispatchKey.FuncTorchBatched)):
             if not sizes:  # the batch is that of an outer vmap
-                return op(*operands, *options, backend)
+                return op(operands, options, backend)
             items = [
                 x.movedim(at, 0) if at is not None else x.expand(sizes[0], *x.shape) if _is_items(x) else x
                 for x, at in unwrapped
             ]
             options = (*options[: self.dim], dim + 1, *options[self.dim + 1 :])
-            result = op(*items, *operands[self.items :], *options, backend)
+            result = op((*items, *operands[self.items :]), options, backend)
         return tree_map(lambda part: _add_batch_dim(part, 0, level), result)
 
 

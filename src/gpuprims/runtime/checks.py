@@ -30,11 +30,17 @@ def check_flags(**flags: object) -> None:
             raise TypeError(f"{name} must be a bool, not {type(value).__name__}")
 
 
+def _is_traced_number(value: Any) -> bool:
+    """Under torch.jit.trace a size is a 0-d tensor, and reading it would fix its value in the trace."""
+    is_traced = isinstance(value, Tensor) and torch.jit.is_tracing()
+    return is_traced and not (value.dim() or value.requires_grad or value.dtype == torch.bool)
+
+
 def as_integer(value: Any, name: str) -> int:
     if isinstance(value, bool):
         raise TypeError(f"{name} must be an int, not bool")
-    if isinstance(value, int | torch.SymInt):
-        return value  # type: ignore[return-value]
+    if isinstance(value, (int, torch.SymInt)) or _is_traced_number(value):
+        return value
     try:
         return operator.index(value)
     except TypeError:
@@ -45,6 +51,8 @@ def as_number(value: Any, name: str, expected: str = "a number") -> Any:
     if isinstance(value, (int, float, complex, torch.SymInt, torch.SymFloat, torch.SymBool)):
         if type(value) is int and not -INT64_LIMIT <= value < 2 * INT64_LIMIT:
             raise OverflowError(f"{name} does not fit 64 bits")
+        return value
+    if _is_traced_number(value):
         return value
     if isinstance(value, numpy.generic) or (isinstance(value, Tensor) and not value.dim() and not value.requires_grad):
         return value.item()
@@ -67,6 +75,12 @@ def check_fits(number: float, dtype: torch.dtype, name: str) -> None:
         fits = (limits.min or -limits.max) <= number <= limits.max
     if not fits:
         raise RuntimeError(f"{name} cannot be converted to type {dtype} without overflow")
+
+
+def check_result_size(shape: Sequence[int], cause: str) -> None:
+    """For a shape that comes from a number. Items are counted as 8 bytes, the width of offsets and accumulators."""
+    if 8 * math.prod(max(size, 1) for size in shape if type(size) is int) >= INT64_LIMIT:
+        raise RuntimeError(f"{cause} is too large: the size of a result of shape {list(shape)} overflows int64")
 
 
 def is_widened_by_autocast(value: object) -> bool:

@@ -9,11 +9,13 @@ A call takes the cheapest route that serves it:
 """
 
 import functools
+import math
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+import numpy
 import torch
-from torch import Tensor, is_grad_enabled
+from torch import Tensor, is_grad_enabled, is_inference_mode_enabled
 from torch._C import (
     DispatchKey,
     _are_functorch_transforms_active,
@@ -37,14 +39,16 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.backend import preference, use_backend
 from gpuprims.runtime.batching import Batching
 from gpuprims.runtime.case import Case
-from gpuprims.runtime.checks import as_pair
+from gpuprims.runtime.checks import INT64_LIMIT, as_pair
 from gpuprims.runtime.explanation import Chosen
-from gpuprims.runtime.plan import Plan, Result, check_out, copy_to_out, make_plan
+from gpuprims.runtime.plan import Plan, Result, as_tuple, check_out, copy_to_out, make_plan
 from gpuprims.runtime.plan_cache import PlanCache
 from gpuprims.runtime.registry import Choice, choose, choose_on
 
 _library = torch.library.Library("gpuprims", "DEF")
 OPERATIONS: dict[str, "Operation"] = {}
+_DTYPES_BY_NAME = {str(value): value for value in vars(torch).values() if isinstance(value, torch.dtype)}
+_IMMUTABLE = (int, float, str, torch.dtype, numpy.generic, type(None))
 
 
 class Gradient(NamedTuple):
@@ -79,12 +83,65 @@ def is_eager() -> bool:
 
 
 def needs_gradient(values: tuple[Any, ...]) -> bool:
-    return is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in values)
+    for value in values:  # any() of a generator takes three times as long
+        if isinstance(value, Tensor) and value.requires_grad:
+            return is_grad_enabled()
+    return False
 
 
 def may_need_gradient(values: tuple[Any, ...]) -> bool:
-    """For choosing an op that has a derivative: under vmap a tensor hides that it requires grad."""
-    return needs_gradient(values) or (is_grad_enabled() and _are_functorch_transforms_active())
+    """For choosing an op that has a derivative.
+
+    Under vmap a tensor hides that it requires grad, and a torch.jit trace also serves later inputs that do.
+    """
+    is_hidden = is_grad_enabled() and _are_functorch_transforms_active()
+    return is_hidden or needs_gradient(values) or torch.jit.is_tracing()
+
+
+def untraced(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call `function` unseen by torch.jit.trace, which would turn the sizes that it reads into tensors."""
+    if not torch.jit.is_tracing():
+        return function(*args, **kwargs)
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        return function(*args, **kwargs)
+    finally:
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
+
+
+def traceable_size(function: Callable[[Tensor], int]) -> Callable[[Tensor], Any]:
+    """Make a size that depends on the data an op under torch.jit.trace. It then is a 0-d tensor, as other sizes are."""
+    name = _library.define(f"{function.__name__}(Tensor input) -> Tensor")
+    _library.impl(name, lambda input: torch.tensor(function(input), device="cpu"), "CompositeExplicitAutograd")
+    op = getattr(torch.ops.gpuprims, name).default
+    return lambda input: op(input) if torch.jit.is_tracing() else function(input)
+
+
+def _link_traced_number(node: Any, position: int, number: Tensor, is_integer: bool) -> None:
+    """torch.jit.trace records a custom op's numbers as constants. This makes `node` read one from its tensor."""
+    kind, jit_type = ("aten::Int", torch.IntType) if is_integer else ("aten::ScalarImplicit", torch.NumberType)
+    graph = torch._C._get_tracing_state().graph()
+    conversion = graph.create(kind, [torch._C._get_value_trace(number)], 1)  # type: ignore[attr-defined]
+    conversion.insertBefore(node)
+    node.replaceInput(position, conversion.output().setType(jit_type.get()))
+
+
+def _needs_text(number: Any) -> bool:
+    """As a constant Scalar, AOTInductor takes only int64 and finite floats, and torch.jit.trace takes no bool."""
+    if not torch.compiler.is_exporting():
+        return isinstance(number, bool) and torch.jit.is_tracing()
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # slow to import
+
+    if not isinstance(number, (int, float)) or not has_static_value(number):
+        return isinstance(number, complex)
+    return isinstance(number, bool) or not abs(number) < (INT64_LIMIT if isinstance(number, int) else math.inf)
+
+
+def _parse_number(text: str) -> complex:
+    if text in ("False", "True"):
+        return text == "True"
+    return complex(text) if "j" in text else float(text) if "n" in text else int(text)  # inf and nan have an n
 
 
 def _needs_torchs_rules(values: tuple[Any, ...]) -> bool:
@@ -101,6 +158,8 @@ class Operation:
     """Operands are tensors, numbers or None, and only their metadata picks the plan. Options pick it by value.
 
     `schema` lists the operands and then the options; a lone `Tensor[]` stands for all the operands.
+    The registered op takes a `ScalarType` by name, since AOTInductor in torch 2.11 delivers the wrong one. For each
+    `Scalar` it takes one more argument, which holds as text a value that a graph cannot hold as a number.
     `describe(*operands, *options, out=...)` checks a call and gives its Case, for symbolic sizes too.
     `reference(case, *operands)` is the torch backend. It serves torch.vmap too, where `batching` cannot.
     """
@@ -124,8 +183,16 @@ class Operation:
         self._plans = PlanCache()
         self._apply: Any = None
 
+        parameters = torch._C.parse_schema(schema).arguments
+        types = [str(parameter.real_type).removeprefix("Optional[").removesuffix("]") for parameter in parameters]
+        self._dtype_positions, self._scalar_positions, self._integer_positions = (
+            [at for at, name in enumerate(types) if name in names]
+            for names in (("ScalarType",), ("number",), ("int", "SymInt"))
+        )
+        texts = "".join(f", str? {parameters[at].name}_text" for at in self._scalar_positions)
         # The backend is an argument so that a traced graph keeps the one that it was traced under.
-        _library.define(schema.replace(") ->", ", str backend) ->"), tags=(torch.Tag.pt2_compliant_tag,))
+        schema = schema.replace("ScalarType", "str").replace(") ->", f"{texts}, str backend) ->")
+        _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
         _library.impl(self.name, self._run_op, "CompositeExplicitAutograd")
         torch.library.register_fake(self._label, self._run_fake, lib=_library)
         # Unlike register_vmap, this gets the tensors still batched, as the torch backend needs them.
@@ -140,12 +207,19 @@ class Operation:
         """Return the result, in `out` if there is one. Every line here shows in the time of a small call."""
         outs = () if out is None else as_pair(out) if self._gives_pair else (out,)
         # The cache's guards see the other things that is_eager looks for.
-        if is_dynamo_compiling() or _is_torch_function_mode_enabled() or forward_ad._current_level >= 0:
+        if (
+            is_dynamo_compiling()
+            or _count_dispatch_modes()
+            or _is_torch_function_mode_enabled()
+            or forward_ad._current_level >= 0
+        ):
             return self._call_indirectly(operands, options, outs)
         arguments = operands + outs
         shape = getattr(operands[0], "shape", None)  # only to spread the plans over more keys
         typed = options and (*options, *map(type, options))  # True and 1.0 equal 1, but are no dim
-        key = (preference.backend, preference.explaining, is_grad_enabled(), typed, shape, len(operands), out is None)
+        # To the guards, an inference tensor outside inference mode looks like an ordinary one inside it.
+        out_mode = None if out is None else is_inference_mode_enabled()
+        key = (preference.backend, preference.explaining, is_grad_enabled(), typed, shape, len(operands), out_mode)
         plan = self._plans.find(key, arguments)
         if plan is None:
             if not is_eager() or not all(map(is_plain, arguments)):
@@ -173,8 +247,8 @@ class Operation:
             return self._torch_backend(case, *operands)
 
     def _keep(self, key: Hashable, options: tuple[Any, ...], arguments: tuple[Any, ...], plan: Plan) -> None:
-        # A tensor's value can change under the same hash, and explain must reach the choice every time.
-        if not preference.explaining and not any(isinstance(option, Tensor) for option in options):
+        # The value of a tensor or an array can change, and explain must reach the choice every time.
+        if not preference.explaining and all(isinstance(option, _IMMUTABLE) for option in options):
             self._plans.add(key, arguments, plan)
 
     def _refuse_gradient(self, arguments: tuple[Any, ...], out: tuple[Any, ...]) -> None:
@@ -200,23 +274,60 @@ class Operation:
 
     def _call_indirectly(self, operands: tuple[Any, ...], options: tuple[Any, ...], out: tuple[Any, ...]) -> Result:
         if not is_dynamo_compiling():  # the dispatcher's own errors say less
+            if _is_tracing():
+                return self._call_traced(operands, options, out)
             self._check(operands, options, out)
         self._refuse_gradient(operands + out, out)
         if not is_dynamo_compiling() and _needs_torchs_rules(operands):
             result = self._run_reference(operands, options)
-        elif self._operand_count is None:
-            result = self._op(list(operands), *options, preference.backend)
         else:
-            result = self._op(*operands, *options, preference.backend)
+            result = self._dispatch(operands, options, preference.backend)
         if not out:
             return result
         copy_to_out(result, out, operands)
         return out if self._gives_pair else out[0]
 
+    def _call_traced(self, operands: tuple[Any, ...], options: tuple[Any, ...], out: tuple[Any, ...]) -> Result:
+        """Under torch.jit.trace, a number that comes from a tensor's size or contents is a 0-d tensor."""
+        values = [*operands, *options]
+        positions = self._integer_positions + self._scalar_positions
+        numbers = {at: values[at] for at in positions if isinstance(values[at], Tensor)}
+        for at, number in numbers.items():
+            values[at] = untraced(number.item)
+        operands, options = tuple(values[: len(operands)]), tuple(values[len(operands) :])
+        untraced(self._check, operands, options, out)
+        self._refuse_gradient(operands + out, out)
+        result = self._dispatch(operands, options, preference.backend)
+        node = torch._C._get_value_trace(as_tuple(result)[0]).node()  # type: ignore[attr-defined]
+        for at, number in numbers.items():
+            _link_traced_number(node, at, number, at in self._integer_positions)
+        if not out:
+            return result
+        for tensor, value in zip(out, as_tuple(result), strict=True):
+            torch.alias_copy(value.to(tensor.dtype), out=tensor)  # a trace cannot hold resize_, but this resizes
+        return out if self._gives_pair else out[0]
+
+    def _dispatch(self, operands: tuple[Any, ...], options: tuple[Any, ...], backend: str) -> Result:
+        """Call the registered op."""
+        values = [list(operands), *options] if self._operand_count is None else [*operands, *options]
+        for at in self._dtype_positions:
+            values[at] = None if values[at] is None else str(values[at])
+        for at in self._scalar_positions:
+            as_text = _needs_text(values[at])
+            values.append(str(values[at]) if as_text else None)
+            values[at] = 0 if as_text else values[at]
+        return self._op(*values, backend)
+
     def _unpack(self, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...], str]:
-        """Split the registered op's arguments into operands, options and backend."""
+        """Turn the registered op's arguments back into operands, options and backend."""
+        *values, backend = arguments
+        for at in reversed(self._scalar_positions):
+            if text := values.pop():
+                values[at] = _parse_number(text)
+        for at in self._dtype_positions:
+            values[at] = _DTYPES_BY_NAME.get(values[at], values[at])
         count = self._operand_count
-        return tuple(arguments[0]) if count is None else arguments[:count], arguments[count or 1 : -1], arguments[-1]
+        return tuple(values[0] if count is None else values[:count]), tuple(values[count or 1 :]), backend
 
     def _run_op(self, *arguments: Any) -> Result:
         operands, options, backend = self._unpack(arguments)
@@ -238,7 +349,7 @@ class Operation:
     def _run_batched(self, *arguments: Any) -> Result:
         operands, options, backend = self._unpack(arguments)
         if self._batching and self._batching.fits(operands):
-            return self._batching.run(self._op, operands, options, backend)
+            return self._batching.run(self._dispatch, operands, options, backend)
         return self._run_reference(operands, options)
 
     def _run_reference(self, operands: tuple[Any, ...], options: tuple[Any, ...]) -> Result:

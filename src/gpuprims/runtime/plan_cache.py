@@ -20,7 +20,7 @@ Guard = Callable[[Arguments], bool]
 
 def _check_like(*tensors: Tensor) -> Callable[..., bool]:
     """One call where Python would need eight for each tensor: type, dtype, device, sizes, strides, requires_grad and
-    dispatch keys. Those include the thread's, so dispatch modes, tracing and torch.func fail the check."""
+    dispatch keys. Those include the thread's, so tracing and torch.func fail the check, but not every mode."""
     return TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 

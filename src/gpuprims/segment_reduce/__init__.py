@@ -1,5 +1,6 @@
 """Reductions over ragged segments, with the work shared evenly whatever their lengths."""
 
+import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import as_number, is_widened_by_autocast
@@ -39,7 +40,9 @@ def segment_reduce(
         (data, lengths, offsets, indices, initial),
         (reduce, axis, unsafe, num_segments, indices_are_sorted),
     )
-    if needs_gradient((data,)) and (reduce in _WEIGHED or (reduce == "prod" and products.has_weight(data))):
+    # torch.jit.trace compares its graph with one that it takes without gradients.
+    saves_weight = needs_gradient((data,)) and not torch.jit.is_tracing()
+    if saves_weight and (reduce in _WEIGHED or (reduce == "prod" and products.has_weight(data))):
         return operations.reduce_with_weight.call(operands, options)[0]
     return operations.reduce.call(operands, options)
 

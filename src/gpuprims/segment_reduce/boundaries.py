@@ -7,6 +7,7 @@ from gpuprims import sort
 from gpuprims.runtime.batching import assert_on_device, of_whole_batch
 from gpuprims.runtime.checks import as_integer, check_tensor
 from gpuprims.runtime.offsets import boundaries_passed, describe_boundaries
+from gpuprims.runtime.operation import traceable_size
 from gpuprims.scan import operations
 
 OUTSIDE = "indices must lie in [0, num_segments)"
@@ -31,6 +32,11 @@ def count_segments(indices: Tensor, num_segments: int | None) -> int:
     if num_segments is not None:
         return as_integer(num_segments, "num_segments")
     check_tensor(indices, "indices")
+    return count_indexed_segments(indices)
+
+
+@traceable_size
+def count_indexed_segments(indices: Tensor) -> int:
     describe_boundaries(indices, "indices", indices.device)
     return indices.max().clamp(min=0).item() + 1 if indices.numel() else 0  # type: ignore[return-value]
 

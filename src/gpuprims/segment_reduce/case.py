@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gpuprims import segment_reduce
 from gpuprims.runtime.case import Launch, Spec, at_least_float32, is_integral
-from gpuprims.runtime.checks import check_fits, check_flags, check_tensor, split_at, wrap_dim
+from gpuprims.runtime.checks import check_fits, check_flags, check_result_size, check_tensor, split_at, wrap_dim
 from gpuprims.runtime.offsets import assert_offsets, describe_boundaries
 from gpuprims.segment_reduce.boundaries import assert_indices, assert_sorted, check_lengths, group, to_offsets
 from gpuprims.vectoradd.copying import QuicklyCopied
@@ -161,6 +161,7 @@ def _count_segments(data: Tensor, axis: int, name: str, shape: tuple[int, ...], 
             raise RuntimeError(f"indices must have the shape [{data.shape[axis]}] of the axis, not {list(shape)}")
         assert num_segments is not None
         torch._check(num_segments >= 0, lambda: f"num_segments must not be negative, but is {num_segments}")
+        check_result_size((*data.shape[:axis], num_segments, *data.shape[axis + 1 :]), "num_segments or an index")
         return num_segments
     if num_segments is not None:
         raise RuntimeError(f"num_segments goes with indices, not with {name}")

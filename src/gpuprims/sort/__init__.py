@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import as_integer
-from gpuprims.runtime.operation import may_need_gradient
+from gpuprims.runtime.operation import may_need_gradient, untraced
 from gpuprims.sort import case, operations
 from gpuprims.vectoradd.copying import as_integers
 
@@ -52,10 +52,12 @@ def sort_by_key(
 ) -> tuple[Tensor, Tensor]:
     """Sort `keys` stably, and move `values`, of the same shape and any dtype, with them."""
     if may_need_gradient((keys, values)):  # the gradient needs the indices
-        case.describe_by_key(keys, values, offsets, dim, descending, out=())
+        untraced(case.describe_by_key, keys, values, offsets, dim, descending, out=())
         sorted_keys, indices = sort(keys, dim, descending, offsets=offsets)
         if values.is_complex() or (values.is_floating_point() and may_need_gradient((values,))):
             return sorted_keys, values.gather(dim, indices)
+        if torch.jit.is_tracing():  # a trace cannot hold a view as another dtype
+            return sorted_keys, operations.sort_by_key.call((keys.detach(), values, offsets), (dim, descending))[1]
         return sorted_keys, as_integers(values).gather(dim, indices).view(values.dtype)
     return operations.sort_by_key.call((keys, values, offsets), (dim, descending))
 

@@ -9,7 +9,15 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.case import INTEGERS, Case, Launch, Spec
-from gpuprims.runtime.checks import INDEX_DTYPES, as_integer, check_flags, check_tensor, split_at, wrap_dim
+from gpuprims.runtime.checks import (
+    INDEX_DTYPES,
+    as_integer,
+    check_flags,
+    check_result_size,
+    check_tensor,
+    split_at,
+    wrap_dim,
+)
 from gpuprims.runtime.offsets import Segmented, describe_offsets
 from gpuprims.vectoradd.copying import QuicklyCopied
 
@@ -190,6 +198,7 @@ def describe_groups(ids: Tensor, num_groups: int, index_dtype: torch.dtype, *, o
         raise RuntimeError(f"ids must be integers, not {ids.dtype}")
     groups, count = as_integer(num_groups, "num_groups"), ids.shape[0]
     torch._check(groups >= 0, lambda: f"num_groups must not be negative, but is {groups}")
+    check_result_size((groups + 1,), "num_groups")
     _check_index_dtype(index_dtype, count)
     # A negative id, read as unsigned, must lie past the last group.
     id_dtype = (
