@@ -149,6 +149,101 @@ def test_errors_stay_errors(accelerated, call, error):
         call(accelerated.put(random((3, 3))))
 
 
+def ints(x, *shape):
+    return x.new_zeros(shape, dtype=torch.int64)
+
+
+def segment_gradient(upstream, result, data, **options):
+    return torch.ops.aten._segment_reduce_backward(upstream, result, data, "max", **options)
+
+
+MALFORMED = {
+    "empty offsets": (
+        lambda x: torch.segment_reduce(x.new_ones(6, 9, 1, 1, 8), "sum", offsets=ints(x, 5, 0, 0, 9, 2), axis=4),
+        "offsets must be 1-D, or have",
+    ),
+    "empty lengths": (
+        lambda x: torch.segment_reduce(x, "sum", lengths=ints(x, 0, 2), axis=1, unsafe=True),
+        "lengths must be 1-D, or have",
+    ),
+    "too few rows": (
+        lambda x: torch.segment_reduce(x, "sum", offsets=ints(x, 2, 2), axis=1),
+        "offsets must be 1-D, or have",
+    ),
+    "rows of empty data": (
+        lambda x: torch.segment_reduce(x[:, :0], "sum", offsets=ints(x, 1, 2), axis=1),
+        "offsets must be 1-D, or have",
+    ),
+    "no boundary": (lambda x: torch.segment_reduce(x, "sum", offsets=ints(x, 0)), "at least one boundary"),
+    "0-d data": (lambda x: torch.segment_reduce(x[0, 0], "sum", lengths=ints(x)), "at least one dimension"),
+    "lengths that wrap to 0": (
+        lambda x: torch.segment_reduce(x[:0], "sum", lengths=ints(x, 4) + 2**62),
+        "lengths must sum",
+    ),
+    "small grad": (lambda x: segment_gradient(x[:1], x, x, lengths=lengths(x)), "grad must be"),
+    "empty grad": (lambda x: segment_gradient(x[:0], x, x, lengths=lengths(x)), "grad must be"),
+    "0-d grad": (lambda x: segment_gradient(x[0, 0], x, x, lengths=lengths(x)), "grad must be"),
+    "narrow grad": (lambda x: segment_gradient(x.half(), x, x, lengths=lengths(x)), "grad must be"),
+    "small output": (lambda x: segment_gradient(x, x[:, :1], x, lengths=lengths(x)), "output must be"),
+    "gradient's axis": (lambda x: segment_gradient(x, x, x, lengths=lengths(x), axis=1), "axis must be the last"),
+    "gradient's rows": (lambda x: segment_gradient(x, x, x, lengths=ints(x, 1, 3), axis=1), "lengths must be 1-D, or"),
+    "cummax helper": (lambda x: torch._cummax_helper(x, x[:1].clone(), ints(x, 1), 0), "must have input's shape"),
+    "cummin helper": (
+        lambda x: torch._cummin_helper(x.long(), ints(x, 3, 3), ints(x, 0), 0),
+        "must have input's shape",
+    ),
+    "bins that wrap": (lambda x: torch.bincount(ints(x, 3) + (2**63 - 1), x[0].to(torch.uint16)), "must be below 2"),
+}
+
+
+@pytest.mark.all_cases
+@pytest.mark.parametrize(("call", "message"), MALFORMED.values(), ids=MALFORMED.keys())
+def test_malformed_calls_get_our_error_every_time(accelerated, call, message):
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match=message):
+            call(accelerated.put(torch.ones(3, 3)))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: torch.segment_reduce(x[:0], "sum", offsets=torch.tensor([0, 99])),
+        lambda x: torch.segment_reduce(x[:0], "sum", lengths=torch.tensor([99]), unsafe=True),
+        lambda x: torch.segment_reduce(x, "sum", offsets=torch.tensor([-9, 1]), unsafe=True),
+        lambda x: torch.segment_reduce(x, "sum", lengths=torch.tensor([-9, 1]), unsafe=True),
+        lambda x: segment_gradient(x[:1], x[:1], x[:0], offsets=torch.tensor([0, 99])),
+    ],
+)
+def test_boundaries_are_checked_before_they_go_to_torch(call, monkeypatch):
+    """The CPU stands for a GPU that has no kernels of ours. There the assertion would end the process."""
+    monkeypatch.setattr(gpuprims.acceleration, "DISPATCH_KEY", "CPU")
+    with gpuprims.use_backend("auto"), gpuprims.accelerate():
+        for _ in range(2):
+            with pytest.raises(RuntimeError, match="offsets must not decrease"):
+                call(torch.ones(3, 3))
+
+
+@pytest.mark.parametrize(
+    ("shape", "name", "boundaries"),
+    [
+        ((0, 3), "lengths", (2,)),
+        ((0,), "offsets", (3,)),
+        ((2, 0), "offsets", (2, 3)),
+        ((0, 4), "offsets", (0, 3)),
+        ((4, 2), "offsets", (1,)),
+    ],
+)
+def test_empty_segments_keep_torchs_results(accelerated, shape, name, boundaries):
+    def call(x):
+        options = {name: ints(x, *boundaries), "axis": len(boundaries) - 1, "initial": 2}
+        result = torch.segment_reduce(x.requires_grad_(), "sum", **options)
+        return result, torch.autograd.grad(result, x, torch.ones_like(result))
+
+    with gpuprims.use_backend("torch"):
+        expected = call(torch.ones(shape))
+    assert_close(call(accelerated.put(torch.ones(shape))), expected, check_device=False)
+
+
 def test_small_exact_calls_go_to_torch_when_new_or_on_triton(accelerated, monkeypatch):
     monkeypatch.setattr(overrides, "MANY_ITEMS", 99)
     small, large = (accelerated.put(torch.ones(size, dtype=torch.int64)) for size in (98, 99))

@@ -43,9 +43,10 @@ class _Router:
         key = (preference.backend, *kwargs, *[value.shape if isinstance(value, Tensor) else value for value in values])
         route = self._routes.find(key, values)
         if route is None:
+            self._override.check_metadata(*args, **kwargs)
             is_required = self._override.is_required(*args, **kwargs)
             if not is_required and args[0].numel() < self._override.few_items and self._is_new(key):
-                return self.original(keys, *args, **kwargs)
+                return self._torchs(keys, *args, **kwargs)
             is_taken = self._accepts(args, kwargs) and (is_required or self._takes_cuda(args, kwargs))
             route = self._ours if is_taken else self._torchs
             self._routes.add(key, values, route)
@@ -55,8 +56,10 @@ class _Router:
         with torch.no_grad():  # torch's own derivative lies above this kernel
             return self._override.run(*args, **kwargs)
 
-    def _torchs(self, *args: Any, **kwargs: Any) -> Any:
-        return self.original(*args, **kwargs)
+    def _torchs(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._override.check_contents:
+            self._override.check_contents(*args, **kwargs)
+        return self.original(keys, *args, **kwargs)
 
     def _is_new(self, key: Hashable) -> bool:
         if key in self._seen:

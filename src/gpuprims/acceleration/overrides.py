@@ -1,6 +1,5 @@
 """torch's ops in terms of ours. Each function has the signature of its op's schema."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gpuprims import bincount, scan, segment_reduce, sort
+from gpuprims.acceleration import checks
 from gpuprims.segment_reduce.boundaries import to_offsets
 from gpuprims.segment_reduce.case import REDUCTIONS
 from gpuprims.segment_reduce.gradient import Segments, gradient_of
@@ -29,6 +29,9 @@ class Override(NamedTuple):
     is_required: Callable[..., bool] = _always
     accepts: Callable[..., bool] = _always
     few_items: int = 0  # a smaller call that is not required goes to torch the first time that its shape comes
+    # These raise where torch's kernel would touch foreign memory. Contents are checked only in calls that go to torch.
+    check_metadata: Callable[..., object] = _always
+    check_contents: Callable[..., object] | None = None
 
 
 def _is_large(input: Tensor, *args: Any, **kwargs: Any) -> bool:
@@ -51,8 +54,11 @@ def _forms_of_scan(name: str, function: Callable[..., Tensor]) -> dict[str, Over
     return {form: Override(run, _rounds_or_is_large, few_items=FEW_ITEMS) for form, run in forms.items()}
 
 
-def _extreme(function: Callable[..., Any], input: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
-    function(input, dim, out=(values, indices))
+def _extreme(function: Callable[..., Any]) -> Override:
+    def run(input: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
+        function(input, dim, out=(values, indices))
+
+    return Override(run, _is_large, few_items=FEW_ITEMS, check_metadata=checks.check_extreme)
 
 
 def _sort(
@@ -77,13 +83,12 @@ def _sort(
 
 
 def _takes_segments(
-    data: Tensor, reduce: str, lengths: Any = None, indices: Any = None, offsets: Any = None, axis: int = 0, **_: Any
+    data: Tensor, reduce: str, lengths: Any = None, indices: Any = None, offsets: Any = None, **_: Any
 ) -> bool:
     """What we take beyond torch stays an error."""
     boundaries = lengths if offsets is None else offsets
     has_boundaries = indices is None and boundaries is not None and boundaries.numel() > 0
-    is_last_axis = has_boundaries and axis % data.dim() == boundaries.dim() - 1
-    return is_last_axis and data.is_floating_point() and reduce in _TORCH_REDUCTIONS
+    return has_boundaries and data.is_floating_point() and reduce in _TORCH_REDUCTIONS
 
 
 def _reduce_segments(data: Tensor, reduce: str, lengths: Any = None, offsets: Any = None, **options: Any) -> Tensor:
@@ -111,13 +116,21 @@ OVERRIDES = {
     **_forms_of_scan("cumprod", scan.cumprod),
     "_logcumsumexp": Override(scan.logcumsumexp),
     "_logcumsumexp.out": Override(scan.logcumsumexp),
-    "_cummax_helper": Override(functools.partial(_extreme, scan.cummax), _is_large, few_items=FEW_ITEMS),
-    "_cummin_helper": Override(functools.partial(_extreme, scan.cummin), _is_large, few_items=FEW_ITEMS),
+    "_cummax_helper": _extreme(scan.cummax),
+    "_cummin_helper": _extreme(scan.cummin),
     "sort.stable": Override(_sort, _has_floats),
     "sort.values_stable": Override(_sort, _has_floats),
-    "bincount": Override(bincount.bincount),
-    "segment_reduce": Override(_reduce_segments, accepts=_takes_segments),
+    "bincount": Override(bincount.bincount, check_contents=checks.check_bins),
+    "segment_reduce": Override(
+        _reduce_segments,
+        accepts=_takes_segments,
+        check_metadata=checks.check_segments,
+        check_contents=checks.check_boundaries,
+    ),
     "_segment_reduce_backward": Override(
-        _segment_gradient, accepts=lambda upstream, result, *args, **kwargs: _takes_segments(*args, **kwargs)
+        _segment_gradient,
+        accepts=lambda upstream, result, *args, **kwargs: _takes_segments(*args, **kwargs),
+        check_metadata=checks.check_segment_gradient,
+        check_contents=lambda upstream, result, *args, **kwargs: checks.check_boundaries(*args, **kwargs, unsafe=True),
     ),
 }

@@ -1,0 +1,58 @@
+"""Refuses the calls on which torch's kernels would touch foreign memory. Arguments are those of torch's schemas."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpuprims.bincount.length import count_bins
+from gpuprims.runtime.checks import check_tensor, wrap_dim
+from gpuprims.runtime.offsets import assert_offsets
+from gpuprims.segment_reduce.case import Reduction, describe
+
+
+def check_extreme(input: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
+    """The helpers of cummax and cummin trust their caller to have sized the outputs and wrapped `dim`."""
+    if not values.shape == indices.shape == input.shape:
+        raise RuntimeError(f"values and indices must have input's shape {list(input.shape)}")
+    if not 0 <= dim < input.dim():
+        raise IndexError(f"dim must lie in [0, {input.dim()}), but is {dim}")
+
+
+def check_bins(input: Tensor, *args: Any, **kwargs: Any) -> None:
+    """One more than the largest value must not overflow."""
+    if input.dtype == torch.int64:
+        count_bins(input)
+
+
+def check_segments(
+    data: Tensor,
+    reduce: str,
+    lengths: Tensor | None = None,
+    offsets: Tensor | None = None,
+    axis: int = 0,
+    unsafe: bool = False,
+    **_: Any,
+) -> Reduction:
+    """torch takes the boundaries' leading dimensions to be those of `data`. It checks `reduce` and dtypes itself."""
+    name, boundaries, lengths = ("lengths", lengths, lengths) if offsets is None else ("offsets", offsets, None)
+    if boundaries is None:
+        raise RuntimeError("either lengths or offsets must be given")
+    case = describe(data, lengths, offsets, None, None, "sum", axis, unsafe, None, False, out=())
+    if wrap_dim(axis, data.dim()) != boundaries.dim() - 1:
+        raise RuntimeError(f"axis must be the last dimension of {name}, {boundaries.dim() - 1}, but is {axis}")
+    return case
+
+
+def check_segment_gradient(upstream: Tensor, result: Tensor, data: Tensor, *args: Any, **kwargs: Any) -> None:
+    shape = check_segments(data, *args, **kwargs).outputs[0].shape
+    for name, tensor in (("grad", upstream), ("output", result)):
+        check_tensor(tensor, name, data.device)
+        if (tensor.dtype, tensor.shape) != (data.dtype, shape):
+            raise RuntimeError(f"{name} must be {data.dtype} {list(shape)}, not {tensor.dtype} {list(tensor.shape)}")
+
+
+def check_boundaries(data: Tensor, reduce: str, lengths: Any = None, offsets: Any = None, **options: Any) -> None:
+    """Our kernels clamp the boundaries, and torch's do not, so these are checked even if `unsafe`."""
+    case = check_segments(data, reduce, lengths, offsets, **options)
+    assert_offsets(case.find_offsets(lengths, None) if offsets is None else offsets, case.length)
