@@ -11,8 +11,6 @@ inline cudaError_t log_launch(const cudaLaunchConfig_t* config, const char* laun
 }
 
 #define cudaGetDevice(device) (*(device) = 0, cudaSuccess)
-#define cudaDeviceGetAttribute(value, ...) (*(value) = 1, cudaSuccess)
-#define cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, ...) (*(blocks) = 1, cudaSuccess)
 #define cudaFuncGetAttributes(attributes, ...) (*(attributes) = {}, cudaSuccess)
 #define cudaFuncSetAttribute(...) cudaSuccess
 #define cudaMemsetAsync(...) cudaSuccess

@@ -133,7 +133,7 @@ def python_command(code):
 def environment(**variables):
     """This process's, able to import the checkout; a variable that is None is removed."""
     path = os.pathsep.join([str(Path(gpuprims.__file__).parent.parent), str(ROOT), str(ROOT / "tests")])
-    merged = {**os.environ, "PYTHONPATH": path, **variables}
+    merged = {**os.environ, "PYTHONPATH": path, "PYTHONWARNINGS": "error:gpuprims cannot build", **variables}
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 

@@ -1,6 +1,8 @@
 """The promises that only a GPU can test."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -62,6 +64,21 @@ def test_one_plan_serves_any_alignment(gpu_backend, call):
     expected = call(x)
     for items in (shifted, x, shifted):
         torch.testing.assert_close(call(items), expected, equal_nan=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("program", ["beside_a_waiting_kernel", "on_few_multiprocessors"])
+@pytest.mark.all_cases
+def test_kernels_finish_when_few_of_their_blocks_can_run(program):
+    run_python(f"import crowding; crowding.{program}()", GPUPRIMS_BACKEND="cuda")
+
+
+def test_no_kernel_is_launched_cooperatively():
+    sources = [path.read_text() for path in Path(gpuprims.__file__).parent.rglob("*.cu*")]
+    assert sources
+    assert not any(
+        re.search("cooperative_groups|LaunchAttributeCooperative|LaunchCooperative", text) for text in sources
+    )
 
 
 def test_threads_on_their_own_streams(gpu_backend):

@@ -1,3 +1,4 @@
+import numpy
 import pytest
 import torch
 from support import FLOATS, SCAN_KERNELS, assert_equal, assert_within, inf, nan, random, scan_shape
@@ -9,7 +10,7 @@ def serially(a, b, dim, initial=0, reverse=False):
     a, b = (torch.as_tensor(x, dtype=torch.float64).expand(b.shape).movedim(dim, 0).numpy() for x in (a, b))
     state, states = torch.as_tensor(initial, dtype=torch.float64).numpy(), b.copy()
     for step in range(len(b))[:: -1 if reverse else 1]:
-        states[step] = state = a[step] * state + b[step]
+        states[step] = state = a[step] * numpy.where(a[step] == 0, 0, state) + b[step]
     return torch.from_numpy(states).movedim(0, dim)
 
 
@@ -79,6 +80,37 @@ def test_an_infinite_state_outlasts_slopes_that_underflow(backend):
     b = torch.zeros(backend.size(150, 30_000))
     b[0] = inf
     assert_equal(backend.run(linear_recurrence, -1e-20, b), torch.tensor([inf, -inf]).repeat(len(b) // 2))
+
+
+@pytest.mark.all_cases
+@pytest.mark.parametrize("dim", [0, 1])
+def test_an_infinite_slope_gives_inf_wherever_it_stands(backend, dim):
+    size = backend.size(70, 300)
+    a = torch.ones(size, size + 1).fill_diagonal_(inf)[1:, :].movedim(1, dim).contiguous()
+    result = backend.run(linear_recurrence, a, torch.ones_like(a), dim)
+    assert_equal(result, serially(a, torch.ones_like(a), dim).float())
+    assert (result.select(dim, -1) == inf).all()
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize("kernel", SCAN_KERNELS)
+def test_infinite_slopes_and_items_follow_the_serial_order(backend, kernel, dtype):
+    """Whole numbers and signs are exact in any order. Zero slopes start each line afresh many times."""
+    shape = scan_shape(backend, kernel)
+
+    def sprinkle(x, period, value):
+        return x.masked_fill(torch.randint(period, shape) == 0, value)
+
+    for period in backend.size([6], [10, 2000]):
+        a, b = random(shape).sign(), torch.randint(-2, 3, shape).float()
+        a = sprinkle(a * sprinkle(torch.ones(shape), period, inf), 4 * period, 0).to(dtype)
+        b = sprinkle(sprinkle(b, 6 * period, inf), 6 * period, -inf).to(dtype)
+        assert_equal(backend.run(linear_recurrence, a, b, 1, kernel=kernel), serially(a, b, 1).to(dtype))
+        items = backend.put(torch.zeros_like(b)).requires_grad_()
+        linear_recurrence(backend.put(a), items, 1).backward(backend.put(b))
+        adjoint = a.roll(-1, 1).index_fill(1, torch.tensor(shape[1] - 1), 0)
+        assert_equal(items.grad, serially(adjoint, b, 1, reverse=True).to(dtype))
 
 
 def test_gradients_of_wider_scalars_on_the_cpu(backend):

@@ -1,6 +1,7 @@
 """cumsum, cumprod, logcumsumexp, cummax, cummin and lengths_to_offsets."""
 
 import itertools
+import math
 from unittest import mock
 
 import pytest
@@ -185,6 +186,35 @@ def test_special_values(backend):
     assert_equal(backend.run(cummax, torch.tensor([1.0, 3, 3, 2, 3])).indices, [0, 1, 2, 2, 4])
     assert_equal(backend.run(cummin, torch.tensor([1, nan, 5, nan, -7])).indices, [0, 1, 1, 3, 3])
     check(backend, cummax, torch.full((backend.size(200, 50_000),), -inf))
+
+
+@pytest.mark.all_cases
+@pytest.mark.parametrize(
+    ("dtype", "small"),
+    [(torch.bfloat16, -17), (torch.float32, -17), (torch.float32, -40), (torch.float64, -40)],
+    ids=str,
+)
+def test_logcumsumexp_keeps_small_items_beside_a_large_one(backend, dtype, small):
+    x = torch.full((backend.size(200, 50_000),), small, dtype=dtype)
+    x[0] = 0
+    exact = (torch.arange(len(x), dtype=torch.float64) * math.exp(small)).log1p()
+    tolerance = {torch.bfloat16: 1e-2, torch.float32: 4e-6, torch.float64: 1e-10}[dtype]
+    torch.testing.assert_close(backend.run(logcumsumexp, x).double(), exact, rtol=tolerance, atol=0)
+
+
+@pytest.mark.all_cases
+@pytest.mark.parametrize("dim", [0, 1])
+def test_logcumsumexp_does_not_step_down(backend, dim):
+    x = 4 * random(backend.size((2, 2000), (256 if backend.device.type == "cuda" else 8, 50_000)))
+    for items in (x, x + 30, x / 4, x.masked_fill(x < 6, -inf)):
+        result = backend.run(logcumsumexp, items.movedim(1, dim).contiguous(), dim).movedim(dim, 1)
+        assert (result[:, 1:] >= result[:, :-1]).all()
+
+
+@pytest.mark.parametrize("scale", [1e-3, 30, 1e3, 1e9, 3e37])
+def test_logcumsumexp_of_any_magnitude(backend, scale):
+    x = random((3, backend.size(70, 9000))) * scale
+    check(backend, logcumsumexp, torch.cat([x, x.sort().values, x[:, :1].expand_as(x), -x.abs()]))
 
 
 def test_zero_outlasts_an_overflow_but_not_inf(backend):

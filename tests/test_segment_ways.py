@@ -1,5 +1,6 @@
 """Every reduction and the softmax, forward and backward, by every way of giving the segments."""
 
+import math
 from unittest import mock
 
 import pytest
@@ -277,6 +278,17 @@ def test_softmax_of_no_segments_is_checked(backend):
         segment_softmax(torch.ones(2), indices=torch.tensor([0, 1]), num_segments=0)
     with pytest.raises(RuntimeError, match="offsets must"):
         segment_softmax(torch.ones(2), offsets=torch.tensor([99]))
+
+
+@pytest.mark.parametrize(("dtype", "small"), [(torch.float32, -17), (torch.float64, -40)], ids=str)
+def test_logsumexp_keeps_small_items_beside_a_large_one(backend, dtype, small):
+    for count in (3, backend.size(700, 200_000)):
+        data, offsets = torch.full((count,), small, dtype=dtype), torch.tensor([0, count])
+        exact = (torch.tensor([count - 1, count]).double() * math.exp(small)).log1p()
+        from_initial = backend.run(segment_reduce, data, "logsumexp", offsets=offsets, initial=0)
+        data[count // 2] = 0
+        actual = torch.cat([backend.run(segment_reduce, data, "logsumexp", offsets=offsets), from_initial])
+        torch.testing.assert_close(actual.double(), exact, rtol=5e-6 if dtype == torch.float32 else 1e-10, atol=0)
 
 
 @pytest.mark.parametrize("name", ["prod", "logsumexp"])

@@ -13,7 +13,7 @@ from gpuprims.runtime.architecture import Gpu
 INCLUDE = Path(__file__).parent / "include"
 
 _CUDA_TYPES = {
-    torch.bool: "bool",
+    torch.bool: "Bool",
     torch.uint8: "uint8_t",
     torch.uint32: "uint32_t",
     torch.uint64: "uint64_t",

@@ -59,6 +59,20 @@ def _compose(earlier: State, later: State) -> State:
     return factor * state + value, earlier[1] * slope, earlier[2] | is_cut
 
 
+def _nonfinite(x: Tensor) -> Tensor:
+    return x.detach().masked_fill(x.isfinite(), 0)
+
+
+def _compose_with_tails(earlier: State, later: State) -> State:
+    """After an infinite slope a map is h -> inf * (slope * h + value) + tail; before one, its fourth part is 0."""
+    value, slope, is_cut = _compose(earlier[:3], later[:3])
+    is_infinite = (earlier[3] != 0) & ~later[2]
+    sign = torch.ones_like(slope).copysign(later[1].detach())
+    tail = (sign * earlier[3] + _nonfinite(later[0]) + _nonfinite(later[3])).masked_fill(later[1].isnan(), math.nan)
+    pairs = ((sign * earlier[0], value), (sign * earlier[1], slope), (is_cut, is_cut), (tail, later[3]))
+    return tuple(torch.where(is_infinite, *pair) for pair in pairs)
+
+
 def _extreme(is_as_good: Callable[[Tensor, Tensor], Tensor]) -> Combine:
     def combine(earlier: State, later: State) -> State:
         wins = is_as_good(later[0], earlier[0]) | later[0].isnan()
@@ -165,7 +179,14 @@ def linear_recurrence(case: Scan, b: Tensor, a: Tensor | None, number: Any, init
     start = values.new_zeros(())
     if initial is not None and case.initial is not None:
         start = initial.to(values).expand(case.initial.shape).reshape(case.outer, 1, case.inner)
-    maps = (values, slopes.contiguous(), slopes == 0)
-    first = _compose((start, start, maps[2][:, :1]), tuple(part[:, :1] for part in maps))[0]
-    results = scan_in_pairs((torch.cat([first, values[:, 1:]], 1), *maps[1:]), _no_heads(case), _compose)
-    return _restore(case, results[0], case.outputs[0].dtype)
+    maps: State = (values, slopes.contiguous(), slopes == 0)
+    if not slopes.is_complex():
+        is_infinite = slopes.isinf()
+        tails = torch.where(is_infinite, 1 + _nonfinite(values), 0)
+        maps = (values.masked_fill(is_infinite, 0), torch.where(is_infinite, slopes.sign(), maps[1]), maps[2], tails)
+    first = _compose((start, start, maps[2][:, :1]), tuple(part[:, :1] for part in maps[:3]))[0]
+    maps = (torch.cat([first, maps[0][:, 1:]], 1), *maps[1:])
+    results, *rest = scan_in_pairs(maps, _no_heads(case), _compose if slopes.is_complex() else _compose_with_tails)
+    if not slopes.is_complex():
+        results = torch.where(rest[2] == 0, results, results.detach() * math.inf + rest[2])
+    return _restore(case, results, case.outputs[0].dtype)

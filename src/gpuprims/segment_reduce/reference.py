@@ -69,6 +69,10 @@ def _differentiable_product(segments: _Segments, items: Tensor, initial: float) 
     return rest.masked_fill(overflows & (count > 0), 0) * ones * of_zeros
 
 
+def _exp_less_peak(below: Tensor) -> Tensor:
+    return below.exp() - (below == 0).to(below.dtype)
+
+
 def _compose(case: Reduction, segments: _Segments, items: Tensor, initial: float) -> tuple[Tensor, ...]:
     """The reductions that take several sums and extremes."""
     reduce, spread = segments.reduce, segments.spread
@@ -78,8 +82,12 @@ def _compose(case: Reduction, segments: _Segments, items: Tensor, initial: float
         if case.reduce == "softmax":
             return peak, reduce((items - spread(peak)).exp(), "sum")
         shift = peak.clamp(min=initial).nan_to_num(0, 0, 0)
-        total = reduce((items - spread(shift)).exp(), "sum") + (initial - shift).exp()
-        result = (total.masked_fill(total == 0, 1).log() + shift).masked_fill(total == 0, -math.inf)
+        # The peak's own 1 stays out of the sum, where it would round small items away.
+        below, initial_below = items - spread(shift), initial - shift
+        peaks = reduce(below == 0, "sum") + (initial_below == 0)
+        others = reduce(_exp_less_peak(below), "sum") + _exp_less_peak(initial_below) + (peaks - 1)
+        total = 1 + others
+        result = (others.masked_fill(total == 0, 0).log1p() + shift).masked_fill(total == 0, -math.inf)
         if not case.gives_weight:
             return (result,)
         return result, (total * (shift - result.to(case.dtype)).exp()).masked_fill(result.isinf(), 1)

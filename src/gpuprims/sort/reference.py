@@ -14,6 +14,8 @@ def _comparable(input: Tensor) -> Tensor:
     keys = input.detach()
     if twin := _SIGNED_TWINS.get(keys.dtype):
         return keys.view(twin) ^ torch.iinfo(twin).min
+    if keys.dtype == torch.bool:  # a GPU would order true items by their bytes
+        return keys.to(torch.uint8)
     if keys.is_floating_point() and not keys.is_cpu:  # a GPU would put NaNs with the sign bit first
         return torch.where(keys.isnan(), torch.nan, keys + 0)
     return keys

@@ -11,6 +11,16 @@ from gpuprims.runtime.triton import pick
 
 HEAD = tl.constexpr(1)  # a segment starts in the range
 NONFINITE = tl.constexpr(2)  # an item is inf or NaN, as opposed to a partial product that overflowed
+# Of an affine map: a slope is infinite, and after it comes an item of +inf, of -inf, or with both bits NaN.
+INFINITE_SLOPE, PLUS_INFINITY, MINUS_INFINITY = map(tl.constexpr, (4, 8, 16))
+BAND, EXP_MINUS_BAND = tl.constexpr(64.0), tl.constexpr(1.603810890548638e-28)
+
+
+@triton.jit
+def log1p(x: tl.tensor) -> tl.tensor:
+    """libdevice's does not run in the interpreter. The second term restores what the sum rounded away."""
+    rounded = 1 + x
+    return tl.log(rounded) + (x - (rounded - 1)) / rounded
 
 
 @triton.jit
@@ -56,17 +66,47 @@ def _pair_unless_head(
 @triton.jit
 def _logsumexp(
     earlier: tl.tensor,
-    earlier_scale: tl.tensor,
+    earlier_others: tl.tensor,
     earlier_flags: tl.tensor,
     later: tl.tensor,
-    later_scale: tl.tensor,
+    later_others: tl.tensor,
     later_flags: tl.tensor,
 ) -> tl.tuple:
-    """log(scale) + largest, kept apart so that no logarithm is taken until the result."""
-    weight = tl.exp(tl.where(earlier == later, 0, -tl.abs(earlier - later)))  # inf - inf is NaN
-    first = tl.where(earlier >= later, earlier, later)
-    second = tl.where(earlier >= later, earlier_scale + later_scale * weight, earlier_scale * weight + later_scale)
-    return _pair_unless_head(first, second, earlier_flags, later, later_scale, later_flags)
+    """peak + log1p(others), as LogSumExp in the CUDA backend's operators.cuh."""
+    ratio = tl.exp(tl.where(earlier == later, 0, -tl.abs(earlier - later)))  # inf - inf is NaN
+    stays = earlier >= later
+    others = tl.where(stays, earlier_others + (later_others + 1) * ratio, (earlier_others + 1) * ratio + later_others)
+    return _pair_unless_head(tl.where(stays, earlier, later), others, earlier_flags, later, later_others, later_flags)
+
+
+@triton.jit
+def _base(item: tl.tensor) -> tl.tensor:
+    ROUNDER: tl.constexpr = 1.5 * 2**23 * BAND
+    return item + ROUNDER - ROUNDER
+
+
+@triton.jit
+def _weight(item: tl.tensor) -> tl.tensor:
+    rest = item - _base(item)
+    return tl.exp(tl.where(tl.abs(rest) <= BAND, rest, 0)).to(tl.float64)
+
+
+@triton.jit
+def _monotone_logsumexp(
+    earlier: tl.tensor,
+    earlier_others: tl.tensor,
+    earlier_flags: tl.tensor,
+    later: tl.tensor,
+    later_others: tl.tensor,
+    later_flags: tl.tensor,
+) -> tl.tuple:
+    """As MonotoneLogSumExp in the CUDA scans' operators.cuh."""
+    rises = (later > earlier) | (later != later)
+    high, low = tl.where(rises, later, earlier), tl.where(rises, earlier, later)
+    gap, added = _base(high) - _base(low), tl.where(rises, earlier_others, later_others) + _weight(low)
+    added = tl.where(gap == 0, added, tl.where(gap <= BAND, added * EXP_MINUS_BAND, 0))
+    others = tl.where(rises, later_others, earlier_others) + added
+    return _pair_unless_head(high, others, earlier_flags, later, later_others, later_flags)
 
 
 @triton.jit
@@ -104,6 +144,11 @@ def _cummin(
 
 
 @triton.jit
+def _infinities(x: tl.tensor) -> tl.tensor:
+    return tl.where(x < float("inf"), 0, PLUS_INFINITY) | tl.where(x > float("-inf"), 0, MINUS_INFINITY)
+
+
+@triton.jit
 def _affine(
     earlier: tl.tensor,
     earlier_slope: tl.tensor,
@@ -112,14 +157,19 @@ def _affine(
     later_slope: tl.tensor,
     later_flags: tl.tensor,
 ) -> tl.tuple:
-    """The map h -> slope * h + value."""
+    """The map h -> slope * h + value, as Affine in the CUDA scans' operators.cuh. Its tail is in the flags."""
+    is_infinite = earlier_flags & INFINITE_SLOPE != 0
+    is_negative = later_slope.to(tl.core.get_int_dtype(later_slope.dtype.primitive_bitwidth, True), bitcast=True) < 0
     # A state of zero outlasts a slope that overflowed, and an infinite one a slope that underflowed.
     factor = later_slope * earlier
-    outlasts = (factor != factor) & (later_slope == later_slope)
-    is_negative = later_slope.to(tl.float32).to(tl.int32, bitcast=True) < 0
-    first = tl.where(outlasts, tl.where(is_negative, -earlier, earlier), factor) + later
-    second = earlier_slope * later_slope
-    return _pair_unless_head(first, second, earlier_flags, later, later_slope, later_flags)
+    takes_sign = (is_infinite | (factor != factor)) & (later_slope == later_slope)
+    first = tl.where(takes_sign, tl.where(is_negative, -earlier, earlier), factor) + tl.where(is_infinite, 0, later)
+    second = earlier_slope * tl.where(is_infinite, tl.where(is_negative, -1, 1), later_slope)
+    swapped = ((earlier_flags >> 1) ^ earlier_flags) & PLUS_INFINITY
+    flags = tl.where(
+        is_infinite, earlier_flags ^ tl.where(is_negative, 3 * swapped, 0) | _infinities(later), earlier_flags
+    )
+    return _pair_unless_head(first, second, flags, later, later_slope, later_flags)
 
 
 @triton.jit
@@ -129,21 +179,40 @@ def lift(items: tl.tensor, heads: tl.tensor, OPERATOR: tl.constexpr, second: tl.
     if OPERATOR == "prod":
         run: tl.tuple = items, flags | tl.where(items - items != 0, NONFINITE, 0)
     elif OPERATOR == "logsumexp":
-        run = items, tl.full(items.shape, 1, items.dtype), flags
+        run = items, tl.zeros_like(items), flags
+    elif OPERATOR == "monotone_logsumexp":
+        run = items, tl.zeros(items.shape, tl.float64), flags
     elif OPERATOR == "cummax" or OPERATOR == "cummin":
         run = items, second, flags
     elif OPERATOR == "affine":
-        run = items, second, flags | tl.where(second == 0, HEAD, 0)
+        is_infinite = tl.abs(second) == float("inf")
+        flags |= tl.where(second == 0, HEAD, 0) | tl.where(is_infinite, INFINITE_SLOPE | _infinities(items), 0)
+        run = tl.where(is_infinite, 0, items), tl.where(is_infinite, tl.where(second < 0, -1, 1), second), flags
     else:
         run = items, flags
     return run
 
 
 @triton.jit
+def result(run: tl.tuple, OPERATOR: tl.constexpr) -> tl.tensor:
+    values = run[0]
+    if OPERATOR == "logsumexp":
+        values += log1p(run[1])
+    elif OPERATOR == "monotone_logsumexp":
+        values = values.to(tl.float64) + log1p(run[1] / _weight(values))
+    elif OPERATOR == "affine":
+        tail = tl.where(run[2] & PLUS_INFINITY != 0, float("inf"), 0.0)
+        tail -= tl.where(run[2] & MINUS_INFINITY != 0, float("inf"), 0.0)
+        values = tl.where(run[2] & INFINITE_SLOPE != 0, values * float("inf") + tail, values)
+    return values
+
+
+@triton.jit
 def identity(like: tl.tuple, OPERATOR: tl.constexpr, FLAGS: tl.constexpr = 0) -> tl.tuple:
     """The run of no items, for the operators of scans."""
-    FIRST: tl.constexpr = 1 if OPERATOR == "prod" else float("-inf") if OPERATOR == "logsumexp" else 0
-    SECOND: tl.constexpr = 1 if OPERATOR == "affine" else 0 if OPERATOR == "logsumexp" else -1
+    IS_LOGSUMEXP: tl.constexpr = OPERATOR == "logsumexp" or OPERATOR == "monotone_logsumexp"
+    FIRST: tl.constexpr = 1 if OPERATOR == "prod" else float("-inf") if IS_LOGSUMEXP else 0
+    SECOND: tl.constexpr = 1 if OPERATOR == "affine" else 0 if IS_LOGSUMEXP else -1
     first, flags = tl.full(like[0].shape, FIRST, like[0].dtype), tl.full(like[0].shape, FLAGS, tl.int32)
     return (first, tl.full(like[0].shape, SECOND, like[1].dtype), flags) if len(like) == 3 else (first, flags)
 
@@ -158,6 +227,8 @@ def combine(earlier: tl.tuple, later: tl.tuple, OPERATOR: tl.constexpr) -> tl.tu
         run = _lengths(*earlier, *later)
     elif OPERATOR == "logsumexp":
         run = _logsumexp(*earlier, *later)
+    elif OPERATOR == "monotone_logsumexp":
+        run = _monotone_logsumexp(*earlier, *later)
     elif OPERATOR == "cummax":
         run = _cummax(*earlier, *later)
     elif OPERATOR == "cummin":
@@ -180,6 +251,8 @@ def scan(run: tl.tuple, AXIS: tl.constexpr, OPERATOR: tl.constexpr, HAS_HEADS: t
         run = tl.associative_scan(run, AXIS, _lengths)
     elif OPERATOR == "logsumexp":
         run = tl.associative_scan(run, AXIS, _logsumexp)
+    elif OPERATOR == "monotone_logsumexp":
+        run = tl.associative_scan(run, AXIS, _monotone_logsumexp)
     elif OPERATOR == "cummax":
         run = tl.associative_scan(run, AXIS, _cummax)
     elif OPERATOR == "cummin":
@@ -198,9 +271,13 @@ def reduce(run: tl.tuple, AXIS: tl.constexpr, OPERATOR: tl.constexpr) -> tl.tupl
     elif OPERATOR == "prod":
         run = tl.reduce(run, AXIS, _prod, keep_dims=True)
     elif OPERATOR == "logsumexp":
-        largest = tl.max(run[0], AXIS, keep_dims=True)
-        scale = tl.sum(run[1] * tl.exp(tl.where(run[0] == largest, 0, run[0] - largest)), AXIS, keep_dims=True)
-        run = largest, scale, tl.zeros(scale.shape, tl.int32)
+        peak = tl.max(run[0], AXIS, keep_dims=True)
+        is_peak = run[0] == peak
+        others = tl.sum(tl.where(is_peak, run[1], (run[1] + 1) * tl.exp(run[0] - peak)), AXIS, keep_dims=True)
+        ties = tl.sum(is_peak.to(tl.int32), AXIS, keep_dims=True)
+        run = peak, others + (ties - 1), tl.zeros(peak.shape, tl.int32)
+    elif OPERATOR == "monotone_logsumexp":
+        run = tl.reduce(run, AXIS, _monotone_logsumexp, keep_dims=True)
     return run
 
 

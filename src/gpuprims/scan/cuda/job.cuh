@@ -60,10 +60,25 @@ struct Job {
   template <class Of = Operator>
   __device__ State start(int64_t outer, int64_t column) const {
     if constexpr (kHasInitial) {
-      return typename Of::State{Accumulator(initial[outer * shape.inner + column]), 1};
+      return typename Of::State{Accumulator(initial[outer * shape.inner + column]), 1, 0};
     } else {
       return Of::identity();
     }
+  }
+
+  // The map of `count` steps of a recurrence. `advance` finds it faster, but an infinite slope turns its start of zero
+  // into NaN.
+  template <class Of = Operator>
+  __device__ State compose(int64_t outer, int64_t first_step, int count, int64_t column) const {
+    auto map = Of::identity();
+#pragma unroll 1
+    for (int i = 0; i < count; i++) {
+      int64_t position = in_memory_order(first_step + i, length());
+      Accumulator a = kHasSlopes ? convert<Accumulator>(*slope_at(outer, position, column)) : slope;
+      Accumulator b = convert<Accumulator>(input[(outer * length() + position) * shape.inner + column]);
+      map = Of::combine(kAdjoint ? Of::combine(map, Of::lift(1, b)) : map, Of::lift(a, kAdjoint ? 0 : b));
+    }
+    return map;
   }
 
   // A zero slope is a head: it sets `was_cut`, and nothing earlier passes it.
@@ -73,7 +88,7 @@ struct Job {
       Accumulator a = kHasSlopes ? convert<Accumulator>(own_slope) : slope, b = convert<Accumulator>(item);
       // The adjoint applies each slope to the next step, where the recurrence applies it to its own.
       Accumulator sum = state.value + b;
-      state = {a == 0 ? (kAdjoint ? 0 : b) : kAdjoint ? a * sum : fma(a, state.value, b), state.slope * a};
+      state = {a == 0 ? (kAdjoint ? 0 : b) : kAdjoint ? a * sum : fma(a, state.value, b), state.slope * a, 0};
       was_cut |= a == 0;
       return {convert<Out>(kAdjoint ? sum : state.value)};
     } else if constexpr (kHasIndices) {

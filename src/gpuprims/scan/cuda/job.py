@@ -11,12 +11,12 @@ from gpuprims.scan.case import Scan
 _OPERATORS = {
     "sum": "Sum<Accumulator>",
     "prod": "Prod<Accumulator>",
-    "logsumexp": "RunningLogSumExp<Accumulator>",
     "cummax": "Extreme<Accumulator, Step, true>",
     "cummin": "Extreme<Accumulator, Step, false>",
     "lengths": "SumOfLengths<Out>",
     "affine": "Affine<Accumulator>",
 }
+_LOGSUMEXP_BY_SIZE = {2: "CoarseLogSumExp", 4: "MonotoneLogSumExp", 8: "LogSumExp<double>"}
 
 
 def item_sizes(case: Scan) -> list[int]:
@@ -37,7 +37,7 @@ def prepare_job(module_file: str, case: Scan, gpu: Gpu, **parameters: int) -> Ca
         Initial=case.initial.dtype if case.initial else dtype,
         Accumulator=case.accumulator,
         Step=case.step_dtype,
-        Operator=_OPERATORS[case.operator],
+        Operator=_LOGSUMEXP_BY_SIZE[dtype.itemsize] if case.operator == "logsumexp" else _OPERATORS[case.operator],
         kExclusive=case.exclusive,
         kReverse=case.reverse,
         kAdjoint=case.adjoint,

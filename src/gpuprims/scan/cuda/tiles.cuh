@@ -121,17 +121,23 @@ struct Walker {
   }
 
   // By a whole block. `walk(walker, stores)` must advance the walker through all its items.
-  template <class Walk>
-  __device__ void scan(int tile, int strip, int lane_bits, Run<Operator>* of_warps, Walk walk) {
+  template <class Walk, class Of = Operator>
+  __device__ void scan(int tile, int strip, int lane_bits, Run<Of>* of_warps, Walk walk) {
     Walker ahead = *this;
     walk(ahead, std::false_type());
-    auto [before, total] =
-        scan_block<kThreads, kSpan>(Run<Operator>{ahead.state, heads || ahead.was_cut}, of_warps, 1 << lane_bits);
+    Run<Of> own{ahead.state, heads || ahead.was_cut};
+    if constexpr (kIsRecurrence) {
+      bool is_padding = step < 0 || line >= job.shape.outer;
+      if (!isfinite(own.state.slope) && !own.has_head && !is_padding)
+        own.state = job.compose<Of>(outer(), step, kItems, column);
+    }
+    auto [before, total] = scan_block<kThreads, kSpan>(own, of_warps, 1 << lane_bits);
     if (job.slots) {
       int64_t since_line = max(Place(job, tile, 0).step, int64_t(0));
       int oldest = tile - int(ceil_div(since_line, (kThreads >> lane_bits) * kItems));
       before = job.tree(strip, lane_bits).exchange<kThreads, kSpan, kFanIn>(tile, oldest, total, of_warps).then(before);
     }
+    if constexpr (kIsRecurrence) before.state = {Of::result(before.state), 1, 0};
     state = before.state;
     walk(*this, std::true_type());
   }

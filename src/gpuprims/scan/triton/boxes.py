@@ -15,7 +15,7 @@ from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.runtime.triton import count_offsets_up_to, count_tiles, number_bits, number_from_bits, triton_dtype
 from gpuprims.runtime.triton.launch import launcher
-from gpuprims.runtime.triton.operators import HEAD, combine, identity, lift, pick_run, reduce, scan, select
+from gpuprims.runtime.triton.operators import HEAD, combine, identity, lift, pick_run, reduce, result, scan, select
 from gpuprims.scan.case import Scan
 from gpuprims.scan.policy import Boxes
 from gpuprims.scan.reference import assert_lengths
@@ -71,6 +71,7 @@ def scan_boxes(
     is_line = (row < outer) & (column < inner)
     is_last = (tl.arange(0, STEPS) == STEPS - 1)[None, :, None]
     HAS_HEADS: tl.constexpr = Offsets is not None
+    COMMUTES: tl.constexpr = (OPERATOR != "lengths" and OPERATOR != "affine") and Indices is None
     BACK: tl.constexpr = 1 if REVERSE else -1
 
     nothing = tl.zeros([ROWS, 1, COLUMNS], ACCUMULATOR)
@@ -108,7 +109,7 @@ def scan_boxes(
                 run = select(heads | (step == 0), identity(run, OPERATOR, HEAD if HAS_HEADS else 0), run)
 
             # Scan.
-            if not STORES and not HAS_HEADS and (OPERATOR == "sum" or (OPERATOR == "prod" or OPERATOR == "logsumexp")):
+            if not STORES and not HAS_HEADS and COMMUTES:
                 carry = combine(carry, reduce(run, 1, OPERATOR), OPERATOR)
             else:
                 run = combine(carry, scan(run, 1, OPERATOR, HAS_HEADS), OPERATOR)
@@ -116,7 +117,7 @@ def scan_boxes(
 
             # Store.
             if STORES:
-                values = run[0] + tl.log(run[1]) if OPERATOR == "logsumexp" else run[0]
+                values = result(run, OPERATOR)
                 if OPERATOR == "lengths":
                     values = tl.where(values == values.to(Y.dtype.element_ty), values, -1)
                 tl.store(Y + at, values, inside)
@@ -158,7 +159,9 @@ def prepare(case: Scan, policy: Boxes, gpu: Gpu) -> Launch:
         chain_words,
     )
     types = (triton_dtype(case.accumulator), triton_dtype(case.step_dtype))
-    constants = (case.operator, *types, case.exclusive, case.reverse, case.adjoint, rows, steps, columns, radix, words)
+    is_monotone = case.operator == "logsumexp" and case.outputs[0].dtype == torch.float32
+    operator = "monotone_logsumexp" if is_monotone else case.operator
+    constants = (operator, *types, case.exclusive, case.reverse, case.adjoint, rows, steps, columns, radix, words)
     kernel = launcher(scan_boxes, chains * programs, policy.warps, *sizes, *constants)
 
     def launch(

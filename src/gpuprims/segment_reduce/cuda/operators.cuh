@@ -53,11 +53,11 @@ struct CountedExtreme {
 template <class T, class Out>
 struct WeighedLogSumExp : LogSumExp<T> {
   using State = typename LogSumExp<T>::State;
-  __device__ static State with_initial(State state, T initial) { return LogSumExp<T>::combine({initial, 1}, state); }
+  __device__ static State with_initial(State state, T initial) { return LogSumExp<T>::combine({initial, 0}, state); }
 
   __device__ static T second_result(State state) {
     T rounded = convert<T>(convert<Out>(LogSumExp<T>::result(state)));
-    return state.peak == rounded ? state.sum : state.sum * exp(state.peak - rounded);
+    return (1 + state.others) * (state.peak == rounded ? 1 : exp(state.peak - rounded));
   }
 };
 
@@ -67,7 +67,7 @@ struct SoftmaxStatistics : LogSumExp<T> {
   __device__ static State with_initial(State state, T) { return state; }
   __device__ static T result(State state) { return state.peak; }
   // An infinite peak makes the whole segment NaN, as in torch.softmax.
-  __device__ static T second_result(State state) { return state.sum + (state.peak - state.peak); }
+  __device__ static T second_result(State state) { return 1 + state.others + (state.peak - state.peak); }
 };
 
 }  // namespace gpuprims

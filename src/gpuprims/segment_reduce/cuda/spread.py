@@ -28,7 +28,7 @@ def prepare(case: Spread, policy: Spreading, gpu: Gpu) -> Launch:
         Item=dtype,
         Centre=centre.dtype if centre else dtype,
         Denominator=denominator.dtype if denominator else torch.int64,
-        Wide=case.arithmetic,
+        Wide=case.arithmetic if dtype.is_floating_point else torch.int64,
         kFormula=FORMULAS.index(case.formula),
         kDivides=denominator is not None or case.formula == "mean",
         kHasIndices=case.has_indices,

@@ -17,6 +17,7 @@ from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.offsets import MALFORMED_OFFSETS
 from gpuprims.runtime.triton import number_bits, number_from_bits, triton_dtype
 from gpuprims.runtime.triton.launch import launcher
+from gpuprims.runtime.triton.operators import log1p
 from gpuprims.segment_reduce.boundaries import OUTSIDE
 from gpuprims.segment_reduce.case import Reduction, Softmax, identity_of
 from gpuprims.segment_reduce.policy import Levels
@@ -120,12 +121,12 @@ def _write(
         first = tl.div_rn(first, size) if first.dtype == tl.float32 else first / size
         first = tl.where(size > 0, first, number_from_bits(empty, first.dtype))
     elif REDUCE == "logsumexp":
-        peak, first = first, (first + tl.log(second)).to(outputs[0].dtype.element_ty).to(first.dtype)
-        second *= tl.exp(tl.where(peak == first, 0, peak - first))
+        peak, first = first, (first + log1p(second)).to(outputs[0].dtype.element_ty).to(first.dtype)
+        second = (1 + second) * tl.exp(tl.where(peak == first, 0, peak - first))
     elif REDUCE == "prod" and first.dtype.is_floating():
         first, second = products.value_and_weight(first, second)
     elif REDUCE == "softmax":  # an infinite peak makes the whole segment NaN, as in torch.softmax
-        second += first - first
+        second += 1 + (first - first)
     elif REDUCE == "argmax" or REDUCE == "argmin":
         has_item = inside & (second > 0) & (second <= rows)
         first = tl.where(has_item, rows - second, -1) if Order is None else tl.load(Order + rows - second, has_item, -1)

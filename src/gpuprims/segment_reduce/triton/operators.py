@@ -3,7 +3,7 @@
 sum, max, min      the value
 prod               the value, of integers
 scaled             a product of floats; see products.py
-logsumexp          the largest item, and the sum of exp(item - largest)
+logsumexp          the largest item, and the sum of exp(item - largest) over the others
 maxties, minties   the extreme, and how many items equal it
 argmax, argmin     the extreme, and how far its first item lies from the end of the data
 """
@@ -20,6 +20,8 @@ def lift(items: tl.tensor, to_end: tl.tensor, OPERATOR: tl.constexpr, SECOND: tl
     second = tl.full(items.shape, 1, SECOND)
     if OPERATOR == "scaled":
         items, second = products.lift(items)
+    elif OPERATOR == "logsumexp":
+        second *= 0
     elif OPERATOR == "argmax" or OPERATOR == "argmin":
         second *= to_end.to(SECOND)
     return items, second

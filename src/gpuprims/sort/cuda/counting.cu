@@ -1,11 +1,11 @@
 // Sorts one flat array of 8- or 16-bit keys without cargo: counts each value, and writes it that often. Each key is
-// read once from memory and written once, in one launch with barriers across the grid.
+// read once from memory and written once, in three phases of one kernel: count, list the runs, and fill.
 //
-// A counter for every 16-bit value does not fit in shared memory, so kShares neighbouring blocks read the same keys,
+// A counter for every 16-bit value does not fit in shared memory, so kShares neighbouring tasks read the same keys,
 // from the L2 cache, and each counts those with its own low bits.
-#include <cooperative_groups.h>
-
+#include <gpuprims/clear.cuh>
 #include <gpuprims/offsets.cuh>
+#include <gpuprims/phases.cuh>
 
 using namespace gpuprims;
 PARAMETERS
@@ -23,9 +23,12 @@ __device__ inline int64_t head_of(const Bits* keys, int64_t count) {
 }
 
 // Counts raw bits; the order is applied to the totals.
-__device__ inline void count_own(const Bits* keys, int64_t count, uint32_t* counters) {
-  int teams = gridDim.x / kShares, team = blockIdx.x / kShares, share = blockIdx.x % kShares;
+__device__ inline void count_keys(uint32_t task, const Order& order, const Bits* keys, int64_t count, Count* totals) {
+  extern __shared__ uint32_t counters[];
+  int teams = gridDim.x / kShares, team = task / kShares, share = task % kShares;
   if (team >= teams) return;
+  for (int i = threadIdx.x; i < kOwnValues; i += kThreads) counters[i] = 0;
+  __syncthreads();
   auto add = [&](uint32_t bits) {
     // Others' keys go to a spare counter: lanes that hit one word merge, and a branch would cost more.
     atomicAdd(counters + (bits % kShares == share ? bits / kShares : kOwnValues), 1);
@@ -50,14 +53,18 @@ __device__ inline void count_own(const Bits* keys, int64_t count, uint32_t* coun
       for (Bits bits : loaded[i].items) add(bits);
     }
   }
+  __syncthreads();
+  for (int i = threadIdx.x; i < kOwnValues; i += kThreads) {
+    if (counters[i]) atomicAdd(totals + order.encode(i * kShares + share), counters[i]);
+  }
 }
 
 // Lists the keys that occur, as | end of its items : 48 | key : 16 |, and after all possible ones, their number.
-__device__ inline void list_runs(const Count* totals, Count* runs) {
+__device__ inline void list_runs(uint32_t task, const Count* totals, Count* runs) {
   constexpr int kItemBits = 46;  // one scan sums the items, and above them the keys
   __shared__ Count of_warps[2][kWarpSize], carried;
   auto tally = [&](int key) { return key < kValues && totals[key] ? Count(1) << kItemBits | totals[key] : 0; };
-  for (int first = blockIdx.x * kThreads; first < kValues; first += gridDim.x * kThreads) {
+  for (int first = task * kThreads; first < kValues; first += gridDim.x * kThreads) {
     int key = first + threadIdx.x;
     Count earlier = 0, own = tally(key);
 #pragma unroll 16
@@ -91,14 +98,14 @@ struct Cursor {
 };
 
 // Warps take turns, so that they share the stretches of rare keys, where each needs a search.
-__device__ inline void fill(const Order& order, const Count* runs, Bits* sorted, int64_t count) {
+__device__ inline void fill(uint32_t task, const Order& order, const Count* runs, Bits* sorted, int64_t count) {
   const Cursor start{runs, int(runs[kValues])};
   int64_t head = head_of(sorted, count), vectors = (count - head) / kVectorKeys, tail = head + vectors * kVectorKeys;
   auto fill_one = [&](int64_t at) { sorted[at] = order.decode(Cursor(start).key_at(at)); };
-  if (blockIdx.x == 0 && threadIdx.x < head) fill_one(threadIdx.x);
-  if (blockIdx.x == 0 && tail + threadIdx.x < count) fill_one(tail + threadIdx.x);
+  if (task == 0 && threadIdx.x < head) fill_one(threadIdx.x);
+  if (task == 0 && tail + threadIdx.x < count) fill_one(tail + threadIdx.x);
   constexpr int kTurn = kFilledEach * kWarpSize;
-  for (int64_t first = (warp_index() * gridDim.x + blockIdx.x) * kTurn + lane_index(); first < vectors;
+  for (int64_t first = (warp_index() * gridDim.x + task) * kTurn + lane_index(); first < vectors;
        first += gridDim.x * kThreads * kFilledEach) {
     Cursor cursor = start;
 #pragma unroll 1
@@ -117,30 +124,32 @@ __device__ inline void fill(const Order& order, const Count* runs, Bits* sorted,
   }
 }
 
+// Starts as zeros.
+struct Counters {
+  Count totals[kValues];
+  TaskCounter tasks;
+};
+
+enum Phase { kCount, kListRuns, kFill };
+
 __global__ __launch_bounds__(kThreads, 1) void count_and_fill(Order order, int64_t count, const Bits* keys,
-                                                              Bits* sorted, Count* totals, Count* runs) {
-  extern __shared__ uint32_t counters[];
-  auto grid = cooperative_groups::this_grid();
-  for (int key = grid.thread_rank(); key < kValues; key += grid.size()) totals[key] = 0;
-  for (int i = threadIdx.x; i < kOwnValues; i += kThreads) counters[i] = 0;
-  __syncthreads();
-  count_own(keys, count, counters);
-  grid.sync();
-  for (int i = threadIdx.x; i < kOwnValues; i += kThreads) {
-    if (counters[i]) atomicAdd(totals + order.encode(i * kShares + blockIdx.x % kShares), counters[i]);
-  }
-  grid.sync();
-  list_runs(totals, runs);
-  grid.sync();
-  fill(order, runs, sorted, count);
+                                                              Bits* sorted, Counters* counters, Count* runs) {
+  counters->tasks.run_phases([&](Task task) {
+    if (task.phase == kCount) count_keys(task.index, order, keys, count, counters->totals);
+    if (task.phase == kListRuns) list_runs(task.index, counters->totals, runs);
+    if (task.phase == kFill) fill(task.index, order, runs, sorted, count);
+    return task.phase != kFill;
+  });
 }
 
 Answer run(cudaStream_t stream, const Order& order, int64_t count, int64_t blocks, Scratch scratch, const Bits* keys,
            const void* /*payload*/, const void* /*offsets*/, Bits* sorted, void* /*sorted_cargo*/) {
-  Count *totals = scratch.take<Count>(kValues), *runs = scratch.take<Count>(kValues + 1);
+  Counters* counters = scratch.take<Counters>(1);
+  Count* runs = scratch.take<Count>(kValues + 1);
   if (scratch.is_query) return scratch.size();
-  return launch_together<count_and_fill>({blocks, kThreads, (kOwnValues + 1) * 4}, stream, order, count, keys, sorted,
-                                         totals, runs);
+  GPUPRIMS_TRY(clear(stream, counters, sizeof(Counters) / 8));
+  return launch<count_and_fill>({blocks, kThreads, (kOwnValues + 1) * 4, true}, stream, order, count, keys, sorted,
+                                counters, runs);
 }
 
 GPUPRIMS_EXPORT(run)

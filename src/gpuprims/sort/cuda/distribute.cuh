@@ -1,19 +1,19 @@
-// Sorts stretches of any length, most significant part first, in one launch.
+// Sorts stretches of any length, most significant part first, in one kernel.
 //
 // Each round takes a batch of the stretches that are too long for a block, and splits them all:
 //
 //   sample | count digits | move items to the other copy | finish the pieces that now fit a block
 //
-// A bar is a barrier across the grid, which is launched so that all its blocks are resident. Two rounds serve 3e8 keys
-// of a smooth distribution, whatever their width; clusters and heavy values cost more rounds for their own items only.
-// A stretch with a digit for every key goes straight to the result. With cargo the split is stable, and without it
-// equal keys are equal bits, so every run gives the same result.
+// A bar ends a phase of phases.cuh, and the pieces are finished beside the next round's sampling. Two rounds serve 3e8
+// keys of a smooth distribution, whatever their width; clusters and heavy values cost more rounds for their own items
+// only. A stretch with a digit for every key goes straight to the result. With cargo the split is stable, and without
+// it equal keys are equal bits, so every run gives the same result.
 #pragma once
 
-#include <cooperative_groups.h>
-
+#include <gpuprims/clear.cuh>
 #include <gpuprims/offsets.cuh>
 #include <gpuprims/partition.cuh>
+#include <gpuprims/phases.cuh>
 
 #include "backlog.cuh"
 #include "splitter.cuh"
@@ -34,11 +34,25 @@ struct Sizes {
   int64_t has_wide_positions;
 };
 
+// What a round takes from the backlog.
+struct Round {
+  uint32_t number, first_part, parts, first_leaf, end_leaf;
+  bool splits_all;  // no other part was ever queued
+};
+
+// Starts as zeros.
+struct Progress {
+  Backlog::Totals totals;
+  Round rounds[2];                 // the last two, for blocks that start late
+  alignas(128) TaskCounter tasks;  // in a cache line of its own, since waiting blocks poll it
+};
+
 struct Job {
   Order order;
   Sizes sizes;
   Arrays buffers[3], result;
   Backlog backlog;
+  Progress* progress;
   SplitterTable* tables;  // for each stretch of a batch
   uint32_t* counts;       // a row for each piece
   bool* is_left_undone;   // a sort that narrows sets it, and the wide one after it reads it
@@ -66,35 +80,36 @@ constexpr int kSharedBytes =
     std::max<int>({sizeof(SplitMemory), sizeof(SampleMemory<kThreads>), BlockSortMemory::bytes(kThreads)});
 static_assert(kSharedBytes <= kSharedLimit && BlockSortMemory::bytes(kMostLeafThreads) <= kSharedLimit);
 
-// A block's share of one stretch.
+// A task's share of one stretch.
 struct Piece {
   Part part;
-  int number;  // of the part in its batch
-  int first_block, blocks;
+  int number;                  // of the part in its batch
+  int first_task, tasks, row;  // that share the part, and this one among them
   Index begin, end;
 
-  __device__ uint32_t* counts(const Job& job) const { return job.counts + (first_block + number) * kDigits; }
-  __device__ int row() const { return blockIdx.x - first_block; }
+  __device__ uint32_t* counts(const Job& job) const { return job.counts + (first_task + number) * kDigits; }
   __device__ int items_from(Index at) const { return at < end ? int(min(end - at, Index(Split::kTile))) : 0; }
 };
 
-// Lays the batch's parts end to end, and gives each block an equal range of them.
+// Lays the batch's parts end to end, and gives each task an equal range of them.
 template <class Use>
-__device__ void for_each_piece(const Job& job, uint32_t first, int batch, Use use) {
-  auto part_at = [&](int number) -> const Part& { return job.backlog.queued(first + number); };
+__device__ void for_each_piece(const Job& job, const Round& round, uint32_t task, Use use) {
+  int batch = round.parts;
+  auto part_at = [&](int number) -> const Part& { return job.backlog.queued(round.first_part + number); };
   uint32_t origin = part_at(0).first_grain;
   uint32_t grains = part_at(batch - 1).first_grain + part_at(batch - 1).item_grains() - origin;
   uint32_t share = max(ceil_div(grains, gridDim.x), kLeastGrains);
-  uint32_t from = blockIdx.x * share, to = min(from + share, grains);
+  uint32_t from = task * share, to = min(from + share, grains);
   int number = cooperative_partition_point<kWarpSize>(
       1, batch, [&](int64_t i) { return part_at(i).first_grain - origin <= from; });
   for (number--; from < to; number++) {
     Part part = part_at(number);
     uint32_t start = part.first_grain - origin, end = start + part.item_grains();
-    int first_block = start / share, blocks = (end - 1) / share - first_block + 1;
+    int first_task = start / share, tasks = (end - 1) / share - first_task + 1;
     if (from < end) {
       Index stop = to < end ? Index(to - start) * kGrain : part.count;
-      use(Piece{part, number, first_block, blocks, part.begin + Index(from - start) * kGrain, part.begin + stop});
+      use(Piece{part, number, first_task, tasks, int(task) - first_task, part.begin + Index(from - start) * kGrain,
+                part.begin + stop});
     }
     from = start + part.grains();
   }
@@ -152,7 +167,7 @@ __device__ inline void count_piece(const Job& job, const Piece& piece, SplitMemo
     }
   });
   if (splitter.is_exact && strays) job.tables[piece.number].splitter.has_stray = true;
-  memory.split.finish_count(piece.counts(job) + piece.row() * kDigits);
+  memory.split.finish_count(piece.counts(job) + piece.row * kDigits);
 }
 
 // Whether the split leaves a part in order, and can write the result without overwriting items yet to be read.
@@ -243,7 +258,7 @@ __device__ inline void move_piece(const Job& job, const Piece& piece, SplitMemor
   if (threadIdx.x == 0) prefetch_items(job.source_of(piece.part), piece.begin, piece.items_from(piece.begin));
   int digits = job.tables[piece.number].splitter.digits;
   load_splitter(job.tables[piece.number], memory);
-  split.place(piece.counts(job), piece.blocks, piece.row(), digits, piece.part.begin);
+  split.place(piece.counts(job), piece.tasks, piece.row, digits, piece.part.begin);
 
   bool is_last = is_last_split(piece.part, memory);
   constexpr bool kFillPays = !kCarries || kMostLeafThreads > 0;  // in a small sort, fetching its code takes longer
@@ -251,7 +266,7 @@ __device__ inline void move_piece(const Job& job, const Piece& piece, SplitMemor
   if (fills_keys) fill_keys(job, piece, memory);
   if (fills_keys && !kCarries) return;
   Buffer next = piece.part.buffer == kFirstCopy ? kSecondCopy : kFirstCopy;
-  if (!is_last && piece.row() == piece.blocks - 1) {
+  if (!is_last && piece.row == piece.tasks - 1) {
     for (int digit = kThreads - 1 - threadIdx.x; digit < kDigits; digit += kThreads) {
       job.backlog.add(split.starts[digit], split.starts[digit + 1] - split.starts[digit], next);
     }
@@ -267,10 +282,10 @@ __device__ inline void finish_leaf(const Job& job, const Part& leaf) {
   sort_in_block(job.order, job.source_of(leaf), job.result, stretch, shared);
 }
 
-// The highest blocks start, because the lowest have just drawn samples.
-__device__ inline void finish_leaves(const Job& job, uint32_t first, uint32_t end) {
-  for (uint32_t number = first + gridDim.x - 1 - blockIdx.x; number < end; number += gridDim.x) {
-    if (threadIdx.x == kThreads - 1 && number + gridDim.x < end) {
+// The highest tasks start, because the lowest have just drawn samples.
+__device__ inline void finish_leaves(const Job& job, const Round& round, uint32_t task) {
+  for (uint32_t number = round.first_leaf + gridDim.x - 1 - task; number < round.end_leaf; number += gridDim.x) {
+    if (threadIdx.x == kThreads - 1 && number + gridDim.x < round.end_leaf) {
       Part next = job.backlog.leaf(number + gridDim.x);
       prefetch_items(job.source_of(next), next.begin, next.count);
     }
@@ -295,49 +310,77 @@ __global__ __launch_bounds__(kMost) void finish_deferred(const __grid_constant__
   }
 }
 
-// Each block writes the parts that it is about to sample, so no barrier across the grid is needed.
-__device__ inline Backlog::Totals queue_rows(const Job& job) {
-  uint32_t rows = uint32_t(job.sizes.rows);
-  Part part{0, Index(job.sizes.length), kInput, 0};
-  for (uint32_t row = blockIdx.x + threadIdx.x * gridDim.x; row < rows; row += kThreads * gridDim.x) {
-    job.backlog.queued(row) = {row * part.count, part.count, kInput, row * part.grains()};
-  }
-  Backlog::Totals totals{uint64_t(rows * part.grains()) << 32 | rows};
-  if (blockIdx.x == 0 && threadIdx.x == 0) *job.backlog.totals = totals;
-  __syncthreads();
-  return totals;
+__device__ inline Part whole_row(const Job& job, uint32_t row) {
+  Part part{Index(row * job.sizes.length), Index(job.sizes.length), kInput, 0};
+  part.first_grain = row * part.grains();
+  return part;
 }
 
-__global__ __launch_bounds__(kThreads, kBlocks) void distribute(const __grid_constant__ Job job) {
+// Each task writes the parts that it is about to sample, so this needs no phase of its own.
+__device__ inline void queue_rows(const Job& job, uint32_t task) {
+  uint32_t rows = uint32_t(job.sizes.rows);
+  for (uint32_t row = task + threadIdx.x * gridDim.x; row < rows; row += kThreads * gridDim.x) {
+    job.backlog.queued(row) = whole_row(job, row);
+  }
+  if (task == 0 && threadIdx.x == 0)
+    job.backlog.totals->queued = uint64_t(whole_row(job, rows).first_grain) << 32 | rows;
+  __syncthreads();
+}
+
+// During the sampling, in which the backlog does not grow.
+__device__ inline Round begin_round(const Job& job, uint32_t number) {
+  Round last = {};
+  uint32_t queued = uint32_t(job.sizes.rows), leaves = 0;
+  if (number > 0 || !job.queues_rows) {
+    last = job.progress->rounds[(number + 1) % 2];
+    queued = uint32_t(job.backlog.totals->queued), leaves = job.backlog.totals->leaves;
+  }
+  uint32_t first = last.first_part + last.parts;
+  return {number, first, min(queued - first, uint32_t(job.sizes.batch)), last.end_leaf, leaves, queued == 1};
+}
+
+enum Step { kSample, kCount, kMove, kSteps };
+
+// Returns whether another phase follows.
+__device__ inline bool run_step(const Job& job, const Round& round, uint32_t step, uint32_t task) {
   extern __shared__ uint4 shared[];
   auto& memory = *reinterpret_cast<SplitMemory*>(shared);
-  auto grid = cooperative_groups::this_grid();
-  if (!kNarrows && job.is_left_undone && !*job.is_left_undone) return void(*job.backlog.totals = {});
-  Backlog::Totals totals = job.queues_rows ? queue_rows(job) : *job.backlog.totals;
-  for (uint32_t split = 0, finished = 0;;) {
-    int batch = min(uint32_t(totals.queued) - split, uint32_t(job.sizes.batch));
-    for (int number = blockIdx.x; number < batch; number += gridDim.x) {
-      Part part = job.backlog.queued(split + number);
+  if (step == kSample) {
+    if (task == 0 && threadIdx.x == 0) job.progress->rounds[round.number % 2] = round;
+    if (round.number == 0 && job.queues_rows) queue_rows(job, task);
+    for (int number = task; number < round.parts; number += gridDim.x) {
+      Part part = job.backlog.queued(round.first_part + number);
       fit_splitter<kThreads, kSplitItems, Split::kUsableDigits, kMostSamples>(
           job.order, job.source_of(part), part.begin, part.count, digits_for(part.count, job.sizes),
           needs_two_splits(part.count, job.sizes), *reinterpret_cast<SampleMemory<kThreads>*>(shared),
           job.tables[number]);
     }
-    finish_leaves(job, finished, totals.leaves);
-    finished = totals.leaves;
-    if (batch == 0) break;
-    grid.sync();
-    for_each_piece(job, split, batch, [&](const Piece& piece) { count_piece(job, piece, memory); });
-    grid.sync();
-    if (kNarrows && job.backlog.totals->has_misfit) return void(*job.is_left_undone = true);
-    for_each_piece(job, split, batch, [&](const Piece& piece) { move_piece(job, piece, memory); });
-    // One exact split of the whole input needs no barrier to learn that nothing is left.
-    if (uint32_t(totals.queued) == 1 && job.tables->splitter.is_final()) break;
-    grid.sync();
-    split += batch;
-    totals = *job.backlog.totals;
+    finish_leaves(job, round, task);
+    return round.parts > 0;
   }
-  if (kNarrows) *job.is_left_undone = false;
+  if (step == kCount) {
+    for_each_piece(job, round, task, [&](const Piece& piece) { count_piece(job, piece, memory); });
+    return true;
+  }
+  if (kNarrows && job.backlog.totals->has_misfit) return false;
+  for_each_piece(job, round, task, [&](const Piece& piece) { move_piece(job, piece, memory); });
+  // One exact split of the whole input needs no further phase to learn that nothing is left.
+  return !(round.splits_all && job.tables->splitter.is_final());
+}
+
+__global__ __launch_bounds__(kThreads, kBlocks) void distribute(const __grid_constant__ Job job) {
+  __shared__ Round round;  // in registers it would make the move spill
+  if (!kNarrows && job.is_left_undone && !*job.is_left_undone) return wait_for_previous_kernel();
+  if (threadIdx.x == 0) round.number = ~0u;
+  job.progress->tasks.run_phases([&](const Task& task) {
+    uint32_t number = task.phase / kSteps, step = task.phase % kSteps;
+    if (threadIdx.x == 0 && round.number != number) {
+      round = step == kSample ? begin_round(job, number) : job.progress->rounds[number % 2];
+    }
+    __syncthreads();
+    return run_step(job, round, step, task.index);
+  });
+  if (kNarrows && threadIdx.x == 0) *job.is_left_undone = job.backlog.totals->has_misfit;
 }
 
 // `early_leaves` bounds those that another kernel adds.
@@ -356,8 +399,9 @@ inline Job lay_out(const Order& order, const Sizes& sizes, int64_t early_leaves,
   // Parts in the queue are disjoint, and so are those of the batch that they are split from.
   uint32_t queue_size = uint32_t(items / kBlockItems + sizes.batch + 1);
   uint32_t leaves_size = uint32_t(std::max(early_leaves, sizes.batch * kDigits));
-  job.backlog = {scratch.take<Backlog::Totals>(1), scratch.take<Part>(queue_size), scratch.take<Part>(leaves_size),
-                 queue_size, leaves_size};
+  job.progress = scratch.take<Progress>(1);
+  job.backlog = {&job.progress->totals, scratch.take<Part>(queue_size), scratch.take<Part>(leaves_size), queue_size,
+                 leaves_size};
   for (int kind = 0; kind < kDeferredClasses; kind++) {
     auto [threads, blocks, most_leaves] = sizes.deferred[kind];
     job.backlog.deferred[kind] = {scratch.take<Part>(most_leaves), uint32_t(most_leaves),
@@ -368,9 +412,14 @@ inline Job lay_out(const Order& order, const Sizes& sizes, int64_t early_leaves,
   return job;
 }
 
+inline cudaError_t clear_progress(const Job& job, cudaStream_t stream) {
+  return clear(stream, job.progress, sizeof(Progress) / 8);
+}
+
+// After clear_progress.
 template <int kMost = kMostLeafThreads>
 cudaError_t launch_distribute(const Job& job, cudaStream_t stream) {
-  GPUPRIMS_TRY(launch_together<distribute>({job.sizes.blocks, kThreads, kSharedBytes}, stream, job));
+  GPUPRIMS_TRY(launch<distribute>({job.sizes.blocks, kThreads, kSharedBytes, true}, stream, job));
   if constexpr (kMost > 0) {
     for (int kind = 0; kind < kDeferredClasses; kind++) {
       int threads = int(job.sizes.deferred[kind].threads);

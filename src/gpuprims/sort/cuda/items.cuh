@@ -20,14 +20,15 @@ constexpr Key kLargestKey = Bits(~Bits(0));
 // Maps a key's bits to an unsigned integer that ascends in the wanted order.
 //
 // Negative floats are reflected, and -inf lands on 0, so negative NaNs wrap round to the top. With cargo, both zeros
-// share a key, and all NaNs share the ceiling. Without it no tie can show, so the map loses nothing.
+// share a key, and all NaNs share the ceiling. Without it no tie can show, so the map loses nothing. Every
+// true bool takes the ceiling, whatever its byte.
 struct Order {
   uint64_t inversion, bias, mirror, ceiling;
   static constexpr Key kLastPositive = kLargestKey >> 1;
 
   __device__ Key encode(Key key) const {
     if (kIsFloat) key = Bits(key > kLastPositive ? Key(mirror) - key : key + Key(bias));
-    return (kIsFloat && kCarries ? min(key, Key(ceiling)) : key) ^ Key(inversion);
+    return ((kIsFloat && kCarries) || sizeof(Bits) == 1 ? min(key, Key(ceiling)) : key) ^ Key(inversion);
   }
 
   __device__ bool is_shared(Key key) const {

@@ -48,7 +48,7 @@ def pack_order(case: Sort) -> bytes:
     inversion = largest if case.descending else 0
     if infinity:
         return pack(inversion, infinity if case.has_cargo else infinity + 1, sign + infinity, 2 * infinity + 1)
-    return pack(inversion ^ sign, 0, 0, 0)
+    return pack(inversion ^ sign, 0, 0, 1 if case.dtype == torch.bool else largest)
 
 
 def pack_rows(case: Sort) -> bytes:

@@ -11,7 +11,9 @@ Answer run(cudaStream_t stream, const Order& order, const Sizes& sizes, Scratch 
   Job job = lay_out(order, sizes, 0, scratch, keys, payload, sorted_keys, sorted_cargo);
   job.queues_rows = true;
   job.is_left_undone = is_left_undone;
-  return scratch.is_query ? scratch.size() : launch_distribute(job, stream);
+  if (scratch.is_query) return scratch.size();
+  GPUPRIMS_TRY(clear_progress(job, stream));
+  return launch_distribute(job, stream);
 }
 
 GPUPRIMS_EXPORT(run)

@@ -75,7 +75,7 @@ Answer run(cudaStream_t stream, const Order& order, const Sizes& sizes, int64_t 
 
   int block_segments = int(clamp(2 * kItemsToAimFor * (offset_count + 1) / sizes.length, kClassWarps, kMostSegments));
   bool may_be_long = sizes.length > kWarpItems;
-  if (may_be_long) GPUPRIMS_TRY(clear(stream, job.backlog.totals, sizeof(Backlog::Totals) / 8));
+  if (may_be_long) GPUPRIMS_TRY(clear_progress(job, stream));
   GPUPRIMS_TRY(launch<sort_short_segments>({ceil_div(segments, block_segments), kClassThreads, 0, may_be_long}, stream,
                                            job, Offsets{offsets, offset_count, offsets_are_wide, sizes.length},
                                            block_segments));

@@ -97,7 +97,7 @@ __device__ void sum_terms(const Tile& tile, const Job& job) {
 
 // bool has no wrapping: any other alpha than 0 is true.
 inline Compute as_compute(const Term& number) {
-  return std::is_same_v<Out, bool> ? Compute(number.as<bool>()) : number.as<Compute>();
+  return std::is_same_v<Out, Bool> ? Compute(number.as<bool>()) : number.as<Compute>();
 }
 
 inline Job make_job(const Layout& layout, const Term& alpha, Out* out, const Terms<kCapacity>& terms) {

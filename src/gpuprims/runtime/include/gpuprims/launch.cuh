@@ -68,21 +68,6 @@ cudaError_t launch(Grid grid, cudaStream_t stream, const Arguments&... arguments
   return cudaLaunchKernelEx(&config, kKernel, arguments...);
 }
 
-// For kernels with barriers across the grid. Launches fewer blocks than asked for if they cannot all run at once.
-template <auto kKernel, class... Arguments>
-cudaError_t launch_together(Grid grid, cudaStream_t stream, const Arguments&... arguments) {
-  int device, multiprocessors, resident;
-  GPUPRIMS_TRY(allow_all_shared_memory<kKernel>());
-  GPUPRIMS_TRY(cudaGetDevice(&device));
-  GPUPRIMS_TRY(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
-  GPUPRIMS_TRY(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kKernel, grid.threads, grid.shared_bytes));
-  cudaLaunchAttribute together{cudaLaunchAttributeCooperative};
-  together.val.cooperative = 1;
-  unsigned blocks = unsigned(std::min<int64_t>(grid.blocks, resident * multiprocessors));
-  cudaLaunchConfig_t config{dim3(blocks), dim3(grid.threads), size_t(grid.shared_bytes), stream, &together, 1};
-  return cudaLaunchKernelEx(&config, kKernel, arguments...);
-}
-
 template <class T>
 __host__ __device__ constexpr T ceil_div(T dividend, std::common_type_t<T> divisor) {
   return (dividend + divisor - 1) / divisor;

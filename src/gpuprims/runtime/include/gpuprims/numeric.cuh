@@ -9,6 +9,15 @@
 
 namespace gpuprims {
 
+// torch reads any byte but 0 as true, where a C++ bool must hold 0 or 1.
+struct Bool {
+  uint8_t byte;
+
+  Bool() = default;
+  __host__ __device__ Bool(bool value) : byte(value) {}
+  __host__ __device__ operator bool() const { return byte != 0; }
+};
+
 template <class T>
 constexpr bool kIsNarrowFloat = std::is_same_v<T, __half> || std::is_same_v<T, __nv_bfloat16>;
 

@@ -64,21 +64,22 @@ struct Prod<T, false> {
 __device__ inline float quick_exp(float x) { return __expf(x); }
 __device__ inline double quick_exp(double x) { return exp(x); }
 
-// peak + log(sum), kept apart so that no logarithm is taken until the result. A NaN item makes the sum NaN.
+// peak + log1p(others), kept apart so that no logarithm is taken until the result. The peak's own 1 stays out of the
+// sum, where it would round small items away. A NaN item makes the sum NaN.
 template <class T>
 struct LogSumExp {
   struct State {
-    T peak, sum;  // of exp(item - peak)
+    T peak, others;  // the sum of exp(item - peak) over the other items
   };
 
   __device__ static State identity() { return {kLowest<T>, 0}; }
-  __device__ static State lift(T item) { return {item, 1}; }
-  __device__ static T result(State state) { return state.peak + log(state.sum); }
+  __device__ static State lift(T item) { return {item, 0}; }
+  __device__ static T result(State state) { return state.peak + log1p(state.others); }
 
   __device__ static State combine(State earlier, State later) {
     T ratio = earlier.peak == later.peak ? 1 : quick_exp(-fabs(earlier.peak - later.peak));  // inf - inf is NaN
-    return earlier.peak >= later.peak ? State{earlier.peak, fma(later.sum, ratio, earlier.sum)}
-                                      : State{later.peak, fma(earlier.sum, ratio, later.sum)};
+    return earlier.peak >= later.peak ? State{earlier.peak, fma(later.others + 1, ratio, earlier.others)}
+                                      : State{later.peak, fma(earlier.others + 1, ratio, later.others)};
   }
 };
 

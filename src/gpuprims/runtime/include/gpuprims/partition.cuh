@@ -1,7 +1,7 @@
 // Gathers items by a small digit. The input is cut into pieces, one to a block, and read twice:
 //
 //   1. each block counts the digits of its piece into its row of a table;
-//   2. after a barrier across the grid, `place` turns the table into the block's own cursors, and the block moves its
+//   2. once all have counted, `place` turns the table into the block's own cursors, and the block moves its
 //      tiles: `rank` finds each item's slot in shared memory, `stage` puts an array's items there, and `emit` writes
 //      each digit's items as one run.
 //
