@@ -29,6 +29,7 @@ def _calls():
         lambda: sort.sort_values(x.bfloat16()),
         lambda: sort.sort_values(ids),
         lambda: sort.sort_values(ids << 40),
+        lambda: sort.argsort(ids << ids % 50),  # every scale, which takes many rounds
         lambda: sort.group_by(ids, 200)[0],
     ]
 

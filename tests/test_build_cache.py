@@ -1,5 +1,6 @@
 """The CUDA build, mostly in fresh processes. A unit that launches nothing lets these run without a GPU."""
 
+import errno
 import os
 import re
 import shutil
@@ -163,6 +164,12 @@ def test_two_nodes_may_build_at_once_if_locks_are_local(cache, unit, monkeypatch
     assert list(cache.iterdir()) == [library]
 
 
+def test_a_file_system_without_locks_still_builds(unit, monkeypatch):
+    monkeypatch.setattr("filelock.FileLock.acquire", mock.Mock(side_effect=OSError(errno.ENOLCK, "no locks")))
+    fake_build(monkeypatch, lambda: None)
+    assert ensure_built(unit).exists()
+
+
 def test_after_a_failure_cached_kernels_load_and_no_others_are_built(unit, monkeypatch):
     builds = mock.Mock()
     fake_build(monkeypatch, builds)
@@ -201,6 +208,12 @@ def test_an_nvcc_of_a_newer_major_version_than_torchs_cuda_is_passed_over(monkey
     monkeypatch.setattr(toolkit, "_candidates", lambda: ["13.0"])
     with pytest.raises(BuildError, match="newer than torch's"):
         require_toolkit()
+
+
+def test_a_broken_nvcc_hides_no_working_one(monkeypatch):
+    real = require_toolkit()
+    monkeypatch.setattr(toolkit, "_candidates", lambda: [shutil.which("false"), str(real.nvcc)])
+    assert require_toolkit() == real
 
 
 def test_a_build_restores_the_settings_that_it_borrows(cache):

@@ -93,6 +93,22 @@ def test_an_infinite_slope_gives_inf_wherever_it_stands(backend, dim):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("kernel", SCAN_KERNELS)
+def test_a_slope_that_is_infinite_along_a_whole_line(backend, kernel):
+    b = random(scan_shape(backend, kernel))
+    b[0, b.shape[1] // 2] = inf
+    for a in (-inf, torch.full((len(b), 1, b.shape[2]), inf)):
+        actual = backend.run(linear_recurrence, a, b, 1, initial=-1, kernel=kernel)
+        assert_equal(actual, serially(a, b, 1, initial=-1).float())
+
+
+def test_an_infinite_slope_times_a_state_of_zero_is_nan(backend):
+    a, b = torch.tensor([inf, 1, 0, 1]), torch.ones(4)
+    assert_equal(backend.run(linear_recurrence, a, b), [nan, nan, 1, 2])
+    assert_equal(backend.run(linear_recurrence, a, b, initial=-1), [-inf, -inf, 1, 2])
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 @pytest.mark.parametrize("kernel", SCAN_KERNELS)
 def test_infinite_slopes_and_items_follow_the_serial_order(backend, kernel, dtype):
@@ -117,6 +133,11 @@ def test_gradients_of_wider_scalars_on_the_cpu(backend):
     a, initial = (torch.tensor(value, requires_grad=True) for value in (0.99, 0.0))
     linear_recurrence(a, backend.put(torch.ones(200, dtype=torch.half)), initial=initial).sum().backward()
     torch.testing.assert_close((a.grad.item(), initial.grad.item()), (544579.0, 85.736), rtol=2e-3, atol=0)
+
+
+def test_torch_func_does_not_hide_an_infinite_slope():
+    gradient = torch.func.grad(lambda b: linear_recurrence(torch.tensor([1, 1, inf, 1]), b)[3])(torch.ones(4))
+    assert not gradient[:2].isfinite().any()
 
 
 def test_torch_func_at_zero_slopes():

@@ -206,9 +206,16 @@ def test_logcumsumexp_keeps_small_items_beside_a_large_one(backend, dtype, small
 @pytest.mark.parametrize("dim", [0, 1])
 def test_logcumsumexp_does_not_step_down(backend, dim):
     x = 4 * random(backend.size((2, 2000), (256 if backend.device.type == "cuda" else 8, 50_000)))
-    for items in (x, x + 30, x / 4, x.masked_fill(x < 6, -inf)):
-        result = backend.run(logcumsumexp, items.movedim(1, dim).contiguous(), dim).movedim(dim, 1)
+    two_peaks = (
+        torch.full_like(x, -17).index_fill(1, torch.tensor(0), 0).index_fill(1, torch.tensor(1), -1e-4) + x[:, :1]
+    )
+    offsets = random_offsets(x.shape[1], x.shape[1] // 100)
+    for items in (x, x + 30, x / 4, x.masked_fill(x < 6, -inf), two_peaks):
+        items = items.movedim(1, dim).contiguous()
+        result = backend.run(logcumsumexp, items, dim).movedim(dim, 1)
         assert (result[:, 1:] >= result[:, :-1]).all()
+    result = backend.run(logcumsumexp, x.movedim(1, dim).contiguous(), dim, offsets=offsets).movedim(dim, 1)
+    assert torch.isin((result[:, 1:] < result[:, :-1]).nonzero()[:, 1] + 1, offsets).all()
 
 
 @pytest.mark.parametrize("scale", [1e-3, 30, 1e3, 1e9, 3e37])

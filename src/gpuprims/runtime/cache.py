@@ -10,7 +10,7 @@ import importlib.util
 import logging
 import os
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -71,7 +71,11 @@ def _build_and_publish(unit: Unit, library: Path, overwrite: bool = False) -> No
     library.parent.mkdir(parents=True, exist_ok=True)
     message = "gpuprims: building the kernel %s for sm_%d. This takes a few seconds, once; it is kept in %s"
     logger.warning(message, unit.source.stem, unit.gpu.capability, library.parent)
-    with FileLock(library.with_suffix(".lock")):  # it only saves building twice
+    with ExitStack() as stack:
+        with suppress(
+            OSError, NotImplementedError
+        ):  # some file systems have no locks, and it only saves building twice
+            stack.enter_context(FileLock(library.with_suffix(".lock")))
         if overwrite or not _is_intact(library):
             with build_folder() as folder:
                 _publish(build(unit, toolkit, folder).read_bytes(), library)

@@ -5,7 +5,7 @@ import tempfile
 import textwrap
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from gpuprims.runtime.backend import preference
@@ -42,13 +42,13 @@ def _write_log(error: Exception) -> str:
 
 
 @contextmanager
-def building(backend: str) -> Iterator[None]:
+def building(backend: str, unless: Callable[[Exception], bool] | None = None) -> Iterator[None]:
     """Turns any failure into a BuildError, since compilers and their drivers raise every type of exception."""
     try:
         yield
-    except BuildError:
-        raise
     except Exception as error:
+        if isinstance(error, BuildError) or (unless and unless(error)):
+            raise
         raise BuildError(backend, f"{_summarize(error)} ({_write_log(error)})") from error
 
 

@@ -93,13 +93,17 @@ def _how_to_install() -> str:
 
 @building("cuda")
 def require_toolkit() -> Toolkit:
-    """The first that is not of a newer major version than torch's CUDA, whose code the driver might not run."""
+    """The first that works and is of no newer major version than torch's CUDA, which the driver may not run."""
     if shutil.which(compiler := host_compiler("CXX") or "c++") is None:
         raise BuildError("cuda", f"the C++ compiler {compiler} was not found; install g++")
-    problem = "nvcc was not found"
+    problem, failure = "nvcc was not found", None
     for nvcc in filter(None, _candidates()):
-        toolkit = _inspect(Path(nvcc).absolute())
+        try:
+            toolkit = _inspect(Path(nvcc).absolute())
+        except (OSError, RuntimeError) as error:
+            failure = failure or error
+            continue
         if _major(toolkit.version) <= _major(torch.version.cuda):
             return toolkit
         problem = f"nvcc {toolkit.version} ({nvcc}) is newer than torch's CUDA ({torch.version.cuda})"
-    raise BuildError("cuda", f"{problem}; {_how_to_install()}")
+    raise failure or BuildError("cuda", f"{problem}; {_how_to_install()}")

@@ -64,6 +64,12 @@ class Flat:
 
 _scans, _is_pointwise = of_kind(Scan), of_kind(Pointwise)
 
+
+def _is_monotone(case: object) -> bool:
+    return isinstance(case, Scan) and case.operator == "logsumexp" and case.outputs[0].dtype.itemsize == 4
+
+
+register("scan.cuda.rows", Rows(radix=128, blocks=5), _is_monotone)  # six blocks spill; measured on an H200
 register("scan.cuda.rows", Rows(radix=128), _scans)
 register(
     "scan.cuda.lines",

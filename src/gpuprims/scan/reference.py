@@ -180,13 +180,15 @@ def linear_recurrence(case: Scan, b: Tensor, a: Tensor | None, number: Any, init
     if initial is not None and case.initial is not None:
         start = initial.to(values).expand(case.initial.shape).reshape(case.outer, 1, case.inner)
     maps: State = (values, slopes.contiguous(), slopes == 0)
-    if not slopes.is_complex():
+    # On the CPU it costs no synchronisation to learn that the tails are not needed.
+    has_tails = not slopes.is_complex() and not (b.is_cpu and is_eager() and slopes.isfinite().all())
+    if has_tails:
         is_infinite = slopes.isinf()
         tails = torch.where(is_infinite, 1 + _nonfinite(values), 0)
         maps = (values.masked_fill(is_infinite, 0), torch.where(is_infinite, slopes.sign(), maps[1]), maps[2], tails)
     first = _compose((start, start, maps[2][:, :1]), tuple(part[:, :1] for part in maps[:3]))[0]
     maps = (torch.cat([first, maps[0][:, 1:]], 1), *maps[1:])
-    results, *rest = scan_in_pairs(maps, _no_heads(case), _compose if slopes.is_complex() else _compose_with_tails)
-    if not slopes.is_complex():
-        results = torch.where(rest[2] == 0, results, results.detach() * math.inf + rest[2])
+    results, *rest = scan_in_pairs(maps, _no_heads(case), _compose_with_tails if has_tails else _compose)
+    if has_tails:
+        results = results * torch.where(rest[2] == 0, 1, math.inf) + rest[2]
     return _restore(case, results, case.outputs[0].dtype)

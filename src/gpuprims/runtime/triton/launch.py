@@ -27,9 +27,12 @@ def _compile(kernel: Any, programs: int, warps: int, arguments: tuple[Any, ...])
     # Fused multiply-adds change the results' last bits, so they are not left to Triton's default.
     options = {"num_warps": warps, "enable_fp_fusion": True}
     with building("triton"):
-        if compiled := kernel.run(*arguments, grid=(programs,), warmup=True, **options):
-            return compiled[programs, 1, 1]
-    return functools.partial(kernel[(programs,)], **options)  # the interpreter compiles nothing
+        compiled = kernel.run(*arguments, grid=(programs,), warmup=True, **options)
+    if not compiled:  # the interpreter compiles nothing
+        return functools.partial(kernel[(programs,)], **options)
+    # This builds a launcher in C, and also loads the kernel onto the GPU, whose errors may pass.
+    with building("triton", unless=lambda error: "Triton Error [CUDA]" in str(error)):
+        return compiled[programs, 1, 1]
 
 
 def launcher(kernel: Any, programs: int, warps: int, *constants: Any) -> Callable[..., None]:

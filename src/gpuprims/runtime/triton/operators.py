@@ -4,6 +4,8 @@ A run sums up a range of items. It is a tuple: the state since the range's last 
 two, and then its flags.
 """
 
+import math
+
 import triton
 import triton.language as tl
 
@@ -13,7 +15,7 @@ HEAD = tl.constexpr(1)  # a segment starts in the range
 NONFINITE = tl.constexpr(2)  # an item is inf or NaN, as opposed to a partial product that overflowed
 # Of an affine map: a slope is infinite, and after it comes an item of +inf, of -inf, or with both bits NaN.
 INFINITE_SLOPE, PLUS_INFINITY, MINUS_INFINITY = map(tl.constexpr, (4, 8, 16))
-BAND, EXP_MINUS_BAND = tl.constexpr(64.0), tl.constexpr(1.603810890548638e-28)
+BAND, EXP_MINUS_BAND, LN2 = map(tl.constexpr, (64.0, math.exp(-64), math.log(2)))
 
 
 @triton.jit
@@ -88,7 +90,7 @@ def _base(item: tl.tensor) -> tl.tensor:
 @triton.jit
 def _weight(item: tl.tensor) -> tl.tensor:
     rest = item - _base(item)
-    return tl.exp(tl.where(tl.abs(rest) <= BAND, rest, 0)).to(tl.float64)
+    return tl.exp(tl.where(tl.abs(rest) <= BAND, rest, 0))
 
 
 @triton.jit
@@ -103,7 +105,7 @@ def _monotone_logsumexp(
     """As MonotoneLogSumExp in the CUDA scans' operators.cuh."""
     rises = (later > earlier) | (later != later)
     high, low = tl.where(rises, later, earlier), tl.where(rises, earlier, later)
-    gap, added = _base(high) - _base(low), tl.where(rises, earlier_others, later_others) + _weight(low)
+    gap, added = _base(high) - _base(low), tl.where(rises, earlier_others, later_others) + _weight(low).to(tl.float64)
     added = tl.where(gap == 0, added, tl.where(gap <= BAND, added * EXP_MINUS_BAND, 0))
     others = tl.where(rises, later_others, earlier_others) + added
     return _pair_unless_head(high, others, earlier_flags, later, later_others, later_flags)
@@ -149,6 +151,28 @@ def _infinities(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _is_negative(x: tl.tensor) -> tl.tensor:
+    return x.to(tl.core.get_int_dtype(x.dtype.primitive_bitwidth, True), bitcast=True) < 0
+
+
+@triton.jit
+def _finite_affine(
+    earlier: tl.tensor,
+    earlier_slope: tl.tensor,
+    earlier_flags: tl.tensor,
+    later: tl.tensor,
+    later_slope: tl.tensor,
+    later_flags: tl.tensor,
+) -> tl.tuple:
+    """The map h -> slope * h + value, where the earlier one has no infinite slope."""
+    # A state of zero outlasts a slope that overflowed, and an infinite one a slope that underflowed.
+    factor = later_slope * earlier
+    outlasts = (factor != factor) & (later_slope == later_slope)
+    first = tl.where(outlasts, tl.where(_is_negative(later_slope), -earlier, earlier), factor) + later
+    return _pair_unless_head(first, earlier_slope * later_slope, earlier_flags, later, later_slope, later_flags)
+
+
+@triton.jit
 def _affine(
     earlier: tl.tensor,
     earlier_slope: tl.tensor,
@@ -157,19 +181,21 @@ def _affine(
     later_slope: tl.tensor,
     later_flags: tl.tensor,
 ) -> tl.tuple:
-    """The map h -> slope * h + value, as Affine in the CUDA scans' operators.cuh. Its tail is in the flags."""
-    is_infinite = earlier_flags & INFINITE_SLOPE != 0
-    is_negative = later_slope.to(tl.core.get_int_dtype(later_slope.dtype.primitive_bitwidth, True), bitcast=True) < 0
-    # A state of zero outlasts a slope that overflowed, and an infinite one a slope that underflowed.
-    factor = later_slope * earlier
-    takes_sign = (is_infinite | (factor != factor)) & (later_slope == later_slope)
-    first = tl.where(takes_sign, tl.where(is_negative, -earlier, earlier), factor) + tl.where(is_infinite, 0, later)
-    second = earlier_slope * tl.where(is_infinite, tl.where(is_negative, -1, 1), later_slope)
+    """After an infinite slope the map is h -> inf * (slope * h + value) + tail, with the tail in the flags.
+
+    Later slopes then only change the signs, and later items only matter if they are infinite or NaN.
+    """
+    is_infinite, flips = (earlier_flags & INFINITE_SLOPE != 0) & (later_flags & HEAD == 0), _is_negative(later_slope)
     swapped = ((earlier_flags >> 1) ^ earlier_flags) & PLUS_INFINITY
-    flags = tl.where(
-        is_infinite, earlier_flags ^ tl.where(is_negative, 3 * swapped, 0) | _infinities(later), earlier_flags
-    )
-    return _pair_unless_head(first, second, flags, later, later_slope, later_flags)
+    flags = tl.where(is_infinite, earlier_flags ^ tl.where(flips, 3 * swapped, 0) | _infinities(later), earlier_flags)
+    later_slope = tl.where(is_infinite & (later_slope == later_slope), tl.where(flips, -1, 1), later_slope)
+    return _finite_affine(earlier, earlier_slope, flags, tl.where(is_infinite, 0, later), later_slope, later_flags)
+
+
+@triton.jit
+def _has_infinite_slope(run: tl.tuple) -> tl.tensor:
+    """Few boxes have one, so the others skip its arithmetic."""
+    return tl.max(run[2] & INFINITE_SLOPE) != 0
 
 
 @triton.jit
@@ -199,7 +225,13 @@ def result(run: tl.tuple, OPERATOR: tl.constexpr) -> tl.tensor:
     if OPERATOR == "logsumexp":
         values += log1p(run[1])
     elif OPERATOR == "monotone_logsumexp":
-        values = values.to(tl.float64) + log1p(run[1] / _weight(values))
+        own, others = _weight(values), run[1].to(tl.float32)
+        z = 1 / (1 + 2 * own / others)
+        series = tl.full(z.shape, 2 / 13, tl.float32)
+        for power in tl.static_range(11, 0, -2):
+            series = series * (z * z) + 2 / power
+        small, large, seam = values + z * series, _base(values) + tl.log2(own + others) * LN2, values + LN2
+        values = tl.where(others < own, tl.where(small > seam, seam, small), tl.where(large < seam, seam, large))
     elif OPERATOR == "affine":
         tail = tl.where(run[2] & PLUS_INFINITY != 0, float("inf"), 0.0)
         tail -= tl.where(run[2] & MINUS_INFINITY != 0, float("inf"), 0.0)
@@ -234,7 +266,10 @@ def combine(earlier: tl.tuple, later: tl.tuple, OPERATOR: tl.constexpr) -> tl.tu
     elif OPERATOR == "cummin":
         run = _cummin(*earlier, *later)
     elif OPERATOR == "affine":
-        run = _affine(*earlier, *later)
+        if _has_infinite_slope(earlier):  # noqa: SIM108  (Triton's conditional expressions take no tuples)
+            run = _affine(*earlier, *later)
+        else:
+            run = _finite_affine(*earlier, *later)
     return run
 
 
@@ -258,7 +293,10 @@ def scan(run: tl.tuple, AXIS: tl.constexpr, OPERATOR: tl.constexpr, HAS_HEADS: t
     elif OPERATOR == "cummin":
         run = tl.associative_scan(run, AXIS, _cummin)
     elif OPERATOR == "affine":
-        run = tl.associative_scan(run, AXIS, _affine)
+        if _has_infinite_slope(run):
+            run = tl.associative_scan(run, AXIS, _affine)
+        else:
+            run = tl.associative_scan(run, AXIS, _finite_affine)
     return run
 
 
@@ -276,6 +314,10 @@ def reduce(run: tl.tuple, AXIS: tl.constexpr, OPERATOR: tl.constexpr) -> tl.tupl
         others = tl.sum(tl.where(is_peak, run[1], (run[1] + 1) * tl.exp(run[0] - peak)), AXIS, keep_dims=True)
         ties = tl.sum(is_peak.to(tl.int32), AXIS, keep_dims=True)
         run = peak, others + (ties - 1), tl.zeros(peak.shape, tl.int32)
+    elif OPERATOR == "softmax":  # a logsumexp whose sum need not keep small items
+        peak = tl.max(run[0], AXIS, keep_dims=True)
+        total = tl.sum((run[1] + 1) * tl.exp(tl.where(run[0] == peak, 0, run[0] - peak)), AXIS, keep_dims=True)
+        run = peak, total - 1, tl.zeros(peak.shape, tl.int32)
     elif OPERATOR == "monotone_logsumexp":
         run = tl.reduce(run, AXIS, _monotone_logsumexp, keep_dims=True)
     return run

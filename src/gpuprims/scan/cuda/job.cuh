@@ -4,9 +4,11 @@
 // along the length in the order of the scan.
 #pragma once
 
-using State = Operator::State;
+using Pass = SerialPass<Operator>;
+using Serial = Pass::Serial;
+using State = Serial::State;
 
-constexpr bool kIsRecurrence = std::is_same_v<Operator, Affine<Accumulator>>;
+constexpr bool kIsRecurrence = std::is_base_of_v<Affine<Accumulator>, Operator>;
 constexpr bool kSumsLengths = std::is_same_v<Operator, SumOfLengths<Out>>;
 
 struct Shape {
@@ -57,10 +59,10 @@ struct Job {
   }
 
   // The state before a head. Only recurrences have an initial state, and they have no segments.
-  template <class Of = Operator>
+  template <class Of = Serial>
   __device__ State start(int64_t outer, int64_t column) const {
     if constexpr (kHasInitial) {
-      return typename Of::State{Accumulator(initial[outer * shape.inner + column]), 1, 0};
+      return typename Of::State{Accumulator(initial[outer * shape.inner + column]), 1};
     } else {
       return Of::identity();
     }
@@ -68,7 +70,7 @@ struct Job {
 
   // The map of `count` steps of a recurrence. `advance` finds it faster, but an infinite slope turns its start of zero
   // into NaN.
-  template <class Of = Operator>
+  template <class Of = Serial>
   __device__ State compose(int64_t outer, int64_t first_step, int count, int64_t column) const {
     auto map = Of::identity();
 #pragma unroll 1
@@ -82,13 +84,13 @@ struct Job {
   }
 
   // A zero slope is a head: it sets `was_cut`, and nothing earlier passes it.
-  template <class Of = Operator>
+  template <class Of = Serial>
   __device__ Result advance(typename Of::State& state, bool& was_cut, In item, Slope own_slope, Step step) const {
     if constexpr (kIsRecurrence) {
       Accumulator a = kHasSlopes ? convert<Accumulator>(own_slope) : slope, b = convert<Accumulator>(item);
       // The adjoint applies each slope to the next step, where the recurrence applies it to its own.
       Accumulator sum = state.value + b;
-      state = {a == 0 ? (kAdjoint ? 0 : b) : kAdjoint ? a * sum : fma(a, state.value, b), state.slope * a, 0};
+      state = {a == 0 ? (kAdjoint ? 0 : b) : kAdjoint ? a * sum : fma(a, state.value, b), state.slope * a};
       was_cut |= a == 0;
       return {convert<Out>(kAdjoint ? sum : state.value)};
     } else if constexpr (kHasIndices) {

@@ -16,7 +16,15 @@ _OPERATORS = {
     "lengths": "SumOfLengths<Out>",
     "affine": "Affine<Accumulator>",
 }
-_LOGSUMEXP_BY_SIZE = {2: "CoarseLogSumExp", 4: "MonotoneLogSumExp", 8: "LogSumExp<double>"}
+_LOGSUMEXP_BY_SIZE = {2: "QuickLogSumExp", 4: "MonotoneLogSumExp", 8: "LogSumExp<double>"}
+
+
+def _operator(case: Scan) -> str:
+    if case.operator == "logsumexp":
+        return _LOGSUMEXP_BY_SIZE[case.outputs[0].dtype.itemsize]
+    if case.slopes and case.slopes.dtype.is_floating_point and case.slope_strides[1]:
+        return "AffineOrStep<Accumulator>"
+    return _OPERATORS[case.operator]
 
 
 def item_sizes(case: Scan) -> list[int]:
@@ -37,7 +45,7 @@ def prepare_job(module_file: str, case: Scan, gpu: Gpu, **parameters: int) -> Ca
         Initial=case.initial.dtype if case.initial else dtype,
         Accumulator=case.accumulator,
         Step=case.step_dtype,
-        Operator=_LOGSUMEXP_BY_SIZE[dtype.itemsize] if case.operator == "logsumexp" else _OPERATORS[case.operator],
+        Operator=_operator(case),
         kExclusive=case.exclusive,
         kReverse=case.reverse,
         kAdjoint=case.adjoint,

@@ -61,7 +61,7 @@ __global__ __launch_bounds__(kThreads) void scan_lines(const __grid_constant__ J
       Vector<int64_t, kColumns> indices;
 #pragma unroll
       for (int c = 0; c < kColumns; c++) {
-        if (is_head) states[c] = Operator::identity();
+        if (is_head) states[c] = Serial::identity();
         Result result = job.advance(states[c], was_cut, items[i][c], slopes[i][c], Step(first + i));
         job.check(result);
         values[c] = result.value, indices[c] = result.index;

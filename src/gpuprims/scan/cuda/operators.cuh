@@ -15,18 +15,55 @@ struct SumOfLengths : OfPlainValues<int64_t> {
   }
 };
 
-// For 16-bit results, which cannot see the error of the hardware's logarithm or of a short series.
-struct CoarseLogSumExp : LogSumExp<float> {
+// How a thread walks its own items. An operator may specialise it, to use a cheaper one there.
+template <class Operator>
+struct SerialPass {
+  using Serial = Operator;
+  using State = typename Operator::State;
+
+  // The thread's items since its last head, for the scan across threads.
+  __device__ static State summarize(State own, bool /*has_head*/) { return own; }
+  // Where the thread's results start from.
+  __device__ static State resume(State before) { return before; }
+  // An operator with a ceiling keeps a thread's results at or below that of all the items up to the thread's last.
+  static constexpr bool kHasCeiling = false;
+};
+
+// A scan takes a logarithm for every item, so float32 takes the hardware's.
+struct QuickLogSumExp : LogSumExp<float> {
+  static constexpr float kLn2 = 0.69314718f;
+
+  __device__ static float log2(float x) {
+    asm("lg2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+    return x;
+  }
+
+  __device__ static float reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+    return x;
+  }
+
+  // peak + 2 atanh(z), which is peak + log1p(x) for z = x / (2 + x).
+  template <int kTerms>
+  __device__ static float add_atanh_series(float peak, float z) {
+    float series = 2.f / (2 * kTerms - 1);
+#pragma unroll
+    for (int power = 2 * kTerms - 3; power > 0; power -= 2) series = fma(series, z * z, 2.f / power);
+    return fma(z, series, peak);
+  }
+
+  // The hardware's error is absolute, so a small logarithm takes the series.
   __device__ static float result(State state) {
-    float x = state.others;
-    return state.peak + (x < 0x1p-8f ? fma(-0.5f * x, x, x) : __logf(1 + x));
+    auto [peak, x] = state;
+    return x < 0.25f ? add_atanh_series<4>(peak, x * reciprocal(2 + x)) : fma(log2(1 + x), kLn2, peak);
   }
 };
 
-// A float32 logsumexp whose running results do not step down.
+// A float32 logsumexp whose running results never step down.
 //
-// exp(item - peak) would round differently for each grouping of the items. Here an item weighs exp(item - base), where
-// the base is its nearest multiple of 64, so it depends on that item alone. Weights are rebased and summed in float64.
+// exp(item - peak) would round differently for each grouping of the threads. Here a peak weighs exp(peak - base), where
+// the base is its nearest multiple of 64, so it depends on that peak alone. Weights are rebased and summed in float64.
+// That makes the results between threads ascend, and each thread's own are clamped between those.
 struct MonotoneLogSumExp {
   struct State {
     float peak;
@@ -34,38 +71,66 @@ struct MonotoneLogSumExp {
   };
 
   __device__ static State identity() { return {kLowest<float>, 0}; }
-  __device__ static State lift(float item) { return {item, 0}; }
 
   __device__ static State combine(State earlier, State later) {
-    bool rises = later.peak > earlier.peak || later.peak != later.peak;
-    State high = rises ? later : earlier, low = rises ? earlier : later;
-    float gap = base_of(high.peak) - base_of(low.peak);
+    bool rises = later.peak > earlier.peak;
+    float high = max_or_nan(earlier.peak, later.peak), low = fmin(earlier.peak, later.peak);
+    float gap = base_of(high) - base_of(low);
     double scale = gap == 0 ? 1 : gap <= kBand ? kExpMinusBand : 0;
-    return {high.peak, fma(scale, low.others + weight_of(low.peak), high.others)};
+    return {high, fma(scale, (rises ? earlier : later).others + weight_of(low), (rises ? later : earlier).others)};
   }
 
-  // Each operation here is monotone in the sum, the hardware's reciprocal and logarithm too.
+  // Each operation here is monotone in the sum, and the two formulas meet at one value.
   __device__ static float result(State state) {
-    float own = weight_of(state.peak), others = float(state.others);
-    if (others >= own) return fma(__log2f(own + others), kLn2, base_of(state.peak));
-    // log1p(x) is 2 atanh(x / (2 + x)).
-    float z = __fdividef(1, 1 + __fdividef(2 * own, others)), series = 0;
-#pragma unroll
-    for (int power = 13; power > 0; power -= 2) series = fma(series, z * z, 2.f / power);
-    return fma(z, series, state.peak);
+    using Quick = QuickLogSumExp;
+    float own = weight_of(state.peak), others = float(state.others), seam = state.peak + Quick::kLn2;
+    if (others >= own) return max_or_nan(fma(Quick::log2(own + others), Quick::kLn2, base_of(state.peak)), seam);
+    float z = Quick::reciprocal(fma(2 * own, Quick::reciprocal(others), 1.f));
+    return fmin(Quick::add_atanh_series<7>(state.peak, z), seam);
   }
+
+  // The bounds keep it finite for infinite peaks, and for those so large that no weight shows in the result.
+  __device__ static float weight_of(float peak) { return quick_exp(fmin(fmax(peak - base_of(peak), -kBand), kBand)); }
 
  private:
-  static constexpr float kBand = 64, kLn2 = 0.69314718f;
+  static constexpr float kBand = 64;
   static constexpr double kExpMinusBand = 1.603810890548638e-28;
 
-  __device__ static float base_of(float item) {
+  __device__ static float base_of(float peak) {
     constexpr float kRounder = 0x1.8p23f * kBand;
-    return item + kRounder - kRounder;
+    return peak + kRounder - kRounder;
+  }
+};
+
+template <>
+struct SerialPass<MonotoneLogSumExp> {
+  using Operator = MonotoneLogSumExp;
+  static constexpr bool kHasCeiling = true;
+
+  struct Serial {
+    struct State {
+      QuickLogSumExp::State sum;
+      float highest;  // of the results so far
+    };
+
+    __device__ static State identity() { return {QuickLogSumExp::identity(), kLowest<float>}; }
+    __device__ static QuickLogSumExp::State lift(float item) { return QuickLogSumExp::lift(item); }
+    __device__ static float result(State state) { return state.highest; }
+
+    __device__ static State combine(State earlier, QuickLogSumExp::State item) {
+      auto sum = QuickLogSumExp::combine(earlier.sum, item);
+      return {sum, max_or_nan(earlier.highest, QuickLogSumExp::result(sum))};
+    }
+  };
+
+  __device__ static Operator::State summarize(Serial::State own, bool /*has_head*/) {
+    return {own.sum.peak, own.sum.others * Operator::weight_of(own.sum.peak)};
   }
 
-  // The bounds keep it finite for infinite items, and for those so large that no weight shows in the result.
-  __device__ static float weight_of(float item) { return quick_exp(fmin(fmax(item - base_of(item), -kBand), kBand)); }
+  __device__ static Serial::State resume(Operator::State before) {
+    float others = float(before.others) * QuickLogSumExp::reciprocal(Operator::weight_of(before.peak));
+    return {{before.peak, others}, Operator::result(before)};
+  }
 };
 
 // The extreme value and its step. The last tie and the last NaN win.
@@ -86,44 +151,101 @@ struct Extreme {
 };
 
 // The map h -> slope * h + value.
-//
-// An infinite slope does not distribute over that sum. After one, the map is h -> inf * (slope * h + value) + tail:
-// later slopes only change the signs, and later items only matter if they are infinite or NaN.
 template <class T>
 struct Affine {
   struct State {
     T value, slope;
-    float tail;  // 0 unless there was an infinite slope
   };
 
-  __device__ static State identity() { return {0, 1, 0}; }
-  __device__ static T result(State state) {
-    return state.tail == 0 ? state.value : kHighest<T> * state.value + state.tail;
-  }
+  __device__ static State identity() { return {0, 1}; }
+  __device__ static T result(State map) { return map.value; }  // of h = 0
 
-  __device__ static State lift(T slope, T item) {
-    return isinf(slope) ? State{0, copysign(T(1), slope), 1 + nonfinite_part(item)} : State{item, slope, 0};
-  }
+  // For slopes that are constant along a line. An infinite one then meets only states that are infinite or NaN, of
+  // which it changes no more than the sign.
+  __device__ static State lift(T slope, T item) { return {item, isinf(slope) ? copysign(T(1), slope) : slope}; }
 
   __device__ static State combine(State earlier, State later) {
-    if (earlier.tail != 0) {
-      float sign = isnan(later.slope) ? NAN : signbit(later.slope) ? -1 : 1;
-      float tail = sign * earlier.tail + nonfinite_part(later.value) + nonfinite_part(later.tail);
-      return {sign < 0 ? -earlier.value : earlier.value, sign < 0 ? -earlier.slope : earlier.slope, tail};
-    }
     // A state of zero outlasts a slope that overflowed, and an infinite one a slope that underflowed.
     T value = fma(later.slope, earlier.value, later.value);
     if (isnan(value) && (earlier.value == 0 || later.slope == 0) && !isnan(later.slope)) {
       value = fma(copysign(T(1), later.slope), earlier.value, later.value);
     }
-    return {value, earlier.slope * later.slope, later.tail};
+    return {value, earlier.slope * later.slope};
+  }
+};
+
+// The same for slopes that vary, and may be infinite anywhere.
+//
+// An infinite slope does not distribute over a sum. A map that holds one is a step, h -> ±inf * (h - threshold) + tail,
+// where the tail sums the later items that are infinite or NaN. A step keeps its threshold as the value, and the rest
+// in the sign and payload of a NaN slope, so that other maps stay as small and as cheap.
+template <class T>
+struct AffineOrStep : Affine<T> {
+  using State = typename Affine<T>::State;
+
+  __device__ static State lift(T slope, T item) {
+    return isinf(slope) ? make_step(signbit(slope), 0, nonfinite_part(item)) : State{item, slope};
+  }
+
+  __device__ static T result(State map) {
+    return is_step(map) ? with_sign_of(map.slope, -map.value) * kHighest<T> + tail_of(map) : map.value;
+  }
+
+  __device__ static State combine(State earlier, State later) {
+    State both{fma(later.slope, earlier.value, later.value), earlier.slope * later.slope};
+    return isnan(both.value) || isnan(both.slope) ? combine_nonfinite(earlier, later) : both;
   }
 
  private:
-  template <class Real>
-  __device__ static float nonfinite_part(Real x) {
-    return isfinite(x) ? 0 : float(x);
+  using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+  static constexpr Bits kSign = Bits(1) << (8 * sizeof(T) - 1);
+  // The tree between tiles drops the lowest two bits. No arithmetic makes a NaN like these.
+  static constexpr Bits kPlusInfinity = 4, kMinusInfinity = 8, kStep = ~kSign & ~Bits(31);
+
+  __device__ static Bits bits_of(T x) { return bit_cast<Bits>(x); }
+  __device__ static bool is_step(State map) { return (bits_of(map.slope) & ~kSign & ~Bits(15)) == kStep; }
+  __device__ static T with_sign_of(T factor, T x) { return bits_of(factor) & kSign ? -x : x; }
+  __device__ static T nonfinite_part(T x) { return isfinite(x) ? 0 : x; }
+
+  __device__ static T tail_of(State step) {
+    Bits bits = bits_of(step.slope);
+    return (bits & kPlusInfinity ? kHighest<T> : 0) - (bits & kMinusInfinity ? kHighest<T> : 0);
   }
+
+  __device__ static State make_step(bool is_negative, T threshold, T tail) {
+    Bits bits = kStep | (is_negative ? kSign : 0) | (tail <= 0 ? 0 : kPlusInfinity) | (tail >= 0 ? 0 : kMinusInfinity);
+    return {threshold, bit_cast<T>(bits)};
+  }
+
+  __device__ __noinline__ static State combine_nonfinite(State earlier, State later) {
+    bool is_negative = (bits_of(earlier.slope) ^ bits_of(later.slope)) & kSign;
+    if (is_step(earlier)) {
+      T added = is_step(later)       ? nonfinite_part(with_sign_of(later.slope, -later.value)) + tail_of(later)
+                : isnan(later.slope) ? later.slope
+                                     : nonfinite_part(later.value);
+      return make_step(is_negative, earlier.value, with_sign_of(later.slope, tail_of(earlier)) + added);
+    }
+    if (is_step(later)) {
+      // Only an infinite item makes the threshold infinite, and not a slope near zero.
+      T distance = later.value - earlier.value, threshold = distance / earlier.slope;
+      if (isinf(threshold) && isfinite(distance)) threshold = copysign(kLargestFinite<T>, threshold);
+      return make_step(is_negative, threshold, tail_of(later));
+    }
+    State both = Affine<T>::combine(earlier, later);
+    if (earlier.slope == 0 && isinf(later.slope)) both.slope = with_sign_of(later.slope, earlier.slope);
+    return both;
+  }
+};
+
+template <class T>
+struct SerialPass<AffineOrStep<T>> {
+  using Serial = AffineOrStep<T>;
+  using State = typename Serial::State;
+  static constexpr bool kHasCeiling = false;
+
+  // After a head the map is a constant.
+  __device__ static State summarize(State own, bool has_head) { return {own.value, has_head ? 0 : own.slope}; }
+  __device__ static State resume(State before) { return {Serial::result(before), 1}; }
 };
 
 }  // namespace gpuprims

@@ -76,7 +76,8 @@ struct Walker {
   Step step;
   Heads heads;
   Slope line_slope;
-  State state = Operator::identity();
+  State state = Serial::identity();
+  Out ceiling;
   bool was_cut = false;
 
   // By a whole block.
@@ -113,6 +114,9 @@ struct Walker {
       if (kHasLineSlopes) line_slope = *job.slope_at(outer(), 0, column);
     }
     Result result = job.advance(state, was_cut, item, kHasLineSlopes ? line_slope : slope, step);
+    // The ceiling is that of the segment which is open at the thread's end.
+    if (Pass::kHasCeiling && is_stored && heads >> i <= 1 && convert<float>(result.value) > convert<float>(ceiling))
+      result.value = ceiling;
     if (++step == Step(job.length())) {
       if (is_stored && line < job.shape.outer) job.check(result);
       step = 0, line++;
@@ -125,11 +129,12 @@ struct Walker {
   __device__ void scan(int tile, int strip, int lane_bits, Run<Of>* of_warps, Walk walk) {
     Walker ahead = *this;
     walk(ahead, std::false_type());
-    Run<Of> own{ahead.state, heads || ahead.was_cut};
+    bool has_head = heads || ahead.was_cut;
+    Run<Of> own{Pass::summarize(ahead.state, has_head), has_head};
     if constexpr (kIsRecurrence) {
       bool is_padding = step < 0 || line >= job.shape.outer;
-      if (!isfinite(own.state.slope) && !own.has_head && !is_padding)
-        own.state = job.compose<Of>(outer(), step, kItems, column);
+      if (!isfinite(own.state.slope) && !has_head && !is_padding)
+        own.state = job.compose<typename SerialPass<Of>::Serial>(outer(), step, kItems, column);
     }
     auto [before, total] = scan_block<kThreads, kSpan>(own, of_warps, 1 << lane_bits);
     if (job.slots) {
@@ -137,8 +142,8 @@ struct Walker {
       int oldest = tile - int(ceil_div(since_line, (kThreads >> lane_bits) * kItems));
       before = job.tree(strip, lane_bits).exchange<kThreads, kSpan, kFanIn>(tile, oldest, total, of_warps).then(before);
     }
-    if constexpr (kIsRecurrence) before.state = {Of::result(before.state), 1, 0};
-    state = before.state;
+    state = Pass::resume(before.state);
+    if constexpr (Pass::kHasCeiling) ceiling = Of::result(before.then(own).state);
     walk(*this, std::true_type());
   }
 };

@@ -201,7 +201,7 @@ def _choose_box(case: Reduction, policy: Levels) -> tuple[int, int, int]:
 def _choose_state(case: Reduction) -> tuple[str, torch.dtype]:
     """The operator, and the dtype of its second part."""
     if case.reduce in ("logsumexp", "softmax"):
-        return "logsumexp", case.accumulator
+        return case.reduce, case.accumulator
     if case.multiplies_floats:
         return "scaled", torch.int64
     is_long = case.length >= 2**31 and case.is_composite

@@ -3,7 +3,7 @@
 sum, max, min      the value
 prod               the value, of integers
 scaled             a product of floats; see products.py
-logsumexp          the largest item, and the sum of exp(item - largest) over the others
+logsumexp, softmax the largest item, and the sum of exp(item - largest) over the others
 maxties, minties   the extreme, and how many items equal it
 argmax, argmin     the extreme, and how far its first item lies from the end of the data
 """
@@ -20,7 +20,7 @@ def lift(items: tl.tensor, to_end: tl.tensor, OPERATOR: tl.constexpr, SECOND: tl
     second = tl.full(items.shape, 1, SECOND)
     if OPERATOR == "scaled":
         items, second = products.lift(items)
-    elif OPERATOR == "logsumexp":
+    elif OPERATOR == "logsumexp" or OPERATOR == "softmax":
         second *= 0
     elif OPERATOR == "argmax" or OPERATOR == "argmin":
         second *= to_end.to(SECOND)
@@ -42,9 +42,9 @@ def combine(one: tl.tuple, other: tl.tuple, OPERATOR: tl.constexpr) -> tl.tuple:
         first, second = one[0] * other[0], one[1]
     elif OPERATOR == "scaled":
         first, second = products.combine(*one, *other)
-    elif OPERATOR == "logsumexp":
+    elif OPERATOR == "logsumexp" or OPERATOR == "softmax":
         flags = tl.zeros(one[0].shape, tl.int32)
-        first, second, _ = scans.combine((one[0], one[1], flags), (other[0], other[1], flags), OPERATOR)
+        first, second, _ = scans.combine((one[0], one[1], flags), (other[0], other[1], flags), "logsumexp")
     else:
         loses, wins = _beats(other[0], one[0], OPERATOR), _beats(one[0], other[0], OPERATOR)
         first, second = tl.where(loses, other[0], one[0]), one[1]
@@ -59,7 +59,7 @@ def combine(one: tl.tuple, other: tl.tuple, OPERATOR: tl.constexpr) -> tl.tuple:
 def total(state: tl.tuple, AXIS: tl.constexpr, OPERATOR: tl.constexpr) -> tl.tuple:
     """Combines all the states along `AXIS`, which stays with size 1."""
     first, second = state
-    if OPERATOR == "sum" or OPERATOR == "prod" or OPERATOR == "logsumexp":
+    if (OPERATOR == "sum" or OPERATOR == "prod") or (OPERATOR == "logsumexp" or OPERATOR == "softmax"):
         run = scans.reduce(state, AXIS, OPERATOR)
         first, second = run[0], run[1]
     elif OPERATOR == "scaled":

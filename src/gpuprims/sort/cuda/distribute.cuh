@@ -78,7 +78,8 @@ struct SplitMemory {
 
 constexpr int kSharedBytes =
     std::max<int>({sizeof(SplitMemory), sizeof(SampleMemory<kThreads>), BlockSortMemory::bytes(kThreads)});
-static_assert(kSharedBytes <= kSharedLimit && BlockSortMemory::bytes(kMostLeafThreads) <= kSharedLimit);
+static_assert(kSharedBytes + sizeof(Round) + sizeof(Task) <= kSharedLimit &&
+              BlockSortMemory::bytes(kMostLeafThreads) <= kSharedLimit);
 
 // A task's share of one stretch.
 struct Piece {

@@ -39,6 +39,14 @@ __host__ __device__ To convert(From value) {
   }
 }
 
+template <class To, class From>
+__device__ To bit_cast(From value) {
+  static_assert(sizeof(To) == sizeof(From));
+  To result;
+  memcpy(&result, &value, sizeof(To));
+  return result;
+}
+
 // Signed overflow is undefined in C++, and torch's integers wrap.
 template <class T>
 __host__ __device__ T wrapping_add(T left, T right) {

@@ -9,6 +9,8 @@ template <class T>
 constexpr T kHighest = std::is_integral_v<T> ? std::numeric_limits<T>::max() : std::numeric_limits<T>::infinity();
 template <class T>
 constexpr T kLowest = std::is_integral_v<T> ? std::numeric_limits<T>::lowest() : -std::numeric_limits<T>::infinity();
+template <class T>
+constexpr T kLargestFinite = std::numeric_limits<T>::max();
 
 template <class T>
 struct OfPlainValues {
@@ -61,11 +63,23 @@ struct Prod<T, false> {
 };
 
 // The hardware's float32 function is off by under 1e-6 where it matters, which a sum's own rounding matches.
-__device__ inline float quick_exp(float x) { return __expf(x); }
+__device__ inline float quick_exp(float x) {
+  constexpr float kLog2E = 1.44269504f;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * kLog2E));
+  return x;
+}
+
 __device__ inline double quick_exp(double x) { return exp(x); }
 
+__device__ inline float max_or_nan(float one, float other) {
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(one) : "f"(one), "f"(other));
+  return one;
+}
+
+__device__ inline double max_or_nan(double one, double other) { return Max<double>::combine(one, other); }
+
 // peak + log1p(others), kept apart so that no logarithm is taken until the result. The peak's own 1 stays out of the
-// sum, where it would round small items away. A NaN item makes the sum NaN.
+// sum, where it would round small items away.
 template <class T>
 struct LogSumExp {
   struct State {
@@ -77,9 +91,10 @@ struct LogSumExp {
   __device__ static T result(State state) { return state.peak + log1p(state.others); }
 
   __device__ static State combine(State earlier, State later) {
-    T ratio = earlier.peak == later.peak ? 1 : quick_exp(-fabs(earlier.peak - later.peak));  // inf - inf is NaN
-    return earlier.peak >= later.peak ? State{earlier.peak, fma(later.others + 1, ratio, earlier.others)}
-                                      : State{later.peak, fma(earlier.others + 1, ratio, later.others)};
+    T ratio = fmin(quick_exp(-fabs(earlier.peak - later.peak)), T(1));  // fmin drops the NaN of inf - inf
+    T others = later.peak > earlier.peak ? fma(earlier.others + 1, ratio, later.others)
+                                         : fma(later.others + 1, ratio, earlier.others);
+    return {max_or_nan(earlier.peak, later.peak), others};
   }
 };
 
