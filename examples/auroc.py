@@ -8,7 +8,7 @@ from gpuprims import scan, sort
 
 
 def auroc(scores, labels):
-    """From the ranks of the positives, with no wait for the host. Tied scores share their middle rank."""
+    """From the ranks of the positives, and the host never waits. Tied scores share their middle rank."""
     scores, labels = sort.sort_by_key(scores, labels)
     is_edge = pad(scores[1:] != scores[:-1], (1, 1), value=True)
     # The last True wins a cummax, so these are the first and last places of each item's ties.

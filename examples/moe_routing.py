@@ -16,7 +16,7 @@ def route(logits, k):
 def route_in_torch(logits, k):
     scores, experts = logits.topk(k)
     ids, order = experts.flatten().sort(stable=True)
-    # torch.bincount waits for the host, so it cannot be captured.
+    # torch.bincount makes the host wait, so it cannot be captured.
     offsets = torch.searchsorted(ids, torch.arange(logits.shape[1] + 1, device=logits.device))
     return order // k, scores.softmax(1).flatten()[order], offsets
 

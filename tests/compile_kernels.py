@@ -1,170 +1,126 @@
-"""Calls that reach each kernel, to compile for a GPU that is not here. Run where Triton does not interpret."""
+"""Picks sample calls for each kernel, and compiles them for a GPU that is not here."""
+
+import functools
+import itertools
+from collections import defaultdict
+from typing import NamedTuple
 
 import torch
+from calls import SAMPLES
 from dry_run import without_a_gpu
 
 import gpuprims
-from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
 from gpuprims.runtime.architecture import MODELS, describe_gpu
+from gpuprims.runtime.dispatch.recording import Call
+from gpuprims.runtime.samples import load_samples
 
 BLOCK_REGISTERS = 65536  # on every architecture
+MULTIPROCESSORS = 100
+MODEL_STEP = {"cuda": len(MODELS), "triton": 2}  # a call that is not a kernel's extreme goes to one model in this many
+# A call that fits a kernel on the model with the least shared memory fits it on all.
+SMALLEST_GPU = describe_gpu(*min(MODELS.values(), key=lambda model: model.shared_bytes), MULTIPROCESSORS)
 
 
-def ones(*shape, dtype):
-    return torch.ones(shape, dtype=dtype, device="meta")
+class Pick(NamedTuple):
+    """One of the calls that a sample's case makes. It prints as Python, so another process can be given it."""
+
+    kernel: str
+    sample: str
+    case: int
+    dtype: torch.dtype
+    position: int  # in the record
 
 
-def add_calls(crossed):
-    def pair(dtype):
-        return ones(64, 64, dtype=dtype), ones(64, 64, dtype=dtype).t() if crossed else ones(64, dtype=dtype)
-
-    return [
-        lambda: vectoradd.add(*pair(torch.uint8)),
-        lambda: vectoradd.add_n([*pair(torch.float64)[:1] * 2, pair(torch.float64)[1].expand(64, 64)]),
-    ]
+class Reached(NamedTuple):
+    pick: Pick
+    call: Call
+    features: frozenset
 
 
-def bincount_calls(length, weights=(None, None)):
-    def call(dtype, weight_dtype):
-        return bincount.bincount(
-            ones(9999, dtype=dtype), weight_dtype and ones(9999, dtype=weight_dtype), length=length
-        )
-
-    return [lambda: call(torch.uint8, weights[0]), lambda: call(torch.int64, weights[1])]
+def _extreme_dtypes(sample):
+    """Its narrowest and widest integers, and a float of each width."""
+    narrow = [dtype for dtype in (torch.bool, torch.uint8) if dtype in sample.dtypes][:1]
+    others = (torch.int64, torch.bfloat16, torch.float32, torch.float64)
+    return narrow + [dtype for dtype in others if dtype in sample.dtypes]
 
 
-OFFSETS = ones(2, dtype=torch.int64)
+def _features(call):
+    """What selects other code in a kernel: its op, policy, operator or formula, and a CUDA build's flags and types."""
+    values = [getattr(call.problem, field, None) for field in ("operator", "formula")]
+    features = {call.name, call.policy, *[str(getattr(value, "name", value)) for value in values]}
+    for name, value in (parameter for build in call.builds for parameter in build.parameters):
+        if isinstance(value, (bool, str)):
+            features.add((name, str(value).partition("<")[0]))
+    return frozenset(features)
 
 
-def scan_calls(*shape):
-    """Every operator, along dim 0."""
-    wide = ones(*shape, dtype=torch.float64)
-    return [
-        lambda: scan.cumsum(ones(*shape, dtype=torch.bool), 0, dtype=torch.int8),
-        lambda: scan.cumprod(wide, 0, exclusive=True, reverse=True, offsets=OFFSETS),
-        lambda: scan.logcumsumexp(wide.bfloat16(), 0),
-        lambda: scan.cummax(wide, 0),
-        lambda: scan.lengths_to_offsets(wide.int(), 0),
-        lambda: scan.linear_recurrence(wide, wide.half(), 0, initial=1),
-    ]
+@functools.cache
+def _reached(primitive, backend):
+    """By kernel. Nested calls are left out, since the samples of their own primitive reach the same kernels."""
+    reached = defaultdict(list)
+    with gpuprims.use_backend(backend):
+        for sample in load_samples(primitive):
+            for (at, case), dtype in itertools.product(enumerate(sample.cases), _extreme_dtypes(sample)):
+                for position, call in enumerate(sample.list_calls(case, dtype, SMALLEST_GPU)):
+                    if call.depth == 0:
+                        pick = Pick(call.kernel, sample.name, at, dtype, position)
+                        reached[call.kernel].append(Reached(pick, call, _features(call)))
+    return reached
 
 
-def pointwise_call(formula, dtype, result):
-    x = ones(9, dtype=dtype)
-    return lambda: scan.operations.pointwise.call((x, x, x if formula == "share" else None), (formula, 0, result))
+def _tensors(call):
+    return [spec for spec in call.problem.inputs + call.problem.outputs if spec is not None]
 
 
-POINTWISE = [
-    pointwise_call("plain", torch.bfloat16, torch.bfloat16),
-    pointwise_call("product", torch.float64, torch.bfloat16),
-    pointwise_call("decay", torch.float32, torch.float64),
-    pointwise_call("share", torch.float64, torch.float64),
-]
+def _width(reached):
+    """Floats count as the wider, since they take the larger states."""
+    dtype = reached.pick.dtype
+    return dtype.itemsize, sum(spec.dtype.itemsize for spec in _tensors(reached.call)), dtype.is_floating_point
 
 
-def sort_calls(length, offsets=None):
-    wide = ones(length, 2, dtype=torch.float64)
-    return [
-        lambda: sort.sort_values(ones(2, length, dtype=torch.uint8), offsets=offsets),
-        lambda: sort.sort_by_key(wide, wide, 0, descending=True, offsets=offsets),
-    ]
+@functools.cache
+def _picks(kernel):
+    """Its narrowest and widest calls, and then enough others to show each feature once."""
+    primitive, backend, _ = kernel.split(".")
+    candidates = _reached(primitive, backend)[kernel]
+    assert candidates, f"no sample reaches {kernel}"
+    # Of equals the first is taken: one that nests little, and is far above the sizes that smaller kernels take.
+    candidates.sort(key=lambda each: (len(each.call.children), -max(spec.numel for spec in _tensors(each.call))))
+    chosen = [min(candidates, key=_width), max(candidates, key=_width)]
+    unseen = {feature for each in candidates for feature in each.features} - chosen[0].features - chosen[1].features
+    while unseen:
+        chosen.append(max(candidates, key=lambda each: (len(each.features & unseen), _width(each))))
+        unseen -= chosen[-1].features
+    return [each.pick for each in chosen]
 
 
-def group_calls(groups):
-    return [
-        lambda: sort.group_by(ones(9, dtype=torch.uint8), groups, index_dtype=torch.int32),
-        lambda: sort.group_by(ones(10**6, dtype=torch.int64), groups),
-    ]
+def picks_for(kernel, model):
+    """Every model takes the narrowest and the widest call. The others are divided among the models, to save time."""
+    narrowest, widest, *others = _picks(kernel)
+    step = MODEL_STEP[kernel.split(".")[1]]
+    return list(dict.fromkeys([narrowest, widest, *others[list(MODELS).index(model) % step :: step]]))
 
 
-REDUCTIONS = [
-    lambda: segment_reduce.segment_reduce(ones(9999, dtype=torch.int8), "max", offsets=OFFSETS),
-    lambda: segment_reduce.segment_reduce(ones(9999, 64, dtype=torch.float64), "prod", offsets=OFFSETS),
-    lambda: segment_reduce.segment_reduce(
-        ones(2, 9999, 3, dtype=torch.float16), "argmin", indices=ones(9999, dtype=torch.int32), axis=1, num_segments=2
-    ),
-]
-COMPOSITE_REDUCTIONS = [
-    lambda: segment_reduce.operations.reduce_with_weight.call(
-        (ones(9, dtype=torch.float16), None, OFFSETS, None, None), ("logsumexp", 0, False, None, False)
-    ),
-    lambda: segment_reduce.segment_reduce(ones(9, dtype=torch.bfloat16).requires_grad_(), "prod", offsets=OFFSETS),
-    lambda: segment_reduce.segment_reduce(ones(9, 3, dtype=torch.int64), "argmin", offsets=OFFSETS),
-]
+def _compile(pick, gpu):
+    sample = SAMPLES[pick.sample]
+
+    def current_call():
+        """The picked call, while it is the outermost that is running."""
+        position = max(at for at, call in enumerate(calls) if call.depth == 0)
+        return calls[position] if position == pick.position else None
+
+    backend = pick.kernel.split(".")[1]
+    with gpuprims.use_backend(backend), gpuprims.record_calls() as calls, without_a_gpu(gpu, current_call) as launches:
+        sample.run_on_meta(sample.cases[pick.case], pick.dtype)
+    assert calls[pick.position].kernel == pick.kernel, (pick, calls)
+    assert launches, pick
+    return launches
 
 
-def spread_call(formula, dtype, inner):
-    values, items = ones(2, 1, inner, dtype=dtype), ones(2, 9, inner, dtype=dtype)
-    centre, divisor = {"wins": (values, values), "others": (values.double(), None)}.get(formula, (None, None))
-    return lambda: segment_reduce.operations.spread.call(
-        (values, centre, divisor, None if centre is None else items, None, OFFSETS, None), (formula, 1, 9)
-    )
-
-
-SPREADS = [
-    spread_call("copy", torch.bool, 1),
-    spread_call("mean", torch.float16, 3),
-    spread_call("wins", torch.float64, 64),
-    spread_call("others", torch.bfloat16, 8),
-]
-
-# Each kernel at its narrowest and its widest type.
-CALLS = {
-    "vectoradd.cuda.strided": add_calls(crossed=False),
-    "vectoradd.cuda.transposed": add_calls(crossed=True),
-    "vectoradd.triton.tiled": [*add_calls(crossed=True), lambda: vectoradd.add(ones(9, dtype=torch.bool), True)],
-    "scan.cuda.rows": scan_calls(99_999),
-    "scan.cuda.columns": scan_calls(9999, 3),
-    "scan.cuda.lines": scan_calls(9, 256),
-    "scan.triton.boxes": [*scan_calls(99_999), lambda: scan.cummin(ones(999, 64, dtype=torch.bool), 0)],
-    "scan.cuda.pointwise": POINTWISE,
-    "scan.triton.pointwise": POINTWISE,
-    "sort.cuda.short_rows": sort_calls(30),
-    "sort.cuda.block_rows": sort_calls(4000),
-    "sort.cuda.long_rows": [*sort_calls(99_999), lambda: sort.sort(ones(2**21, dtype=torch.int64))],
-    "sort.cuda.segments": sort_calls(2**20, OFFSETS),
-    "sort.cuda.counting": [
-        lambda: sort.sort_values(ones(2**21, dtype=torch.bool)),
-        lambda: sort.sort_values(ones(2**21, dtype=torch.float16)),
-    ],
-    "sort.cuda.few_groups": [*group_calls(1024), group_calls(256)[0]],
-    "sort.cuda.many_groups": group_calls(1025)[:1],
-    "sort.triton.rows": [*sort_calls(30, OFFSETS), lambda: sort.sort(ones(30, dtype=torch.int32))],
-    "sort.triton.groups": group_calls(1024),
-    "bincount.cuda.on_chip": [*bincount_calls(9), *bincount_calls(9, (torch.bool, torch.float64))],
-    "bincount.cuda.in_memory": bincount_calls(10**6),
-    "bincount.cuda.runs": [
-        lambda: bincount.bincount(ones(9, dtype=torch.int8), ones(9, dtype=torch.float16), length=10**7)
-    ],
-    "bincount.cuda.bands": [
-        lambda: bincount.bincount(ones(9, 2, dtype=torch.uint8), length=9, dim=0),
-        lambda: bincount.bincount(ones(9, 2, dtype=torch.int32), ones(9, 2, dtype=torch.float16), length=9, dim=0),
-        bincount_calls(2**31, (None, torch.float64))[1],
-    ],
-    "bincount.triton.counts": bincount_calls(9999),
-    "bincount.triton.weighted": bincount_calls(9, (torch.bool, torch.float64)),
-    "segment_reduce.cuda.merge_path": REDUCTIONS,
-    "segment_reduce.cuda.direct": [
-        *COMPOSITE_REDUCTIONS[:2],
-        lambda: segment_reduce.segment_reduce(ones(9, 2**16, dtype=torch.int8), "argmax", offsets=OFFSETS),
-    ],
-    "segment_reduce.cuda.spread": SPREADS,
-    "segment_reduce.triton.levels": [*REDUCTIONS[:2], *COMPOSITE_REDUCTIONS],
-    "segment_reduce.triton.spread": SPREADS,
-}
-
-
-def main(kernels, model):
-    """Prints the kernel that each call takes, once all that it launches has compiled and is found to fit."""
-    gpu = describe_gpu(*MODELS[model], multiprocessors=100)
-    with without_a_gpu(gpu) as launches:
-        for kernel in kernels:
-            with gpuprims.use_backend(kernel.split(".")[1]):
-                for call in CALLS[kernel]:
-                    launches.clear()
-                    call()
-                    assert launches
-                    for launch in launches:
-                        assert launch.shared_bytes <= gpu.shared_bytes, launch
-                        assert launch.threads * launch.registers <= BLOCK_REGISTERS, launch
-                    print(gpuprims.explain(call).kernel)
+def main(picks, model):
+    """Compiles all that each pick launches, and checks that it fits. Run it where Triton does not interpret."""
+    gpu = describe_gpu(*model, MULTIPROCESSORS)
+    for pick in picks:
+        for launch in _compile(pick, gpu):
+            assert launch.shared_bytes <= gpu.shared_bytes, (launch, pick)
+            assert launch.threads * launch.registers <= BLOCK_REGISTERS, (launch, pick)

@@ -1,4 +1,4 @@
-// Goes before a unit, so that it runs without a GPU and lists its launches in LAUNCH_LOG.
+// Is included before a .cu file, so that it runs without a GPU and lists its launches in LAUNCH_LOG.
 #include <cuda_runtime.h>
 
 #include <cstdio>

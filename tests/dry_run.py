@@ -3,8 +3,10 @@
 Modules keep some of the stand-ins, so use it in a process of its own.
 """
 
+import functools
 import re
 import subprocess
+import sys
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +20,9 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
-from gpuprims.runtime import build, cache, cuda, registry, toolkit
+from gpuprims.runtime import cuda
+from gpuprims.runtime.compiler import build, cache, toolkit
+from gpuprims.runtime.dispatch import registry
 
 # load_inline hides what the compiler says.
 REPORTING_NVCC = """#!/bin/sh
@@ -40,25 +44,26 @@ def _usage(report):
     return {name: (int(used), int(static or 0)) for name, used, static in re.findall(pattern, report, re.DOTALL)}
 
 
-def _load_cuda(unit, folder, launches):
+def _build_cuda(spec, folder, launches):
+    """The spec's `run`, which lists its launches instead of making them."""
     real, nvcc = toolkit.require_toolkit(), folder / "nvcc"
     nvcc.write_text(REPORTING_NVCC.format(nvcc=real.nvcc, header=Path(__file__).with_suffix(".cuh"), folder=folder))
     nvcc.chmod(0o755)
-    module = cache._import(build.build(unit, replace(real, nvcc=nvcc), folder))
+    module = cache._import(build.build(spec, replace(real, nvcc=nvcc), folder))
     usage = _usage((folder / "report").read_text())
 
     def run(*arguments):
         (folder / "launches").write_text("")
-        answer = module.run(*arguments)
+        result = module.run(*arguments)
         for line in (folder / "launches").read_text().splitlines():
             threads, dynamic, name = re.match(r"(\d+) (\d+) .*kKernel = (?:\w+::)*(\w+)", line).groups()
             registers, static = map(
                 max, zip(*(usage[key] for key in usage if f"{len(name)}{name}" in key), strict=True)
             )
             launches.append(Launch(name, int(threads), registers, static + int(dynamic)))
-        return answer
+        return result
 
-    return SimpleNamespace(run=run)
+    return run
 
 
 def _compile_triton(function, gpu, args, kwargs):
@@ -73,23 +78,36 @@ def _compile_triton(function, gpu, args, kwargs):
     return Launch(kernel.name, 32 * options.num_warps, int(re.search(r"REG:(\d+)", report)[1]), kernel.metadata.shared)
 
 
+def _empty_meta(shape, strides, dtype):
+    return torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+
+
 @contextmanager
-def without_a_gpu(gpu):
+def without_a_gpu(gpu, current_call):
+    """`current_call()` gives the running call if its own kernels should be compiled, and else None."""
     launches = []
     with ExitStack() as stack:
 
-        def load(unit):
-            return _load_cuda(unit, stack.enter_context(build.build_folder()), launches)
+        @functools.cache
+        def built(spec):
+            return _build_cuda(spec, stack.enter_context(build.build_folder()), launches)
+
+        def run_cuda(spec, *arguments):
+            call = current_call()
+            return built(spec)(*arguments) if call and spec in call.builds else 0
 
         def run_triton(function, *args, grid, warmup, **kwargs):
-            if not warmup:  # with no handle from the warm-up, every launch comes here
+            call = current_call()
+            if call and call.backend == "triton" and not warmup:  # the warm-up gives no handle, so launches come here
                 launches.append(_compile_triton(function, gpu, args, kwargs))
 
+        # Launchers that are imported later take the stand-in from torch_internals, which is among these.
+        modules = [module for name, module in sys.modules.items() if name.startswith("gpuprims.")]
         for owner, name, stand_in in [
             (registry, "find_target", lambda device, preferred: gpu),
-            (cache, "load", load),
+            (cache, "load", lambda spec: SimpleNamespace(run=functools.partial(run_cuda, spec))),
             (cuda, "stream_getter", lambda gpu: int),
-            (cuda, "empty_cuda", lambda *spec: torch.empty_strided(*spec[:2], dtype=spec[2], device="meta")),
+            *[(module, "empty_cuda", _empty_meta) for module in modules if hasattr(module, "empty_cuda")],
             (JITFunction, "run", run_triton),
         ]:
             stack.enter_context(mock.patch.object(owner, name, stand_in))

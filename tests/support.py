@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from torch.utils._pytree import tree_map_only
 
 import gpuprims
+from gpuprims.runtime.dispatch.registry import REGISTRY
 
 HAS_GPU = torch.cuda.is_available()
 ROOT = Path(__file__).parent.parent
@@ -48,19 +49,27 @@ class Backend:
 
     def run(self, function, *args, kernel=None, **kwargs):
         """Call `function` on the device, assert that this backend (or `kernel`) serves it, and fetch the result."""
-        args, kwargs = self.put((args, kwargs))
-        choice = gpuprims.explain(function, *args, **kwargs)
-        if "bfloat16 wrongly" in str(choice):
+        with gpuprims.record_calls() as calls:
+            result = self.run_anywhere(function, *args, **kwargs)
+        assert calls, f"{function} reached none of gpuprims' functions"
+        # Under accelerate(), the record also holds the calls that were left to torch.
+        call = next((call for call in calls if not call.name.startswith("aten::")), calls[0])
+        reasons = " ".join(call.reasons)
+        if "bfloat16 wrongly" in reasons:
             pytest.skip("Triton's interpreter rounds bfloat16 wrongly")
-        if "result is empty" not in str(choice):
-            assert choice.backend == self.name, choice
-            assert kernel is None or self.name != "cuda" or choice.kernel.endswith(kernel), choice
-        return self.run_anywhere(function, *args, **kwargs)
+        if "result is empty" not in reasons:
+            assert call.backend == self.name, call
+            assert kernel is None or self.name != "cuda" or call.kernel.endswith(kernel), call
+        return result
 
     def run_anywhere(self, function, *args, **kwargs):
         """For calls that this backend may pass on to the next."""
         args, kwargs = self.put((args, kwargs))
         return tree_map_only(torch.Tensor, torch.Tensor.cpu, function(*args, **kwargs))
+
+
+def registered_kernels(primitive, backend=None):
+    return sorted({entry.kernel for entry in REGISTRY[primitive] if backend in (None, entry.backend)})
 
 
 def random(shape, dtype=torch.float32):

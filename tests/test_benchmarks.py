@@ -1,13 +1,15 @@
 import json
+import sys
 
 import pytest
+import torch
 
 import gpuprims
 from benchmarks import chart, sweep, timing, tune
 from benchmarks.__main__ import main
 from benchmarks.workloads import WORKLOADS
-from gpuprims.runtime.architecture import ARCHITECTURES
-from gpuprims.runtime.registry import REGISTRY
+from gpuprims.runtime.architecture import gpu_of
+from gpuprims.runtime.dispatch.registry import REGISTRY, PolicyTable
 from gpuprims.vectoradd.policy import Strided
 
 
@@ -48,16 +50,26 @@ def test_the_chart_shows_each_peers_time_over_ours(tmp_path):
 
 
 def test_tuning_keeps_the_fastest_neighbour_until_none_is_faster(monkeypatch):
-    def time_variants(policy, variants, use):
+    def time_variants(table, variants, use):
         return [1 + abs(each.threads - 512) / 256 + abs(each.vectors - 2) for each in variants]
 
     monkeypatch.setattr(tune, "time_variants", time_variants)
-    assert tune.search(Strided(256, 1), tune.Use()) == (Strided(512, 2), 3)
+    assert tune.search(PolicyTable(Strided(256, 1)), "sm_90", tune.Use()) == (Strided(512, 2), 3)
 
 
 def test_every_candidate_is_a_field_of_a_registered_policy():
-    policies = {type(entry.policy): entry.policy for entries in REGISTRY.values() for entry in entries}
+    policies = {
+        type(entry.policies.default): entry.policies.default for entries in REGISTRY.values() for entry in entries
+    }
     assert all(len(tune.neighbours(policies[kind])) > 1 for kind in tune.CANDIDATES)
+
+
+def test_every_policy_stands_in_a_named_table_and_prints_as_an_entry_of_it():
+    for entry in (entry for entries in REGISTRY.values() for entry in entries if entry.policies.default):
+        policy = entry.policies["sm_89"]
+        names = vars(sys.modules[type(policy).__module__])
+        assert names[tune.table_name(policy, "sm_89")] is entry.policies
+        assert eval(f"PolicyTable(None, sm_89={policy})", names)["sm_89"] == policy
 
 
 @pytest.mark.gpu
@@ -65,8 +77,9 @@ def test_tuning_prints_an_entry_that_mends_a_slow_policy(capsys, monkeypatch):
     slow = Strided(threads=32, vectors=1)
     monkeypatch.setattr(timing, "device_time", lambda call: 1 + (gpuprims.explain(call).policy == slow))
     monkeypatch.setitem(tune.CANDIDATES, Strided, {"threads": (128,)})
-    with tune.in_place_of(REGISTRY["vectoradd", "sm_90"][1].policy, slow):
+    own_key = gpu_of(torch.device("cuda:0")).key
+    with tune.with_policy(REGISTRY["vectoradd"][1].policies, slow, own_key):
         assert tune.main(["vectoradd/f16 1024^2"]) == 0
     key, _, policy = capsys.readouterr().out.splitlines()[-1].partition("=")
-    assert key in ARCHITECTURES
+    assert key == own_key
     assert eval(policy) == Strided(threads=128, vectors=1)

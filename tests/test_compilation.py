@@ -1,27 +1,56 @@
 """Every kernel compiles for every GPU model, and fits its shared memory and registers. No GPU is needed."""
 
-import compile_kernels
+import os
+import subprocess
+import sysconfig
+from pathlib import Path
+
 import pytest
-from support import run_python
+from compile_kernels import SMALLEST_GPU, picks_for
+from support import registered_kernels, run_python
 
-from gpuprims.runtime.architecture import MODELS
-from gpuprims.runtime.registry import REGISTRY
+import gpuprims
+from gpuprims.runtime.architecture import KIB, MODELS
+from gpuprims.runtime.compiler.spec import INCLUDE, BuildSpec
+from gpuprims.runtime.compiler.toolkit import require_toolkit
+from gpuprims.runtime.dispatch.registry import REGISTRY
 
-KERNELS = sorted({entry.kernel for entries in REGISTRY.values() for entry in entries})
+PACKAGE = Path(gpuprims.__file__).parent
+HEADERS = sorted(PACKAGE.rglob("*.cuh"))
+# A process for each CUDA primitive, and one for all of Triton, which is slow to start.
+GROUPS = {
+    "triton": [kernel for primitive in sorted(REGISTRY) for kernel in registered_kernels(primitive, "triton")],
+    **{f"{primitive}.cuda": registered_kernels(primitive, "cuda") for primitive in sorted(REGISTRY)},
+}
+
+
+def compile_picks(picks, model, check=True):
+    code = f"import torch; from compile_kernels import Pick, main; main({picks}, {tuple(model)})"
+    return run_python(code, check, TRITON_INTERPRET=None)
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("group", [".triton.", *(f"{name}.cuda." for name in sorted({key[0] for key in REGISTRY}))])
+@pytest.mark.parametrize("group", GROUPS)
 def test_kernels_compile_and_fit(group, model):
-    kernels = [kernel for kernel in KERNELS if group in kernel]
-    process = run_python(f"import compile_kernels; compile_kernels.main({kernels}, {model!r})", TRITON_INTERPRET=None)
-    assert process.stdout.split() == [kernel for kernel in kernels for _ in compile_kernels.CALLS[kernel]]
+    compile_picks([pick for kernel in GROUPS[group] for pick in picks_for(kernel, model)], MODELS[model])
 
 
 def test_a_launch_that_does_not_fit_is_found():
-    code = """
-import compile_kernels
-compile_kernels.MODELS["tiny"] = (90, 16 * 1024)
-compile_kernels.main(["segment_reduce.cuda.merge_path"], "tiny")
-"""
-    assert "AssertionError: Launch(kernel='reduce_tiles'" in run_python(code, check=False).stderr
+    picks = picks_for("segment_reduce.cuda.merge_path", "sm_90")[1:2]
+    assert "AssertionError: (Launch(kernel=" in compile_picks(picks, (90, 16 * KIB), check=False).stderr
+
+
+@pytest.mark.parametrize("header", HEADERS, ids=lambda header: str(header.relative_to(PACKAGE)))
+def test_a_header_compiles_alone(header, tmp_path):
+    source = tmp_path / "header.cu"
+    source.write_text(f'#include "{header}"\n')
+    flags = [*BuildSpec(source, (), SMALLEST_GPU).flags, f"-I{INCLUDE}", f"-I{sysconfig.get_path('include')}"]
+    # --cuda stops before the host compiler, and a header instantiates no kernel, so this takes about a second.
+    command = [require_toolkit().nvcc, "--cuda", "--expt-relaxed-constexpr", *flags, source, "-o", tmp_path / "out.ii"]
+    process = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "TMPDIR": str(tmp_path)})
+    assert process.returncode == 0, process.stdout + process.stderr
+
+
+def test_no_header_reads_a_builds_parameters():
+    assert HEADERS
+    assert [header.name for header in HEADERS if "PARAMETERS" in header.read_text()] == []

@@ -3,6 +3,18 @@
 from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
 from gpuprims.acceleration import accelerate
 from gpuprims.runtime.backend import use_backend
-from gpuprims.runtime.explanation import explain
+from gpuprims.runtime.dispatch.recording import explain, record_calls
 
-__all__ = ["accelerate", "bincount", "explain", "scan", "segment_reduce", "sort", "use_backend", "vectoradd"]
+__version__ = "0.1.0"
+
+__all__ = [
+    "accelerate",
+    "bincount",
+    "explain",
+    "record_calls",
+    "scan",
+    "segment_reduce",
+    "sort",
+    "use_backend",
+    "vectoradd",
+]

@@ -1,4 +1,4 @@
-"""Without a command, shows this machine's set-up, then checks and times the five primitives against torch."""
+"""Without a command, shows this machine's set-up, then checks and times each primitive against torch."""
 
 import argparse
 import sys

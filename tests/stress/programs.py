@@ -3,61 +3,58 @@
 import math
 import random
 from pathlib import Path
-from unittest import mock
 
 import torch
-from drawn_calls import MAKERS, results_and_gradients
+from random_calls import SIZES_THAT_REACH_EVERY_KERNEL, draw, random_cases, results_and_gradients
 from support import Backend
 
 import gpuprims
-from gpuprims.runtime import cache, operation, registry
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.unit import Unit
+from gpuprims.runtime.compiler import cache
+from gpuprims.runtime.compiler.spec import BuildSpec
 
-GPU, CPU = torch.device("cuda:0"), torch.device("cpu")
-MOST_ITEMS = 2_200_000  # past the last size at which a call changes kernel, and short of inexact float32 sums
+GPU = torch.device("cuda:0")
+MAX_ITEMS = 2_200_000  # past the last size at which a call changes kernel, and short of inexact float32 sums
 
 
 def guard_memory():
     any_gpu = Gpu("sm_80", 80, 0, 1, needs_ptx=True)  # asking for the real one would start torch's own allocator
-    library = cache.ensure_built(Unit(Path(__file__).with_name("guarded_allocator.cu"), (), any_gpu))
+    library = cache.ensure_built(BuildSpec(Path(__file__).with_name("guarded_allocator.cu"), (), any_gpu))
     torch.cuda.memory.change_current_allocator(
         torch.cuda.memory.CUDAPluggableAllocator(str(library), "allocate", "release")
     )
+
+
+def _run_on_the_gpu(backend, sample, keywords):
+    with gpuprims.use_backend(backend):
+        return [x.cpu() for x in results_and_gradients(sample.function, Backend(backend, GPU).put(keywords))]
 
 
 def compare_with_the_cpu(backend, seed, rounds):
     sizes = random.Random(seed)
     torch.manual_seed(seed)
     torch.set_num_threads(1)
-    for _ in range(rounds):
-        for name, make in MAKERS.items():
-            size = round(math.exp(sizes.uniform(math.log(2), math.log(MOST_ITEMS))))
-            drawn = make(size)
-            with gpuprims.use_backend(backend):
-                actual = results_and_gradients(Backend(backend, GPU), drawn)
-            expected = results_and_gradients(Backend("torch", CPU), drawn)
-            tolerance = 1e-4 if any(word in name for word in ("exp", "softmax", "recurrence", "mean")) else 0
-            message = lambda text, case=f"{name} of {size}": f"{case}: {text}"  # noqa: E731
-            torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True, msg=message)
+    for sample, case in random_cases() * rounds:
+        size = round(math.exp(sizes.uniform(math.log(2), math.log(MAX_ITEMS))))
+        keywords = draw(sample, case, size)
+        torch.testing.assert_close(
+            _run_on_the_gpu(backend, sample, keywords),
+            results_and_gradients(sample.function, keywords),
+            rtol=sample.tolerance,
+            atol=sample.tolerance,
+            equal_nan=True,
+            msg=lambda text, label=f"{sample.name} on {size} items of {case}": f"{label}: {text}",
+        )
     torch.cuda.synchronize()
 
 
 def run_every_kernel(backend, primitive):
-    """Prints those of `primitive` that ran."""
+    """Prints those that ran for the samples of `primitive`."""
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    kernels = set()
-
-    def choose(*request):
-        choice, launch = registry.choose(*request)
-        kernels.add(choice.kernel)
-        return choice, launch
-
-    with gpuprims.use_backend(backend), mock.patch.object(operation, "choose", choose):
-        for size in (40, 3001, 150_002, 700_001, 1_300_001):
-            for drawn in (make(size) for make in MAKERS.values()):
-                if drawn.func.__module__ == f"gpuprims.{primitive}":
-                    results_and_gradients(Backend(backend, GPU), drawn)
+    with gpuprims.record_calls() as calls:
+        for size in SIZES_THAT_REACH_EVERY_KERNEL:
+            for sample, case in random_cases(primitive):
+                _run_on_the_gpu(backend, sample, draw(sample, case, size))
     torch.cuda.synchronize()
-    print(*kernels, sep="\n")
+    print(*{call.kernel for call in calls}, sep="\n")

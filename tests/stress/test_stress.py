@@ -11,17 +11,17 @@ from pathlib import Path
 import pytest
 import torch
 from calls import CALLS, each_call
-from support import assert_same_bits, run_python
+from support import assert_same_bits, registered_kernels, run_python
 
-from gpuprims.runtime import operation, plan_cache
 from gpuprims.runtime.architecture import MIB
-from gpuprims.runtime.registry import REGISTRY
+from gpuprims.runtime.dispatch import operation, plan_cache
+from gpuprims.runtime.dispatch.registry import REGISTRY
 
 pytestmark = [pytest.mark.gpu, pytest.mark.stress]
 PROGRAMS = f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import programs\n"
 
 
-@pytest.mark.parametrize("primitive", sorted({primitive for primitive, _ in REGISTRY}))
+@pytest.mark.parametrize("primitive", sorted(REGISTRY))
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck"])
 def test_the_sanitizer_finds_nothing(gpu_backend, tool, primitive):
     assert shutil.which("compute-sanitizer"), "the CUDA toolkit's compute-sanitizer must be on the PATH"
@@ -32,8 +32,7 @@ def test_the_sanitizer_finds_nothing(gpu_backend, tool, primitive):
         under=["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--show-backtrace", "device", *others],
         PYTORCH_NO_CUDA_MEMORY_CACHING=1,
     )
-    kernels = {entry.kernel for entry in REGISTRY[primitive, "sm_90"] if entry.backend == gpu_backend.name}
-    assert kernels <= set(process.stdout.split())
+    assert set(registered_kernels(primitive, gpu_backend.name)) <= set(process.stdout.split())
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -13,10 +13,11 @@ from torch import Tensor
 
 from gpuprims.acceleration.overrides import OVERRIDES, Override
 from gpuprims.runtime.backend import preference
-from gpuprims.runtime.case import KERNEL_DTYPES
-from gpuprims.runtime.explanation import explain
-from gpuprims.runtime.plan_cache import MAX_KEYS, PlanCache
-from gpuprims.runtime.registry import find_target
+from gpuprims.runtime.dispatch.plan_cache import MAX_KEYS, PlanCache
+from gpuprims.runtime.dispatch.recording import Call, explain, is_inside_a_call, observed, observers
+from gpuprims.runtime.dispatch.registry import find_target
+from gpuprims.runtime.problem import KERNEL_DTYPES
+from gpuprims.runtime.torch_internals import remove_kernels
 
 DISPATCH_KEY = "CUDA"
 
@@ -28,8 +29,9 @@ class _Router:
 
     original: Route
 
-    def __init__(self, override: Override) -> None:
-        self._override, self._routes = override, PlanCache()
+    def __init__(self, name: str, override: Override) -> None:
+        self._name, self._override = f"aten::{name}", override
+        self._routes: PlanCache[Route] = PlanCache()
         self._seen: set[Hashable] = set()
 
     @functools.cached_property
@@ -38,6 +40,8 @@ class _Router:
 
     def _call(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if preference.backend == "torch":
+            if observers and not is_inside_a_call():
+                return self._record_original("the torch backend was asked for", keys, *args, **kwargs)
             return self.original(keys, *args, **kwargs)
         values = (*args, *kwargs.values())
         key = (preference.backend, *kwargs, *[value.shape if isinstance(value, Tensor) else value for value in values])
@@ -46,20 +50,28 @@ class _Router:
             self._override.check_metadata(*args, **kwargs)
             is_required = self._override.is_required(*args, **kwargs)
             if not is_required and args[0].numel() < self._override.few_items and self._is_new(key):
-                return self._torchs(keys, *args, **kwargs)
-            is_taken = self._accepts(args, kwargs) and (is_required or self._takes_cuda(args, kwargs))
-            route = self._ours if is_taken else self._torchs
+                return self._leave_to_torch("it is small, and its shape is new", keys, *args, **kwargs)
+            reason = self._why_refused(args, kwargs)
+            if not reason and not is_required and not self._takes_cuda(args, kwargs):
+                reason = "torch is right here, and only the CUDA backend would be faster"
+            route = functools.partial(self._leave_to_torch, reason) if reason else self._take
             self._routes.add(key, values, route)
         return route(keys, *args, **kwargs)
 
-    def _ours(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _take(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         with torch.no_grad():  # torch's own derivative lies above this kernel
             return self._override.run(*args, **kwargs)
 
-    def _torchs(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _leave_to_torch(self, reason: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._override.check_contents:
             self._override.check_contents(*args, **kwargs)
+        if observers:
+            return self._record_original(reason, keys, *args, **kwargs)
         return self.original(keys, *args, **kwargs)
+
+    def _record_original(self, reason: str, /, *args: Any, **kwargs: Any) -> Any:
+        with observed(Call(self._name, "torch", self._name, reasons=(reason,))):
+            return self.original(*args, **kwargs)
 
     def _is_new(self, key: Hashable) -> bool:
         if key in self._seen:
@@ -69,22 +81,26 @@ class _Router:
         self._seen.add(key)
         return True
 
-    def _accepts(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """With a trivial input torch is right, and accepts dtypes that it otherwise refuses."""
-        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
-        is_ordinary = all(tensor.dtype in KERNEL_DTYPES and not any(getattr(tensor, "names", ())) for tensor in tensors)
-        has_kernels = find_target(args[0].device, preference.backend) is not None
-        is_trivial = not (args[0].dim() and args[0].numel())
-        return is_ordinary and has_kernels and not is_trivial and self._override.accepts(*args, **kwargs)
+    def _why_refused(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+        for tensor in (value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)):
+            if tensor.dtype not in KERNEL_DTYPES:
+                return f"no kernel takes {tensor.dtype}"
+            if any(getattr(tensor, "names", ())):
+                return "no kernel takes named tensors"
+        if find_target(args[0].device, preference.backend) is None:
+            return "there are no kernels for this device"
+        if not (args[0].dim() and args[0].numel()):  # torch is then right, and takes dtypes that it otherwise refuses
+            return "the input is empty or 0-d"
+        return None if self._override.accepts(*args, **kwargs) else "no kernel takes these arguments as torch does"
 
     def _takes_cuda(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """That backend is quicker than passing a call on."""
+        """Whether the CUDA backend takes this call; only it beats forwarding to torch."""
         options = {name: value for name, value in kwargs.items() if name not in ("values", "indices")}  # or they resize
         with torch.no_grad():
             return explain(self._override.run, *args, **options).backend == "cuda"
 
 
-_ROUTERS = {name: _Router(override) for name, override in OVERRIDES.items()}
+_ROUTERS = {name: _Router(name, override) for name, override in OVERRIDES.items()}
 # torch frees a kernel as it is removed, though another thread may have found it and be waiting for the GIL.
 _recent_kernels: deque[object] = deque(maxlen=1024 * len(OVERRIDES))
 
@@ -119,7 +135,7 @@ class _Acceleration(AbstractContextManager[None]):
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             if self._active == {self}:
-                self._library._destroy()
+                remove_kernels(self._library)
             self._active.discard(self)
 
 

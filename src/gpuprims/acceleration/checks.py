@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from gpuprims.bincount.length import count_bins
-from gpuprims.runtime.checks import check_tensor, wrap_dim
+from gpuprims.runtime.checks import check_tensor
 from gpuprims.runtime.offsets import assert_offsets
-from gpuprims.segment_reduce.case import Reduction, describe
+from gpuprims.runtime.problem import TensorSpec
+from gpuprims.segment_reduce.segments import Segments, describe_segments, without_lengths
 
 
 def check_extreme(input: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
@@ -33,19 +34,20 @@ def check_segments(
     axis: int = 0,
     unsafe: bool = False,
     **_: Any,
-) -> Reduction:
+) -> Segments[TensorSpec]:
     """torch takes the boundaries' leading dimensions to be those of `data`. It checks `reduce` and dtypes itself."""
     name, boundaries, lengths = ("lengths", lengths, lengths) if offsets is None else ("offsets", offsets, None)
     if boundaries is None:
         raise RuntimeError("either lengths or offsets must be given")
-    case = describe(data, lengths, offsets, None, None, "sum", axis, unsafe, None, False, out=())
-    if wrap_dim(axis, data.dim()) != boundaries.dim() - 1:
+    check_tensor(data, "data")
+    segments = describe_segments(data, lengths=lengths, offsets=offsets, indices=None, axis=axis, unsafe=unsafe)
+    if segments.axis != boundaries.dim() - 1:
         raise RuntimeError(f"axis must be the last dimension of {name}, {boundaries.dim() - 1}, but is {axis}")
-    return case
+    return segments
 
 
 def check_segment_gradient(upstream: Tensor, result: Tensor, data: Tensor, *args: Any, **kwargs: Any) -> None:
-    shape = check_segments(data, *args, **kwargs).outputs[0].shape
+    shape = check_segments(data, *args, **kwargs).result_shape(data.shape)
     for name, tensor in (("grad", upstream), ("output", result)):
         check_tensor(tensor, name, data.device)
         if (tensor.dtype, tensor.shape) != (data.dtype, shape):
@@ -54,5 +56,6 @@ def check_segment_gradient(upstream: Tensor, result: Tensor, data: Tensor, *args
 
 def check_boundaries(data: Tensor, reduce: str, lengths: Any = None, offsets: Any = None, **options: Any) -> None:
     """Our kernels clamp the boundaries, and torch's do not, so these are checked even if `unsafe`."""
-    case = check_segments(data, reduce, lengths, offsets, **options)
-    assert_offsets(case.find_offsets(lengths, None) if offsets is None else offsets, case.length)
+    described = check_segments(data, reduce, lengths, offsets, **options)
+    segments = without_lengths(described.holding(lengths if offsets is None else None, offsets, None))
+    assert_offsets(segments.given, segments.length)

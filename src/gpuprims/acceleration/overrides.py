@@ -8,11 +8,11 @@ from torch import Tensor
 
 from gpuprims import bincount, scan, segment_reduce, sort
 from gpuprims.acceleration import checks
-from gpuprims.segment_reduce.boundaries import to_offsets
-from gpuprims.segment_reduce.case import REDUCTIONS
-from gpuprims.segment_reduce.gradient import Segments, gradient_of
+from gpuprims.segment_reduce.backward import Forward
+from gpuprims.segment_reduce.operators import OPERATORS
+from gpuprims.segment_reduce.segments import Segments, without_lengths
 
-# A Triton launch takes 15 us more of the host than torch's, which an H100 wins back on about this many items.
+# A Triton launch takes 15 us more host time than torch's, which an H100 wins back on about this many items.
 MANY_ITEMS = 2**24
 # Planning a call takes about 80 us, which a scan of fewer items wins back only if its shape comes again.
 FEW_ITEMS = 2**14
@@ -85,7 +85,7 @@ def _sort(
 def _takes_segments(
     data: Tensor, reduce: str, lengths: Any = None, indices: Any = None, offsets: Any = None, **_: Any
 ) -> bool:
-    """What we take beyond torch stays an error."""
+    """A call that only gpuprims accepts goes to torch, and stays an error."""
     boundaries = lengths if offsets is None else offsets
     has_boundaries = indices is None and boundaries is not None and boundaries.numel() > 0
     return has_boundaries and data.is_floating_point() and reduce in _TORCH_REDUCTIONS
@@ -106,9 +106,12 @@ def _segment_gradient(
     axis: int = 0,
     initial: Any = None,
 ) -> Tensor:
-    offsets = to_offsets(lengths) if offsets is None else offsets
-    segments = Segments(offsets, None, axis % data.dim(), data.shape[axis], None, False)
-    return gradient_of(REDUCTIONS[reduce], segments, upstream, data, result, None, initial).to(data.dtype).contiguous()
+    axis %= data.dim()
+    segments = Segments(lengths if offsets is None else None, offsets, None, axis, data.shape[axis], result.shape[axis])
+    differentiate = OPERATORS[reduce].gradient
+    assert differentiate is not None
+    gradient = differentiate(without_lengths(segments), upstream, Forward(reduce, initial, data, result, aux=None))
+    return gradient.to(data.dtype).contiguous()
 
 
 OVERRIDES = {

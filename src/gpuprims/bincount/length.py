@@ -1,18 +1,20 @@
-"""Finds the number of bins when the caller gives none. Each way waits for the host once."""
+"""Finds the number of bins when the caller gives none. Each way takes one host-device synchronisation."""
 
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.operation import is_eager, is_plain, traceable_size
+from gpuprims.runtime import torch_internals
+from gpuprims.runtime.dispatch.jit_trace import traceable_size
+from gpuprims.runtime.dispatch.modes import is_eager, is_plain
 
 BYTE_VALUES = 256
 
 
 def _require(condition: bool, message: str) -> None:
     if torch.compiler.is_dynamo_compiling():  # a strict export fails on the message of a check of the data
-        torch._check(condition)
+        torch_internals.check(condition)
     elif condition is not True:
-        torch._check(condition, lambda: message)
+        torch_internals.check(condition, lambda: message)
 
 
 @traceable_size
@@ -38,9 +40,10 @@ def can_count_first(input: Tensor) -> bool:
 
 
 def trim(counts: Tensor, minlength: int) -> Tensor:
+    """Drop the empty bins at the end of a count of every byte value."""
     if minlength >= BYTE_VALUES:
         return counts
-    # All that can be is done while the GPU is still counting.
+    # Queuing the copy before synchronising overlaps its host time with the count.
     on_host = counts.to("cpu", non_blocking=True).numpy()
     torch.cuda.current_stream(counts.device).synchronize()
     used = on_host.nonzero()[0]

@@ -2,39 +2,39 @@
 
 from dataclasses import dataclass
 
-from gpuprims.runtime.architecture import KIB
-from gpuprims.runtime.registry import register
+from gpuprims.runtime.architecture import KIB, MIB
+from gpuprims.runtime.dispatch.registry import PolicyTable, register
 
 
 @dataclass(frozen=True)
-class Walk:
+class RowSlices:
     threads: int
     vectors: int  # that a thread loads at once
-    blocks: int  # for each multiprocessor
-    least_block_bytes: int  # of input; a smaller share is not worth another block's counters
+    blocks_per_sm: int
+    min_block_bytes: int  # of input; a smaller slice does not repay clearing and merging another block's counters
 
 
 @dataclass(frozen=True)
-class OnChip(Walk):
-    table_bytes: int  # the most shared memory to spend on copies of the table
-    least_bytes_for_blocks: int = 2**25  # of input; less takes one block to a multiprocessor
-    most_reads: int = 3  # of the input, as the bins take more tables and passes
-    few_items: int = 2**23  # that may be read in all, however many tables the weights take
-    least_row: int = 2048  # items and bins
+class OnChip(RowSlices):
+    max_replica_bytes: int  # of shared memory, for all the replicas of a block's histogram
+    min_full_occupancy_bytes: int = 32 * MIB  # of input; one row of less takes only one block for each SM
+    max_reads: int = 3  # of the input, over all windows and passes
+    max_total_loads: int = 2**23  # weights may take any number of reads that load no more items than this in all
+    min_row: int = 2048  # items plus bins
 
 
 @dataclass(frozen=True)
-class InMemory(Walk):
-    few_items: int = 2**21
-    bins_per_item: int = 16  # from which on it takes any number of items
+class InMemory(RowSlices):
+    small_input_items: int = 2**21  # it takes this many items whatever the number of bins
+    bins_per_item: int = 16  # and any number, where there are this many bins for each
 
 
 @dataclass(frozen=True)
 class Bands:
-    threads: int
-    tile_threads: int
-    tile_blocks: int  # to a multiprocessor, which limits the registers
-    most_exact_bands: int = 1024  # past this, the smaller tables of scaled sums pay for their second pass
+    threads: int  # of a block that accumulates a bucket
+    tile_threads: int  # of a block that partitions a tile
+    tile_blocks_per_sm: int  # which limits the registers
+    max_exact_buckets: int = 1024  # past this, the smaller accumulators of scaled sums repay their second pass
 
 
 @dataclass(frozen=True)
@@ -46,21 +46,35 @@ class Runs:
 class Programs:
     warps: int
     items: int  # that a program loads at once
-    programs: int  # for each multiprocessor
-    most_bins: int = 0  # that it counts on chip
-    table_bins: int = 0  # a smaller table is copied up to this size, so that fewer atomics meet
+    programs_per_sm: int
+    max_bins: int = 0  # that a program counts in a private histogram
+    replicated_bins: int = 0  # a smaller global histogram is replicated up to this size, to reduce atomic contention
 
 
-_INTERPRETED = Programs(warps=1, items=64, programs=3, most_bins=32, table_bins=16)
+IN_MEMORY = PolicyTable(InMemory(threads=1024, vectors=4, blocks_per_sm=2, min_block_bytes=16 * KIB))
+RUNS = PolicyTable(Runs(threads=512))
+ON_CHIP_COUNTS = PolicyTable(
+    OnChip(threads=1024, vectors=4, blocks_per_sm=2, min_block_bytes=16 * KIB, max_replica_bytes=48 * KIB)
+)
+ON_CHIP_SUMS = PolicyTable(
+    OnChip(threads=1024, vectors=4, blocks_per_sm=1, min_block_bytes=16 * KIB, max_replica_bytes=200 * KIB)
+)
+BANDS = PolicyTable(Bands(threads=1024, tile_threads=512, tile_blocks_per_sm=2))
+TRITON_COUNTS = PolicyTable(
+    Programs(warps=4, items=2048, programs_per_sm=8, max_bins=1024),
+    interpreter=Programs(warps=1, items=64, programs_per_sm=3, max_bins=32),
+)
+TRITON_SUMS = PolicyTable(
+    Programs(warps=4, items=1024, programs_per_sm=16, replicated_bins=65536),
+    interpreter=Programs(warps=1, items=64, programs_per_sm=3, replicated_bins=16),
+)
 
-_IN_MEMORY = InMemory(1024, 4, 2, 16 * KIB)
-
-# These two come first where the bins are too many, or too empty, to be worth a table.
-register("bincount.cuda.in_memory", _IN_MEMORY, lambda case: case.bins > max(8192, case.items // 16))
-register("bincount.cuda.runs", Runs(threads=512), lambda case: case.bins > 2**23)
-register("bincount.cuda.on_chip", OnChip(1024, 4, 2, 16 * KIB, 48 * KIB), lambda case: case.weight_dtype is None)
-register("bincount.cuda.on_chip", OnChip(1024, 4, 1, 16 * KIB, 200 * KIB), lambda case: case.weight_dtype is not None)
-register("bincount.cuda.in_memory", _IN_MEMORY)
-register("bincount.cuda.bands", Bands(threads=1024, tile_threads=512, tile_blocks=2))
-register("bincount.triton.counts", Programs(4, 2048, 8, most_bins=1024), interpreter=_INTERPRETED)
-register("bincount.triton.weighted", Programs(4, 1024, 16, table_bins=65536), interpreter=_INTERPRETED)
+# These two come first where the bins are too many, or too sparsely filled, to be worth privatising.
+register("bincount.cuda.in_memory", IN_MEMORY, lambda problem: problem.bins > max(8192, problem.items // 16))
+register("bincount.cuda.runs", RUNS, lambda problem: problem.bins > 2**23)
+register("bincount.cuda.on_chip", ON_CHIP_COUNTS, lambda problem: problem.weight_dtype is None)
+register("bincount.cuda.on_chip", ON_CHIP_SUMS, lambda problem: problem.weight_dtype is not None)
+register("bincount.cuda.in_memory", IN_MEMORY)
+register("bincount.cuda.bands", BANDS)
+register("bincount.triton.counts", TRITON_COUNTS)
+register("bincount.triton.weighted", TRITON_SUMS)

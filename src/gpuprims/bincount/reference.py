@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from gpuprims.bincount.case import Count
-from gpuprims.runtime.case import widest_float
+from gpuprims.bincount.problem import Count
+from gpuprims.runtime.problem import widest_float
 
 
 def slots_of(input: Tensor, bins: int) -> Tensor:
@@ -11,11 +11,11 @@ def slots_of(input: Tensor, bins: int) -> Tensor:
     return input.long().clamp(-1, bins).remainder_(bins + 1)
 
 
-def bincount(case: Count, input: Tensor, weights: Tensor | None) -> Tensor:
-    slots = slots_of(input, case.bins).reshape(case.outer, case.items, case.inner)
+def bincount(problem: Count, input: Tensor, weights: Tensor | None) -> Tensor:
+    slots = slots_of(input, problem.bins).reshape(problem.outer, problem.items, problem.inner)
     if weights is None:
         addends = slots.new_ones(()).expand(slots.shape)
     else:
         addends = weights.to(widest_float(input)).reshape(slots.shape)
-    totals = addends.new_zeros(case.outer, case.bins + 1, case.inner).scatter_add(1, slots, addends)
-    return totals[:, :-1].to(case.outputs[0].dtype).reshape(case.outputs[0].shape)
+    totals = addends.new_zeros(problem.outer, problem.bins + 1, problem.inner).scatter_add(1, slots, addends)
+    return totals[:, :-1].to(problem.outputs[0].dtype).reshape(problem.outputs[0].shape)

@@ -1,6 +1,7 @@
 """Fills the build cache ahead of time. It needs no GPU."""
 
 import argparse
+import itertools
 import logging
 import multiprocessing
 from collections.abc import Generator
@@ -11,60 +12,50 @@ from typing import Any
 import torch
 from rich.console import Console
 from rich.progress import track
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from gpuprims.commands.catalogue import CATALOGUE, copies
-from gpuprims.runtime import cache
 from gpuprims.runtime.architecture import MODELS, Gpu, describe_gpu, gpu_of
 from gpuprims.runtime.backend import AUTOMATIC, use_backend
-from gpuprims.runtime.case import KERNEL_DTYPES
-from gpuprims.runtime.cuda import listing_units
-from gpuprims.runtime.fallback import BuildError
-from gpuprims.runtime.operation import OPERATIONS
-from gpuprims.runtime.registry import choose_on
-from gpuprims.runtime.toolkit import require_toolkit
-from gpuprims.runtime.unit import Unit
+from gpuprims.runtime.compiler import cache
+from gpuprims.runtime.compiler.fallback import BuildError
+from gpuprims.runtime.compiler.spec import BuildSpec
+from gpuprims.runtime.compiler.toolkit import require_toolkit
+from gpuprims.runtime.problem import KERNEL_DTYPES
+from gpuprims.runtime.samples import Sample, load_samples
 
 DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in sorted(KERNEL_DTYPES, key=str)}
-# Their number moves the sizes at which a call changes kernel, and the catalogue has sizes on both sides of those.
+# Their number moves the sizes at which a call changes kernel, and the samples have sizes on both sides of those.
 _MULTIPROCESSORS = 128
 
 
-class _Preparing(TorchDispatchMode):
-    """Prepares the kernel that each of our ops would take on `gpu`, backward passes included."""
-
-    def __init__(self, gpu: Gpu) -> None:
-        super().__init__()
-        self.gpu = gpu
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if operation := OPERATIONS.get(op.name()):
-            operation.choose_on(self.gpu, args)
-        return op(*args, **kwargs or {})
+def _name_of(sample: Sample) -> str:
+    return sample.build_name or sample.function.__name__
 
 
-def list_units(gpus: list[Gpu], functions: list[str], dtypes: list[torch.dtype]) -> list[Unit]:
-    with listing_units() as units, use_backend(AUTOMATIC):
-        for gpu in gpus:
-            with _Preparing(gpu):
-                for dtype in dtypes:
-                    for case in copies(dtype):
-                        choose_on(gpu, "vectoradd", case, AUTOMATIC)
-                    for function in functions:
-                        CATALOGUE[function](dtype)
-    return list({unit.name: unit for unit in dict.fromkeys(units)}.values())
+def function_names() -> list[str]:
+    return list(dict.fromkeys(map(_name_of, load_samples())))
 
 
-def _build_quietly(unit: Unit) -> None:
+def list_builds(gpus: list[Gpu], functions: list[str], dtypes: list[torch.dtype]) -> list[BuildSpec]:
+    """All that the samples of `functions` need, in their nested calls and backward passes too."""
+    specs: dict[BuildSpec, None] = {}
+    with use_backend(AUTOMATIC):
+        for gpu, sample, dtype in itertools.product(gpus, load_samples(), dtypes):
+            if _name_of(sample) in functions and dtype in sample.dtypes:
+                calls = (call for case in sample.cases for call in sample.list_calls(case, dtype, gpu))
+                specs.update((spec, None) for call in calls for spec in call.builds)
+    return list({spec.name: spec for spec in specs}.values())  # GPUs of one model share their builds
+
+
+def _build_quietly(spec: BuildSpec) -> None:
     cache.logger.setLevel(logging.ERROR)
-    cache.ensure_built(unit)
+    cache.ensure_built(spec)
 
 
-def build_in_parallel(units: list[Unit], jobs: int | None = None) -> Generator[Future[None], None, None]:
+def build_in_parallel(specs: list[BuildSpec], jobs: int | None = None) -> Generator[Future[None], None, None]:
     """Gives each build as it ends. They are processes, since load_inline reads settings that threads would share."""
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))  # a fork is unsafe once CUDA has threads
     try:
-        yield from as_completed([pool.submit(_build_quietly, unit) for unit in units])
+        yield from as_completed([pool.submit(_build_quietly, spec) for spec in specs])
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -75,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, nargs="+", choices=choices, default=default, metavar="NAME", help=usage)
 
     add_list("--arch", MODELS, None, "default: this machine's GPUs")
-    add_list("--function", CATALOGUE, list(CATALOGUE), "default: all")
+    add_list("--function", function_names(), function_names(), "default: all")
     add_list("--dtype", DTYPES, ["float32", "int64"], "default: float32 int64")
     parser.add_argument("--jobs", type=int, help="default: one for each core")
     parser.add_argument("--dry-run", action="store_true", help="count the kernels, and build none")
@@ -95,9 +86,9 @@ def main(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
 
     console = Console(highlight=False, markup=False, soft_wrap=True)
     with console.status("Listing the kernels"):
-        units = list_units(gpus, options.function, [DTYPES[name] for name in options.dtype])
-    missing = [unit for unit in units if not cache.is_built(unit)]
-    console.print(f"{len(units)} kernels, of which {len(missing)} are not yet in {cache.directory()}")
+        specs = list_builds(gpus, options.function, [DTYPES[name] for name in options.dtype])
+    missing = [spec for spec in specs if not cache.is_built(spec)]
+    console.print(f"{len(specs)} kernels, of which {len(missing)} are not yet in {cache.directory()}")
     if options.dry_run or not missing:
         return 0
     try:

@@ -1,9 +1,8 @@
-"""Shows this machine's set-up, then checks and times the five primitives against torch."""
+"""Shows this machine's set-up, then checks and times each primitive against torch."""
 
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import torch
 from rich.console import Console
@@ -11,40 +10,20 @@ from rich.table import Table
 from torch import Tensor
 
 import gpuprims
-from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
-from gpuprims.runtime import cache
 from gpuprims.runtime.architecture import gpu_of
-from gpuprims.runtime.fallback import BuildError
-from gpuprims.runtime.registry import has_triton
-from gpuprims.runtime.toolkit import require_toolkit
+from gpuprims.runtime.compiler import cache
+from gpuprims.runtime.compiler.fallback import BuildError
+from gpuprims.runtime.compiler.toolkit import require_toolkit
+from gpuprims.runtime.dispatch.registry import has_triton
+from gpuprims.runtime.samples import Demo, sample_modules
 
 RUNS = 5
 
 
-class Demo(NamedTuple):
-    name: str
-    ours: Callable[..., Tensor]
-    theirs: Callable[..., Tensor]
-    arguments: tuple[Any, ...]
-    keywords: dict[str, Any]
-
-
 def _demos(device: torch.device) -> list[Demo]:
-    size = 2**24 if device.type == "cuda" else 2**20
     torch.manual_seed(0)
-    # Small whole numbers add exactly in any order, so every result must equal torch's.
-    values = torch.randint(-8, 9, (size,), device=device).float()
-    square = values.view(int(size**0.5), -1)
-    offsets = torch.randint(size + 1, (size // 20,), device=device).sort().values
-    return [
-        Demo("cumsum", scan.cumsum, torch.cumsum, (values, 0), {}),
-        Demo("sort_values", sort.sort_values, lambda x: x.sort().values, (torch.randn_like(values),), {}),
-        Demo("add, transposed", vectoradd.add, torch.add, (square, square.t()), {}),
-        Demo("bincount", bincount.bincount, torch.bincount, (torch.randint_like(values, 256, dtype=torch.uint8),), {}),
-        Demo(
-            "segment_reduce", segment_reduce.segment_reduce, torch.segment_reduce, (values, "sum"), {"offsets": offsets}
-        ),
-    ]
+    values = torch.randint(-8, 9, (2**24 if device.type == "cuda" else 2**20,), device=device).float()
+    return [module.demo(values) for module in sample_modules().values()]
 
 
 def _microseconds(function: Callable[..., Tensor], demo: Demo, device: torch.device) -> float:

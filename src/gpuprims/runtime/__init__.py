@@ -1,1 +1,1 @@
-"""What the primitives share: choosing a kernel, building it, and presenting it to torch."""
+"""What the primitives share: checks, dispatch, the compiler, and device code."""

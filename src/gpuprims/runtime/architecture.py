@@ -9,6 +9,9 @@ from typing import NamedTuple
 import torch
 
 KIB, MIB = 2**10, 2**20
+WARP_SIZE = 32
+VECTOR_BYTES = 16  # the widest access of one thread
+SECTOR_BYTES = 32  # the least that moves to or from memory
 
 
 class Architecture(NamedTuple):

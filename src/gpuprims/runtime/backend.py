@@ -13,7 +13,6 @@ _DEFAULT = os.environ.get("GPUPRIMS_BACKEND") or AUTOMATIC
 class _Preference(threading.local):
     def __init__(self) -> None:
         self.backend = _DEFAULT
-        self.explaining = False
 
 
 preference = _Preference()

@@ -9,6 +9,8 @@ import numpy
 import torch
 from torch import Tensor
 
+from gpuprims.runtime import torch_internals
+
 INDEX_DTYPES = (torch.int32, torch.int64)
 INT64_LIMIT = 2**63
 
@@ -59,12 +61,6 @@ def as_number(value: Any, name: str, expected: str = "a number") -> Any:
     raise TypeError(f"{name} must be {expected}, not {type(value).__name__}")
 
 
-def as_pair(out: Any) -> tuple[Tensor, ...]:
-    if not isinstance(out, (tuple, list)) or len(out) != 2:
-        raise TypeError("out must be a pair of Tensors: the values and the indices")
-    return tuple(out)
-
-
 def check_fits(number: float, dtype: torch.dtype, name: str) -> None:
     if dtype.is_floating_point or dtype.is_complex:
         fits = not torch.finfo(dtype).max < abs(number) < math.inf
@@ -81,6 +77,16 @@ def check_result_size(shape: Sequence[int], cause: str) -> None:
     """For a shape that comes from a number. Items are counted as 8 bytes, the width of offsets and accumulators."""
     if 8 * math.prod(max(size, 1) for size in shape if type(size) is int) >= INT64_LIMIT:
         raise RuntimeError(f"{cause} is too large: the size of a result of shape {list(shape)} overflows int64")
+
+
+def of_whole_batch(condition: Tensor) -> Tensor:
+    """Whether `condition` holds everywhere, in every example of a vmap too: a check has no batching rule."""
+    return torch.func.debug_unwrap(condition).all()
+
+
+def assert_on_device(condition: Tensor, message: str) -> None:
+    """Raise on the CPU; on a GPU, fail a device-side assertion, with no synchronisation."""
+    torch_internals.assert_async(of_whole_batch(condition), message)
 
 
 def is_widened_by_autocast(value: object) -> bool:

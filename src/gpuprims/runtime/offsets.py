@@ -3,17 +3,16 @@
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.batching import assert_on_device
-from gpuprims.runtime.case import Spec
-from gpuprims.runtime.checks import INDEX_DTYPES, check_tensor
+from gpuprims.runtime.checks import INDEX_DTYPES, assert_on_device, check_tensor
+from gpuprims.runtime.problem import TensorSpec
 
 MALFORMED_OFFSETS = "offsets must not decrease, and must lie between 0 and the size of the dimension"
 
 
 class Segmented:
-    """A case with the optional 1-D `offsets=` of scans and sorts."""
+    """Mixed into a problem that has the optional 1-D `offsets=` of scans and sorts."""
 
-    offsets: Spec | None
+    offsets: TensorSpec | None
 
     @property
     def offset_count(self) -> int:
@@ -24,14 +23,14 @@ class Segmented:
         return self.offsets is not None and self.offsets.dtype == torch.int64
 
 
-def describe_boundaries(boundaries: Tensor, name: str, device: torch.device) -> Spec:
+def describe_boundaries(boundaries: Tensor, name: str, device: torch.device) -> TensorSpec:
     check_tensor(boundaries, name, device)
     if boundaries.dtype not in INDEX_DTYPES:
         raise RuntimeError(f"{name} must be int32 or int64, not {boundaries.dtype}")
-    return Spec.contiguous(boundaries.shape, boundaries.dtype)
+    return TensorSpec.contiguous(boundaries.shape, boundaries.dtype)
 
 
-def describe_offsets(offsets: Tensor | None, device: torch.device) -> Spec | None:
+def describe_offsets(offsets: Tensor | None, device: torch.device) -> TensorSpec | None:
     if offsets is None:
         return None
     spec = describe_boundaries(offsets, "offsets", device)

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.case import widest_float
 from gpuprims.runtime.checks import as_number, check_tensor, is_widened_by_autocast
+from gpuprims.runtime.problem import widest_float
 from gpuprims.scan import operations
 
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "lengths_to_offsets", "linear_recurrence", "logcumsumexp"]
@@ -34,7 +34,9 @@ def cumsum(
 ) -> Tensor:
     """Running sums. Bool and integers give int64 unless `dtype` or `out` says otherwise; the input is cast first."""
     dtype = _implied_dtype(input, out) if dtype is None else dtype
-    return operations.cumsum.call((input, offsets), (dim, reverse, exclusive, dtype), out)
+    return operations.cumsum.call(
+        input=input, offsets=offsets, dim=dim, reverse=reverse, exclusive=exclusive, dtype=dtype, out=out
+    )
 
 
 def cumprod(
@@ -49,7 +51,9 @@ def cumprod(
 ) -> Tensor:
     """Running products, with the dtypes of `cumsum`. A zero stays zero even where later items would overflow."""
     dtype = _implied_dtype(input, out) if dtype is None else dtype
-    return operations.cumprod.call((input, offsets), (dim, reverse, exclusive, dtype), out)
+    return operations.cumprod.call(
+        input=input, offsets=offsets, dim=dim, reverse=reverse, exclusive=exclusive, dtype=dtype, out=out
+    )
 
 
 def logcumsumexp(
@@ -62,7 +66,9 @@ def logcumsumexp(
     out: Tensor | None = None,
 ) -> Tensor:
     """`input.exp().cumsum(dim).log()`, without overflow."""
-    return operations.logcumsumexp.call((input, offsets), (dim, reverse, exclusive), out)
+    return operations.logcumsumexp.call(
+        input=input, offsets=offsets, dim=dim, reverse=reverse, exclusive=exclusive, out=out
+    )
 
 
 def cummax(
@@ -74,7 +80,9 @@ def cummax(
     out: tuple[Tensor, Tensor] | None = None,
 ) -> torch.return_types.cummax:
     """Running maxima and their positions along `dim`. The last tie and the last NaN win."""
-    return torch.return_types.cummax(operations.cummax.call((input, offsets), (dim, reverse), out))
+    return torch.return_types.cummax(
+        operations.cummax.call(input=input, offsets=offsets, dim=dim, reverse=reverse, out=out)
+    )
 
 
 def cummin(
@@ -86,7 +94,9 @@ def cummin(
     out: tuple[Tensor, Tensor] | None = None,
 ) -> torch.return_types.cummin:
     """Running minima and their positions along `dim`. The last tie and the last NaN win."""
-    return torch.return_types.cummin(operations.cummin.call((input, offsets), (dim, reverse), out))
+    return torch.return_types.cummin(
+        operations.cummin.call(input=input, offsets=offsets, dim=dim, reverse=reverse, out=out)
+    )
 
 
 def lengths_to_offsets(lengths: Tensor, dim: int = -1, *, dtype: torch.dtype | None = None) -> Tensor:
@@ -94,7 +104,7 @@ def lengths_to_offsets(lengths: Tensor, dim: int = -1, *, dtype: torch.dtype | N
 
     A negative length, or a total that overflows the dtype, is an error: on a GPU, a device-side assertion.
     """
-    return operations.lengths_to_offsets.call((lengths,), (dim, dtype, True))
+    return operations.lengths_to_offsets.call(lengths=lengths, dim=dim, dtype=dtype, checks=True)
 
 
 def linear_recurrence(
@@ -108,13 +118,17 @@ def linear_recurrence(
     check_tensor(b, "b")
     # A compiled graph is specialised on the value of a number, so it takes a tensor wherever that promotes alike.
     may_vary = torch.compiler.is_compiling() and b.is_floating_point() and b.dim() > 0
-    slopes = (_beside(b, a, "a"), None) if may_vary or isinstance(a, Tensor) else (None, as_number(a, "a", _OPERAND))
-    initial = None if initial is None else _beside(b, initial, "initial")
-    return operations.linear_recurrence.call((b, *slopes, initial), (dim, reverse, False, None))
+    slopes, number = (
+        (_on_device_of(b, a, "a"), None) if may_vary or isinstance(a, Tensor) else (None, as_number(a, "a", _OPERAND))
+    )
+    initial = None if initial is None else _on_device_of(b, initial, "initial")
+    return operations.linear_recurrence.call(
+        b=b, a=slopes, number=number, initial=initial, dim=dim, reverse=reverse, adjoint=False
+    )
 
 
-def _beside(b: Tensor, value: Any, name: str) -> Tensor:
-    """Bring a number or a 0-d CPU tensor to `b`'s device, by arithmetic, since a copy would wait for the GPU."""
+def _on_device_of(b: Tensor, value: Any, name: str) -> Tensor:
+    """Bring a number or a 0-d CPU tensor to `b`'s device, by arithmetic, since a copy would synchronise."""
     if isinstance(value, Tensor):
         is_scalar = value.is_cpu and not b.is_cpu and value.dim() == 0
         return b.new_ones((), dtype=value.dtype) * value if is_scalar else value

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from gpuprims import scan
-from gpuprims.runtime.case import at_least_float32, widest_float
+from gpuprims.runtime.dispatch.gradient import Gradient
 from gpuprims.runtime.offsets import segment_heads
-from gpuprims.runtime.operation import Gradient
-from gpuprims.scan import pointwise_case
+from gpuprims.runtime.problem import at_least_float32, widest_float
+from gpuprims.scan import pointwise
 
 
 class Direction(NamedTuple):
-    """The way that a scan ran."""
+    """The dimension, direction and segments of a scan."""
 
     dim: int
     reverse: bool
@@ -29,7 +29,7 @@ class Direction(NamedTuple):
         return along_dim.view(-1, *[1] * (like.dim() - 1 - self.dim % like.dim()))
 
     def shift(self, contiguous: Tensor) -> int:
-        """From an item to its predecessor."""
+        """The distance in memory from an item to its predecessor."""
         return math.prod(contiguous.shape[self.dim :][1:]) * (1 if self.reverse else -1)
 
     def at_heads(self, tensor: Tensor, value: float) -> Tensor:
@@ -49,10 +49,11 @@ class Direction(NamedTuple):
         rest = tensor.narrow(self.dim, int(self.reverse), tensor.shape[self.dim] - 1)
         return self.at_heads(torch.cat([rest, edge] if self.reverse else [edge, rest], self.dim), fill)
 
-    def gather_back(self, slopes: Tensor, upstream: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    def adjoint_recurrence(self, slopes: Tensor, upstream: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """r[t] = upstream[t] + slopes[t + 1] * r[t + 1], against this direction. A zero slope stops it."""
-        options = (self.dim, not self.reverse, True, dtype)
-        return scan.operations.linear_recurrence.call((upstream, slopes, None, None), options)
+        return scan.operations.linear_recurrence.call(
+            b=upstream, a=slopes, dim=self.dim, reverse=not self.reverse, adjoint=True, dtype=dtype
+        )
 
 
 def _as_line(tensor: Tensor) -> Tensor:
@@ -65,34 +66,40 @@ def _for_input(gradient: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _saving(saves_input: bool, result_part: int | None) -> Any:
-    def save(
-        ctx: Any, result: Any, input: Tensor, offsets: Tensor | None, dim: int, reverse: bool, *options: Any
-    ) -> None:
+    def save(ctx: Any, result: Any, arguments: Any) -> None:
         kept = None if result_part is None else result[result_part] if isinstance(result, tuple) else result
-        ctx.save_for_backward(offsets, input if saves_input else None, kept)
-        ctx.dim, ctx.reverse, ctx.exclusive, ctx.dtype = dim, reverse, bool(options and options[0]), input.dtype
+        ctx.save_for_backward(arguments.offsets, arguments.input if saves_input else None, kept)
+        ctx.dim, ctx.reverse, ctx.dtype = arguments.dim, arguments.reverse, arguments.input.dtype
+        ctx.exclusive = bool(getattr(arguments, "exclusive", False))
 
     return save
 
 
-def _cumsum_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
+def _cumsum_backward(ctx: Any, upstream: Tensor) -> dict[str, Tensor]:
     upstream = _for_input(upstream, ctx.dtype)
-    options = (ctx.dim, not ctx.reverse, ctx.exclusive, torch.promote_types(ctx.dtype, upstream.dtype))
-    return (scan.operations.cumsum.call((upstream, ctx.saved_tensors[0]), options),)
+    gradient = scan.operations.cumsum.call(
+        input=upstream,
+        offsets=ctx.saved_tensors[0],
+        dim=ctx.dim,
+        reverse=not ctx.reverse,
+        exclusive=ctx.exclusive,
+        dtype=torch.promote_types(ctx.dtype, upstream.dtype),
+    )
+    return {"input": gradient}
 
 
-def _from_inclusive(rule: Callable[..., Tensor], identity: float) -> Callable[..., tuple[Tensor]]:
+def _from_inclusive(rule: Callable[..., Tensor], identity: float) -> Callable[..., dict[str, Tensor]]:
     """An exclusive scan is the inclusive one of each item's predecessor, so one rule serves both."""
 
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor]:
+    def backward(ctx: Any, upstream: Tensor) -> dict[str, Tensor]:
         offsets, input, result = ctx.saved_tensors
         if not input.numel():
-            return (torch.zeros_like(input),)
+            return {"input": torch.zeros_like(input)}
         direction, items = Direction(ctx.dim, ctx.reverse, offsets), _as_line(input.to(upstream.dtype))
         items = direction.previous(items, identity) if ctx.exclusive else items
         gradient = rule(direction, items, result, _as_line(upstream))
         gradient = direction.opposite.previous(gradient, 0) if ctx.exclusive else gradient
-        return (_for_input(gradient, ctx.dtype).view(input.shape),)
+        return {"input": _for_input(gradient, ctx.dtype).view(input.shape)}
 
     return backward
 
@@ -103,85 +110,78 @@ def _cumprod_rule(direction: Direction, items: Tensor, _: None, upstream: Tensor
     before = scan.cumprod(
         items, direction.dim, dtype=wide, exclusive=True, reverse=direction.reverse, offsets=direction.offsets
     )
-    after = direction.gather_back(direction.at_heads(items, 0), upstream, wide)
+    after = direction.adjoint_recurrence(direction.at_heads(items, 0), upstream, wide)
     if torch.is_grad_enabled():
-        return pointwise_case.product(before, after)
-    return scan.operations.pointwise.call((before, after, None), ("product", 0, items.dtype))
+        return pointwise.product(before, after)
+    return scan.operations.gradient_step.call(first=before, second=after, formula="product", shift=0, dtype=items.dtype)
 
 
 def _logcumsumexp_rule(direction: Direction, items: Tensor, result: Tensor, upstream: Tensor) -> Tensor:
-    """Each item's share of its own total, times the upstream values as they decay from later totals to that one."""
+    """exp(item - its own total), times the upstream values as they decay from later totals to that one."""
     totals = _as_line(result)
     if items.dtype != at_least_float32(items.dtype):  # the rounded result is too coarse to take differences of
         items = items.float()
         totals = scan.logcumsumexp(items, direction.dim, reverse=direction.reverse, offsets=direction.offsets)
     if torch.is_grad_enabled():
-        decays = pointwise_case.decay(direction.previous(totals, -math.inf), totals)
+        decays = pointwise.decay(direction.previous(totals, -math.inf), totals)
     else:  # the decay at a line's first item is never read
-        options = ("decay", direction.shift(totals), widest_float(items, items.dtype))
-        decays = scan.operations.pointwise.call((totals, totals, None), options)
-    decayed = direction.gather_back(direction.at_heads(decays, 0).conj(), upstream, items.dtype)
+        shift, wide = direction.shift(totals), widest_float(items, items.dtype)
+        decays = scan.operations.gradient_step.call(
+            first=totals, second=totals, formula="decay", shift=shift, dtype=wide
+        )
+    decayed = direction.adjoint_recurrence(direction.at_heads(decays, 0).conj(), upstream, items.dtype)
     if torch.is_grad_enabled():
-        return pointwise_case.share(items, totals, decayed)
-    return scan.operations.pointwise.call((items, totals, decayed), ("share", 0, items.dtype))
+        return pointwise.softmax_weighted(items, totals, decayed)
+    return scan.operations.gradient_step.call(
+        first=items, second=totals, third=decayed, formula="softmax_weighted", shift=0, dtype=items.dtype
+    )
 
 
-def _extreme_backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor]:
-    """Each winner gets the sum over the run of steps that it won; a scatter would add them in any order."""
+def _extreme_backward(ctx: Any, upstream: Tensor, _: Tensor) -> dict[str, Tensor]:
+    """Each winner gets the sum over the consecutive steps that it won; a scatter would add them in any order."""
     indices = ctx.saved_tensors[2]
     if indices.numel() <= 1:
-        return (upstream,)
+        return {"input": upstream}
     direction = Direction(ctx.dim, ctx.reverse)
     is_beaten = indices != direction.align(torch.arange(indices.shape[ctx.dim], device=indices.device), indices)
-    return (direction.gather_back(is_beaten, upstream).masked_fill_(is_beaten, 0),)
+    return {"input": direction.adjoint_recurrence(is_beaten, upstream).masked_fill_(is_beaten, 0)}
 
 
-def _save_recurrence(
-    ctx: Any,
-    result: Tensor,
-    b: Tensor,
-    a: Tensor | None,
-    number: Any,
-    initial: Tensor | None,
-    dim: int,
-    reverse: bool,
-    adjoint: bool,
-    _: torch.dtype | None,
-) -> None:
-    ctx.save_for_backward(a, initial, result if ctx.needs_input_grad[1] else None)
-    ctx.number, ctx.dim, ctx.reverse, ctx.adjoint, ctx.dtype = number, dim, reverse, adjoint, b.dtype
+def _save_recurrence(ctx: Any, result: Tensor, arguments: Any) -> None:
+    ctx.needs_a, ctx.needs_initial = (x is not None and x.requires_grad for x in (arguments.a, arguments.initial))
+    ctx.save_for_backward(arguments.a, arguments.initial, result if ctx.needs_a else None)
+    ctx.number, ctx.dim, ctx.reverse = arguments.number, arguments.dim, arguments.reverse
+    ctx.adjoint, ctx.dtype = arguments.adjoint, arguments.b.dtype
 
 
 def _times_previous(factors: Tensor, states: Tensor, direction: Direction, initial: Tensor | None) -> Tensor:
     if torch.is_grad_enabled():
         return factors * direction.previous(states, 0, initial)
     # One flat pass needs no shifted copy. It is wrong only at each line's first step.
-    options = ("plain", direction.shift(states), torch.promote_types(factors.dtype, states.dtype))
-    product = scan.operations.pointwise.call((states, factors, None), options)
+    shift, dtype = direction.shift(states), torch.promote_types(factors.dtype, states.dtype)
+    product = scan.operations.gradient_step.call(
+        first=states, second=factors, formula="multiply", shift=shift, dtype=dtype
+    )
     edge = direction.first(product)
     edge.zero_() if initial is None else edge.copy_(direction.first(factors) * initial)
     return product
 
 
-def _recurrence_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+def _recurrence_backward(ctx: Any, upstream: Tensor) -> dict[str, Tensor | None]:
     """The recurrence and its adjoint are each other's derivative."""
     a, initial, result = ctx.saved_tensors
-    _, needs_a, _, needs_initial = ctx.needs_input_grad[:4]
+    needs_a, needs_initial = ctx.needs_a, ctx.needs_initial
     if not upstream.numel():
-        return _for_input(upstream, ctx.dtype), *(
-            None if x is None else torch.zeros_like(x) for x in (a, None, initial)
-        )
+        zeros = {name: torch.zeros_like(x) for name, x in (("a", a), ("initial", initial)) if x is not None}
+        return {"b": _for_input(upstream, ctx.dtype), **zeros}
     number = ctx.number.conjugate() if isinstance(ctx.number, complex) else ctx.number
     slopes = None if a is None else a.conj()
     # The sum over a broadcast `a` or `initial` could overflow a narrower type than its own.
     is_wider = any(needed and x.itemsize > upstream.itemsize for needed, x in ((needs_a, a), (needs_initial, initial)))
-    options = (
-        ctx.dim,
-        not ctx.reverse,
-        not ctx.adjoint,
-        at_least_float32(upstream.dtype) if is_wider else upstream.dtype,
+    dtype = at_least_float32(upstream.dtype) if is_wider else upstream.dtype
+    to_b = scan.operations.linear_recurrence.call(
+        b=upstream, a=slopes, number=number, dim=ctx.dim, reverse=not ctx.reverse, adjoint=not ctx.adjoint, dtype=dtype
     )
-    to_b = scan.operations.linear_recurrence.call((upstream, slopes, number, None), options)
 
     direction, lines = Direction(ctx.dim, ctx.reverse), _as_line(to_b)
     to_a = to_initial = None
@@ -193,7 +193,11 @@ def _recurrence_backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...
     if needs_initial:
         first_slopes = number if slopes is None else direction.first(slopes.expand(lines.shape))
         to_initial = _for_input((first_slopes * direction.first(lines)).squeeze(ctx.dim), initial.dtype)
-    return _for_input(to_b, ctx.dtype), None if to_a is None else _for_input(to_a, a.dtype), None, to_initial
+    return {
+        "b": _for_input(to_b, ctx.dtype),
+        "a": None if to_a is None else _for_input(to_a, a.dtype),
+        "initial": to_initial,
+    }
 
 
 CUMSUM: Gradient = Gradient(_saving(False, None), _cumsum_backward)

@@ -2,31 +2,35 @@
 
 import functools
 
-from gpuprims.runtime.batching import Batching
-from gpuprims.runtime.operation import Gradient, Operation
-from gpuprims.scan import case, gradient, pointwise_case, policy, reference  # noqa: F401  (policy registers the kernels)
+from gpuprims.runtime.dispatch.batching import Batching
+from gpuprims.runtime.dispatch.gradient import Gradient
+from gpuprims.runtime.dispatch.operation import Operation
+from gpuprims.scan import gradient, operators, pointwise, policy, problem, reference  # noqa: F401  (policy registers)
 
 
-def _define(name: str, operator: str, derivative: Gradient, options: str = "", result: str = "Tensor") -> Operation:
+def define_scan(
+    name: str, operator: operators.ScanOperator, derivative: Gradient | None = None, options: str = ""
+) -> Operation:
+    """`options` continues the schema's parameters, in the order of `problem.describe`."""
+    result = "(Tensor, Tensor)" if operator.has_indices else "Tensor"
     schema = f"{name}(Tensor input, Tensor? offsets, int dim, bool reverse{options}) -> {result}"
-    describe = functools.partial(case.describe, operator)
-    return Operation("scan", schema, 2, describe, reference.scan, derivative, Batching())
+    describe = functools.partial(problem.describe, operator)
+    return Operation("scan", schema, describe, reference.scan, derivative, Batching(("input",)))
 
 
-cumsum = _define("cumsum", "sum", gradient.CUMSUM, ", bool exclusive, ScalarType? dtype")
-cumprod = _define("cumprod", "prod", gradient.CUMPROD, ", bool exclusive, ScalarType? dtype")
-logcumsumexp = _define("logcumsumexp", "logsumexp", gradient.LOGCUMSUMEXP, ", bool exclusive")
-cummax = _define("cummax", "cummax", gradient.EXTREME, result="(Tensor, Tensor)")
-cummin = _define("cummin", "cummin", gradient.EXTREME, result="(Tensor, Tensor)")
+cumsum = define_scan("cumsum", operators.SUM, gradient.CUMSUM, ", bool exclusive, ScalarType? dtype")
+cumprod = define_scan("cumprod", operators.PROD, gradient.CUMPROD, ", bool exclusive, ScalarType? dtype")
+logcumsumexp = define_scan("logcumsumexp", operators.LOGSUMEXP, gradient.LOGCUMSUMEXP, ", bool exclusive")
+cummax = define_scan("cummax", operators.MAX_WITH_INDEX, gradient.EXTREME)
+cummin = define_scan("cummin", operators.MIN_WITH_INDEX, gradient.EXTREME)
 
 # Without `checks`, malformed lengths make the last offset -1.
 lengths_to_offsets = Operation(
     "scan",
     "lengths_to_offsets(Tensor lengths, int dim, ScalarType? dtype, bool checks) -> Tensor",
-    1,
-    case.describe_lengths,
+    problem.describe_lengths,
     reference.lengths_to_offsets,
-    batching=Batching(),
+    batching=Batching(("lengths",)),
 )
 
 # `number` stands in for `a` when that is None. The derivatives use `adjoint`, and `dtype` for a wider result.
@@ -34,18 +38,16 @@ linear_recurrence = Operation(
     "scan",
     "linear_recurrence(Tensor b, Tensor? a, Scalar? number, Tensor? initial, int dim, bool reverse, bool adjoint,"
     " ScalarType? dtype) -> Tensor",
-    4,
-    case.describe_recurrence,
+    problem.describe_recurrence,
     reference.linear_recurrence,
     gradient.RECURRENCE,
-    Batching(items=2),
+    Batching(("b", "a")),
 )
 
 # It has no derivative, so it serves a backward pass that builds no graph.
-pointwise = Operation(
+gradient_step = Operation(
     "scan",
     "scan_pointwise(Tensor first, Tensor second, Tensor? third, str formula, SymInt shift, ScalarType dtype) -> Tensor",
-    3,
-    pointwise_case.describe,
-    pointwise_case.reference,
+    pointwise.describe,
+    pointwise.reference,
 )

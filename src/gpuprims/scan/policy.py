@@ -3,112 +3,110 @@
 from dataclasses import dataclass
 
 from gpuprims.runtime.architecture import MIB
-from gpuprims.runtime.registry import of_kind, register
-from gpuprims.scan.case import Scan
-from gpuprims.scan.pointwise_case import Pointwise
+from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
+from gpuprims.scan.operators import MONOTONE_LOGSUMEXP
+from gpuprims.scan.pointwise import Pointwise
+from gpuprims.scan.problem import Scan
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tiles:
     threads: int = 256
-    blocks: int = 6  # that a multiprocessor should hold
-    heavy_blocks: int = 4  # the same where the kernel needs more registers
+    blocks_per_sm: int = 6
+    heavy_blocks_per_sm: int = 4  # for operators that need more registers
     thread_bytes: int = 128  # of input
-    most_thread_bytes: int = 384  # of shared memory
-    radix: int  # of the tree between tiles
+    max_thread_bytes: int = 384  # of shared memory
+    radix: int  # of the look-back tree
     prefetch_bytes: int = 12 * MIB  # of traffic between a tile and the one it prefetches, with reads counted twice
     prefetch_columns: int = 128  # wider rows are not prefetched
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rows(Tiles):
-    small_thread_bytes: int = 64  # for inputs whose tiles then fit one level of the tree
+    small_thread_bytes: int = 64  # for inputs whose tiles then fit one level of the look-back tree
 
 
 @dataclass(frozen=True, kw_only=True)
 class Columns(Tiles):
-    strip_bytes: int = 128
+    strip_bytes: int = 128  # the width of a tile
     uneven_bytes: int = 256  # shorter rows are one strip when they are no multiple of 16 bytes
-    fan_in: int = 4  # the most nodes of the tree that a thread reads at once
-    reach: int = 32  # nodes of the tree that a block reads at once
+    fan_in: int = 4  # the most nodes of the look-back tree that a thread reads at once
+    block_fan_in: int = 32  # the nodes that a block reads at once
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Lines:
     threads: int
     registers: int  # that a thread fills with loads before it uses any
-    busy_threads: int  # for each multiprocessor; lines beyond these widen the accesses
-    least_bytes: int  # across all lines, for each multiprocessor
-    least_row_bytes: int
-    short_length: int  # lines this short are walked however few they are
+    threads_per_sm: int  # with more lines than this, each thread takes several and its accesses widen
+    min_bytes_per_sm: int  # of one item from every line
+    min_row_bytes: int
+    short_length: int  # the kernel takes lines this short however few they are
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Boxes:
     warps: int
-    items: int
+    items: int  # of a box
     columns: int  # the most that one box spans
-    chunks: int  # boxes to a program, where a line takes several programs
-    light_chunks: int  # the same for integers and float64, whose second reads would otherwise miss the cache
-    bytes_per_word: int  # of input for each word of the tree, at least; this bounds the scratch
-    fan_in: int  # words of the tree that a program reads at once
-    least_radix: int
-    least_chains: int  # for each multiprocessor; with this many, one program walks a whole chain
+    boxes_per_program: int  # where several programs divide a chain
+    light_boxes_per_program: int  # the same for integers and float64, whose second reads would otherwise miss the cache
+    bytes_per_word: int  # the least input for each word of the look-back tree, which bounds the scratch
+    fan_in: int  # words of the look-back tree that a program reads at once
+    min_radix: int
+    min_chains_per_sm: int  # with this many, one program scans a whole chain
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Flat:
     threads: int
     thread_bytes: int  # of each operand
 
 
-_scans, _is_pointwise = of_kind(Scan), of_kind(Pointwise)
-
-
-def _is_monotone(case: object) -> bool:
-    return isinstance(case, Scan) and case.operator == "logsumexp" and case.outputs[0].dtype.itemsize == 4
-
-
-register("scan.cuda.rows", Rows(radix=128, blocks=5), _is_monotone)  # six blocks spill; measured on an H200
-register("scan.cuda.rows", Rows(radix=128), _scans)
-register(
-    "scan.cuda.lines",
-    Lines(
-        threads=128,
-        registers=32,
-        busy_threads=4096,
-        least_bytes=1200,
-        least_row_bytes=128,
-        short_length=32,
-    ),
-    _scans,
+CUDA_MONOTONE_ROWS = PolicyTable(Rows(radix=128, blocks_per_sm=5))  # six blocks spill; measured on an H200
+CUDA_ROWS = PolicyTable(Rows(radix=128))
+CUDA_LINES = PolicyTable(
+    Lines(threads=128, registers=32, threads_per_sm=4096, min_bytes_per_sm=1200, min_row_bytes=128, short_length=32)
 )
-register("scan.cuda.columns", Columns(radix=8), _scans)
-register("scan.cuda.pointwise", Flat(threads=256, thread_bytes=32), _is_pointwise)
-register(
-    "scan.triton.boxes",
+CUDA_COLUMNS = PolicyTable(Columns(radix=8))
+CUDA_POINTWISE = PolicyTable(Flat(threads=256, thread_bytes=32))
+TRITON_BOXES = PolicyTable(
     Boxes(
         warps=2,
         items=1024,
         columns=32,
-        chunks=4,
-        light_chunks=2,
+        boxes_per_program=4,
+        light_boxes_per_program=2,
         bytes_per_word=1024,
         fan_in=64,
-        least_radix=8,
-        least_chains=3,
+        min_radix=8,
+        min_chains_per_sm=3,
     ),
-    _scans,
     interpreter=Boxes(
         warps=1,
         items=32,
         columns=4,
-        chunks=2,
-        light_chunks=2,
+        boxes_per_program=2,
+        light_boxes_per_program=2,
         bytes_per_word=0,
         fan_in=8,
-        least_radix=2,
-        least_chains=3,
+        min_radix=2,
+        min_chains_per_sm=3,
     ),
 )
-register("scan.triton.pointwise", Flat(threads=128, thread_bytes=32), _is_pointwise, interpreter=Flat(32, 8))
+TRITON_POINTWISE = PolicyTable(Flat(threads=128, thread_bytes=32), interpreter=Flat(threads=32, thread_bytes=8))
+
+_is_scan, _is_pointwise = of_kind(Scan), of_kind(Pointwise)
+
+
+def _is_monotone_logsumexp(problem: object) -> bool:
+    return isinstance(problem, Scan) and problem.operator is MONOTONE_LOGSUMEXP
+
+
+register("scan.cuda.rows", CUDA_MONOTONE_ROWS, _is_monotone_logsumexp)
+register("scan.cuda.rows", CUDA_ROWS, _is_scan)
+register("scan.cuda.lines", CUDA_LINES, _is_scan)
+register("scan.cuda.columns", CUDA_COLUMNS, _is_scan)
+register("scan.cuda.pointwise", CUDA_POINTWISE, _is_pointwise)
+register("scan.triton.boxes", TRITON_BOXES, _is_scan)
+register("scan.triton.pointwise", TRITON_POINTWISE, _is_pointwise)

@@ -1,16 +1,15 @@
-"""Reductions over ragged segments, with the work shared evenly whatever their lengths."""
+"""Reductions over ragged segments, load-balanced whatever their lengths."""
 
 import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import as_number, is_widened_by_autocast
-from gpuprims.runtime.operation import needs_gradient
-from gpuprims.segment_reduce import operations, products
-from gpuprims.segment_reduce.boundaries import count_segments
+from gpuprims.runtime.dispatch.modes import needs_gradient
+from gpuprims.segment_reduce import operations
+from gpuprims.segment_reduce.operators import find_operator
+from gpuprims.segment_reduce.segments import count_segments
 
 __all__ = ["segment_reduce", "segment_softmax"]
-
-_WEIGHED = ("max", "min", "amax", "amin", "logsumexp")
 
 
 def segment_reduce(
@@ -28,23 +27,30 @@ def segment_reduce(
 ) -> Tensor:
     """Reduce each segment along `axis`: "sum", "mean", "prod", "max", "min", "logsumexp", "argmax" or "argmin".
 
-    Segments come as `lengths`, which the host waits to check, as `offsets`, or as one id for each item in `indices`;
-    the device checks those two, and `unsafe` skips any check. Without `num_segments`, the host waits for the largest
-    id. `initial` joins every segment as one more item, though a mean does not count it.
+    Segments come as `lengths`, as `offsets`, or as one id for each item in `indices`. Checking `lengths` synchronises
+    with the device; the other two are checked on the device, and `unsafe` skips any check. Without `num_segments`,
+    reading the largest id synchronises. `initial` joins every segment as one more item, but a mean does not count it.
     """
     if initial is not None:
         initial = as_number(initial, "initial")
     if indices is not None:
         num_segments = count_segments(indices, num_segments)
-    operands, options = (
-        (data, lengths, offsets, indices, initial),
-        (reduce, axis, unsafe, num_segments, indices_are_sorted),
-    )
     # torch.jit.trace compares its graph with one that it takes without gradients.
-    saves_weight = needs_gradient((data,)) and not torch.jit.is_tracing()
-    if saves_weight and (reduce in _WEIGHED or (reduce == "prod" and products.has_weight(data))):
-        return operations.reduce_with_weight.call(operands, options)[0]
-    return operations.reduce.call(operands, options)
+    gives_aux = needs_gradient((data,)) and find_operator(reduce).has_aux(data) and not torch.jit.is_tracing()
+    operation = operations.reduce_with_aux if gives_aux else operations.reduce
+    result = operation.call(
+        data=data,
+        initial=initial,
+        reduce=reduce,
+        lengths=lengths,
+        offsets=offsets,
+        indices=indices,
+        axis=axis,
+        unsafe=unsafe,
+        num_segments=num_segments,
+        indices_are_sorted=indices_are_sorted,
+    )
+    return result[0] if gives_aux else result
 
 
 def segment_softmax(
@@ -62,4 +68,13 @@ def segment_softmax(
     if indices is not None:
         num_segments = count_segments(indices, num_segments)
     data = data.float() if is_widened_by_autocast(data) else data
-    return operations.softmax.call((data, lengths, offsets, indices), (axis, unsafe, num_segments, indices_are_sorted))
+    return operations.softmax.call(
+        data=data,
+        lengths=lengths,
+        offsets=offsets,
+        indices=indices,
+        axis=axis,
+        unsafe=unsafe,
+        num_segments=num_segments,
+        indices_are_sorted=indices_are_sorted,
+    )

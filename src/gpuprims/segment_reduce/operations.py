@@ -2,9 +2,10 @@
 
 import functools
 
-from gpuprims.runtime.batching import Batching
-from gpuprims.runtime.operation import Operation
-from gpuprims.segment_reduce import case, gradient, policy, reference, spread_case  # noqa: F401  (policy registers the kernels)
+from gpuprims.runtime.dispatch.batching import Batching
+from gpuprims.runtime.dispatch.operation import Operation
+from gpuprims.segment_reduce import gradient, policy, problem, reference  # noqa: F401  (policy registers the kernels)
+from gpuprims.segment_reduce.spread import describe as describe_spread
 
 _SEGMENTS = "Tensor data, Tensor? lengths, Tensor? offsets, Tensor? indices"
 _OPTIONS = "int axis, bool unsafe, SymInt? num_segments, bool indices_are_sorted"
@@ -12,39 +13,33 @@ _OPTIONS = "int axis, bool unsafe, SymInt? num_segments, bool indices_are_sorted
 reduce = Operation(
     "segment_reduce",
     f"segment_reduce({_SEGMENTS}, Scalar? initial, str reduce, {_OPTIONS}) -> Tensor",
-    5,
-    case.describe,
+    problem.describe,
     reference.reduce,
     gradient.REDUCE,
-    Batching(dim=1),
+    Batching(("data",), "axis"),
 )
-# Also gives what the backward pass divides by, which saves it a pass over the data: for a max or min the number of
-# ties; for logsumexp the sum of exp(item - result), which the result's rounding keeps from being 1; and for a product
-# what products.py describes.
-reduce_with_weight = Operation(
+# Also gives the aux result that operators.py describes for each reduction that has one.
+reduce_with_aux = Operation(
     "segment_reduce",
-    f"segment_reduce_with_weight({_SEGMENTS}, Scalar? initial, str reduce, {_OPTIONS}) -> (Tensor, Tensor)",
-    5,
-    functools.partial(case.describe, gives_weight=True),
+    f"segment_reduce_with_aux({_SEGMENTS}, Scalar? initial, str reduce, {_OPTIONS}) -> (Tensor, Tensor)",
+    functools.partial(problem.describe, gives_aux=True),
     reference.reduce,
     gradient.REDUCE,
-    Batching(dim=1),
+    Batching(("data",), "axis"),
 )
 softmax = Operation(
     "segment_reduce",
     f"segment_softmax({_SEGMENTS}, {_OPTIONS}) -> Tensor",
-    4,
-    case.describe_softmax,
+    problem.describe_softmax,
     reference.softmax,
     gradient.SOFTMAX,
-    Batching(),
+    Batching(("data",), "axis"),
 )
 spread = Operation(
     "segment_reduce",
     "segment_spread(Tensor? scale, Tensor? centre, Tensor? divisor, Tensor? items, Tensor? upstream, Tensor? offsets, "
     "Tensor? indices, str formula, int axis, SymInt length) -> Tensor",
-    7,
-    spread_case.describe,
+    describe_spread,
     reference.spread,
     gradient.SPREAD,
 )

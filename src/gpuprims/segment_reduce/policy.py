@@ -3,39 +3,43 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gpuprims.runtime.registry import of_kind, register
-from gpuprims.segment_reduce.case import Reduction, Softmax
-from gpuprims.segment_reduce.spread_case import Spread
+from gpuprims.runtime.architecture import SECTOR_BYTES
+from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
+from gpuprims.segment_reduce.problem import Reduction, Softmax, reduction_of
+from gpuprims.segment_reduce.spread import Spread
 
 
 @dataclass(frozen=True)
 class MergePath:
     threads: int
-    thread_bytes: int
-    strip_bytes: int  # of a row that is cut into strips
-    blocks: int = 6  # to a multiprocessor, which limits the registers
-    least_tiles: int = 3  # for each multiprocessor; a small input takes smaller tiles
+    thread_bytes: int  # of a tile
+    strip_bytes: int  # the most of a row that one tile spans
+    blocks_per_sm: int  # which limits the registers
+    min_tiles: int  # for each multiprocessor; a small input takes smaller tiles
 
 
 @dataclass(frozen=True)
 class Small:
-    longest: int
-    most_items: int
-    most_results: int
-    scale_for_rows: int  # of those two, where there are outer rows
+    """One warp to each result."""
+
+    max_length: int  # of the axis
+    max_items: int
+    max_results: int
 
 
 @dataclass(frozen=True)
 class ShortAxis:
-    longest: int
-    most_stride_bytes: int  # between the segments of neighbouring threads
+    """One thread to each vector of results."""
+
+    max_length: int
+    max_stride_bytes: int  # between the segments of neighbouring threads
 
 
 @dataclass(frozen=True)
 class Spreading:
     threads: int
     tile_bytes: int
-    least_tiles: int = 3  # as for MergePath
+    min_tiles: int  # as for MergePath
 
 
 @dataclass(frozen=True)
@@ -51,22 +55,34 @@ class Levels(Tiles):
     steps: int  # that a program takes through a block
 
 
+SHORT_AXIS = PolicyTable(ShortAxis(max_length=128, max_stride_bytes=64))
+SMALL = PolicyTable(Small(max_length=2048, max_items=2**17, max_results=2**14))
+MERGE_PATH = PolicyTable(MergePath(threads=256, thread_bytes=128, strip_bytes=128, blocks_per_sm=6, min_tiles=3))
+SPREAD_NARROW_ROWS = PolicyTable(Spreading(threads=128, tile_bytes=32768, min_tiles=3))
+SPREAD = PolicyTable(Spreading(threads=128, tile_bytes=8192, min_tiles=3))
+TRITON_LEVELS = PolicyTable(
+    Levels(warps=1, items=512, columns=128, ranges=128, steps=16),
+    interpreter=Levels(warps=1, items=256, columns=4, ranges=32, steps=2),
+)
+TRITON_SPREAD = PolicyTable(Tiles(warps=2, items=512, columns=128), interpreter=Tiles(warps=1, items=32, columns=4))
+
 _reduces, _spreads = of_kind(Reduction, Softmax), of_kind(Spread)
 
 
-def _has_many_results(case: Any) -> bool:
-    """Too many for a warp each."""
-    return _reduces(case) and getattr(case, "statistics", case).outputs[0].numel > 2**13
+def _has_many_results(problem: Any) -> bool:
+    """So many that a thread for each beats a warp for each."""
+    return _reduces(problem) and reduction_of(problem).outputs[0].numel > 2**13
 
 
-_SHORT_AXIS = ShortAxis(longest=128, most_stride_bytes=64)
-_LEVELS = Levels(warps=1, items=512, columns=128, ranges=128, steps=16)
+def _spreads_narrow_rows(problem: Any) -> bool:
+    return _spreads(problem) and problem.row_bytes < SECTOR_BYTES
 
-register("segment_reduce.cuda.direct", _SHORT_AXIS, _has_many_results)
-register("segment_reduce.cuda.direct", Small(2048, most_items=2**17, most_results=2**14, scale_for_rows=4), _reduces)
-register("segment_reduce.cuda.direct", _SHORT_AXIS, _reduces)
-register("segment_reduce.cuda.merge_path", MergePath(threads=256, thread_bytes=128, strip_bytes=128), _reduces)
-register("segment_reduce.cuda.spread", Spreading(128, 32768), lambda case: _spreads(case) and case.row_bytes < 32)
-register("segment_reduce.cuda.spread", Spreading(128, 8192), _spreads)
-register("segment_reduce.triton.levels", _LEVELS, _reduces, interpreter=Levels(1, 256, 4, ranges=32, steps=2))
-register("segment_reduce.triton.spread", Tiles(warps=2, items=512, columns=128), _spreads, interpreter=Tiles(1, 32, 4))
+
+register("segment_reduce.cuda.direct", SHORT_AXIS, _has_many_results)
+register("segment_reduce.cuda.direct", SMALL, _reduces)
+register("segment_reduce.cuda.direct", SHORT_AXIS, _reduces)
+register("segment_reduce.cuda.merge_path", MERGE_PATH, _reduces)
+register("segment_reduce.cuda.spread", SPREAD_NARROW_ROWS, _spreads_narrow_rows)
+register("segment_reduce.cuda.spread", SPREAD, _spreads)
+register("segment_reduce.triton.levels", TRITON_LEVELS, _reduces)
+register("segment_reduce.triton.spread", TRITON_SPREAD, _spreads)

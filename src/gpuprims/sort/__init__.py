@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import as_integer
-from gpuprims.runtime.operation import may_need_gradient, untraced
-from gpuprims.sort import case, operations
+from gpuprims.runtime.dispatch.jit_trace import untraced
+from gpuprims.runtime.dispatch.modes import may_need_gradient
+from gpuprims.sort import operations, problem
 from gpuprims.vectoradd.copying import as_integers
 
 __all__ = ["argsort", "group_by", "sort", "sort_by_key", "sort_values"]
@@ -22,7 +23,11 @@ def sort(
     out: tuple[Tensor, Tensor] | None = None,
 ) -> torch.return_types.sort:
     """Sort along `dim`, or within each segment between `offsets`. Always stable, whatever `stable` says."""
-    return torch.return_types.sort(operations.sort.call((input, None, offsets), (dim, descending, index_dtype), out))
+    return torch.return_types.sort(
+        operations.sort.call(
+            input=input, offsets=offsets, dim=dim, descending=descending, index_dtype=index_dtype, out=out
+        )
+    )
 
 
 def argsort(
@@ -35,7 +40,9 @@ def argsort(
     index_dtype: torch.dtype = torch.int64,
 ) -> Tensor:
     """The indices of `sort`."""
-    return operations.argsort.call((input, None, offsets), (dim, descending, index_dtype))
+    return operations.argsort.call(
+        input=input, offsets=offsets, dim=dim, descending=descending, index_dtype=index_dtype
+    )
 
 
 def sort_values(
@@ -44,7 +51,7 @@ def sort_values(
     """The values of `sort`, faster. Each keeps its bits, but zeros and NaNs may come in any order among themselves."""
     if out is None and may_need_gradient((input,)):
         return sort(input, dim, descending, offsets=offsets).values
-    return operations.sort_values.call((input, None, offsets), (dim, descending), out)
+    return operations.sort_values.call(input=input, offsets=offsets, dim=dim, descending=descending, out=out)
 
 
 def sort_by_key(
@@ -52,14 +59,16 @@ def sort_by_key(
 ) -> tuple[Tensor, Tensor]:
     """Sort `keys` stably, and move `values`, of the same shape and any dtype, with them."""
     if may_need_gradient((keys, values)):  # the gradient needs the indices
-        untraced(case.describe_by_key, keys, values, offsets, dim, descending, out=())
+        untraced(problem.describe_by_key, keys, values, offsets, dim, descending, out=())
         sorted_keys, indices = sort(keys, dim, descending, offsets=offsets)
         if values.is_complex() or (values.is_floating_point() and may_need_gradient((values,))):
             return sorted_keys, values.gather(dim, indices)
         if torch.jit.is_tracing():  # a trace cannot hold a view as another dtype
-            return sorted_keys, operations.sort_by_key.call((keys.detach(), values, offsets), (dim, descending))[1]
+            return sorted_keys, operations.sort_by_key.call(
+                input=keys.detach(), payload=values, offsets=offsets, dim=dim, descending=descending
+            )[1]
         return sorted_keys, as_integers(values).gather(dim, indices).view(values.dtype)
-    return operations.sort_by_key.call((keys, values, offsets), (dim, descending))
+    return operations.sort_by_key.call(input=keys, payload=values, offsets=offsets, dim=dim, descending=descending)
 
 
 def group_by(ids: Tensor, num_groups: int, *, index_dtype: torch.dtype = torch.int64) -> tuple[Tensor, Tensor]:
@@ -67,4 +76,4 @@ def group_by(ids: Tensor, num_groups: int, *, index_dtype: torch.dtype = torch.i
 
     Ids outside `[0, num_groups)` belong to no group; their positions end `order`.
     """
-    return operations.group_by.call((ids,), (as_integer(num_groups, "num_groups"), index_dtype))
+    return operations.group_by.call(ids=ids, num_groups=as_integer(num_groups, "num_groups"), index_dtype=index_dtype)

@@ -2,95 +2,135 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
-from gpuprims.runtime.registry import register
-from gpuprims.sort.case import GroupBy, Sort
+from gpuprims.runtime.dispatch.registry import PolicyTable, register
+from gpuprims.sort.problem import GroupBy, Sort
 
 
 @dataclass(frozen=True)
 class Block:
-    threads: int  # each sorts 16 items; fewer are taken where shared memory is short
-    blocks: int = 1  # to a multiprocessor, which limits the registers
+    threads: int  # fewer are taken where shared memory is short
+    blocks_per_sm: int = 1  # which limits the registers
 
 
 @dataclass(frozen=True)
-class Distribution(Block):
-    thread_items: int = 16  # of a tile that is split; fewer shorten a small sort
+class SampleSort(Block):
+    thread_items: int = 16  # in a tile of the partition; fewer shorten a small sort
     leaf_threads: tuple[int, int] | None = None  # of the kernels for small and large leaves; None launches neither
-    leaf_share: float = 0.85  # of a block's items, that a split aims for
-    most_samples: int = 8192
-    narrowed: "Distribution | None" = None  # for a first try of int64 keys as int32
+    leaf_fill: float = 0.85  # the fraction of a block's capacity that a leaf should fill
+    max_samples: int = 8192
+    narrowed: "SampleSort | None" = None  # for a first try of int64 keys as int32
 
 
 @dataclass(frozen=True)
 class Counting:
-    least_items: int  # for each value that the keys can take
+    min_items_per_key: int  # for each value that the dtype can hold
 
 
 @dataclass(frozen=True)
 class FewGroups(Block):
     thread_items: int = 16
-    most_groups: int = 1024
+    max_groups: int = 1024
 
 
 @dataclass(frozen=True)
 class Rows:
-    longest: int  # row that it takes
-    least_items: int  # of one program; short rows share it
+    max_length: int
+    min_items: int  # of one program, which takes several rows if they are short
     thread_items: int
 
 
 @dataclass(frozen=True)
 class Groups:
-    most_groups: int
+    max_groups: int
     tile: int
     warps: int
 
 
-def item_words(case: Sort) -> int:
-    """The registers that a key takes while it is sorted, with its place if it has cargo."""
-    return case.dtype.itemsize // 4 + 1 if case.has_cargo else max(case.dtype.itemsize // 4, 1)
+SHORT_ROWS = PolicyTable(Block(threads=256, blocks_per_sm=3))
+COUNTING = PolicyTable(Counting(min_items_per_key=16))
+
+# Named by Sort.item_words. Each has as many threads as the registers allow.
+BLOCK_1_WORD = PolicyTable(Block(threads=1024))
+BLOCK_2_WORDS = PolicyTable(Block(threads=768))
+BLOCK_3_WORDS = PolicyTable(Block(threads=512))
+
+TINY = PolicyTable(SampleSort(threads=512, thread_items=4, leaf_fill=0.62))
+SMALL = PolicyTable(SampleSort(threads=768, thread_items=8, leaf_fill=0.62))
+SMALL_3_WORDS = PolicyTable(SampleSort(threads=512, thread_items=8, leaf_fill=0.62))
+LARGE_1_WORD = PolicyTable(SampleSort(threads=384, blocks_per_sm=2, leaf_threads=(256, 1024)))
+LARGE_2_WORDS = PolicyTable(SampleSort(threads=384, blocks_per_sm=2, leaf_threads=(256, 768)))
+LARGE_WIDE_KEYS = PolicyTable(
+    SampleSort(
+        threads=512,
+        leaf_threads=(256, 768),
+        narrowed=SampleSort(threads=384, blocks_per_sm=2, leaf_threads=(256, 1024)),
+    )
+)
+LARGE_3_WORDS = PolicyTable(
+    SampleSort(
+        threads=512, leaf_threads=(256, 512), narrowed=SampleSort(threads=384, blocks_per_sm=2, leaf_threads=(256, 768))
+    )
+)
+
+GROUPS_TINY = PolicyTable(FewGroups(threads=512, blocks_per_sm=2, thread_items=4))
+GROUPS_MEDIUM = PolicyTable(FewGroups(threads=256, blocks_per_sm=2))
+GROUPS_LARGE = PolicyTable(FewGroups(threads=256, blocks_per_sm=2, max_groups=256))
+
+TRITON_SHORT_ROWS = PolicyTable(Rows(max_length=4096, min_items=1024, thread_items=8))
+TRITON_ROWS = PolicyTable(Rows(max_length=4096, min_items=1024, thread_items=16))
+TRITON_GROUPS = PolicyTable(
+    Groups(max_groups=1024, tile=1024, warps=4), interpreter=Groups(max_groups=1024, tile=32, warps=4)
+)
+
+TINY_ITEMS, SMALL_ITEMS = 300_000, 1_200_000
 
 
-def _sorts(words: int | None = None, most_items: float = math.inf) -> Callable[[object], bool]:
-    return lambda case: isinstance(case, Sort) and words in (None, item_words(case)) and case.keys.numel <= most_items
+def _sorts(*words: int, max_items: float = math.inf, max_length: float = math.inf) -> Callable[[object], bool]:
+    """Sorts whose items take one of these numbers of words, or any number if none is given."""
+    return lambda problem: (
+        isinstance(problem, Sort)
+        and (not words or problem.item_words in words)
+        and problem.keys.numel <= max_items
+        and problem.length <= max_length
+    )
 
 
-def _groups(most_items: float = math.inf) -> Callable[[object], bool]:
-    return lambda case: isinstance(case, GroupBy) and case.count <= most_items
+def _sorts_wide_keys_alone(problem: object) -> bool:
+    return isinstance(problem, Sort) and problem.dtype.itemsize == 8 and not problem.has_values
 
 
-def _register_distribution(policy: Distribution, where: Callable[[Any], bool], **exceptions: object) -> None:
-    register("sort.cuda.long_rows", policy, where, **exceptions)
-    register("sort.cuda.segments", policy, where, **exceptions)
+def _groups(max_items: float = math.inf) -> Callable[[object], bool]:
+    return lambda problem: isinstance(problem, GroupBy) and problem.count <= max_items
 
 
-_BLOCK_THREADS = {1: 1024, 2: 768, 3: 512}  # by item_words, as many as have the registers
-_TINY = Distribution(threads=512, thread_items=4, leaf_share=0.62)
-_SMALL = Distribution(threads=768, thread_items=8, leaf_share=0.62)
-_LARGE = {words: Distribution(384, 2, leaf_threads=(256, threads)) for words, threads in _BLOCK_THREADS.items()}
-_WIDE_KEYS = {words: replace(_LARGE[words], threads=512, blocks=1, narrowed=_LARGE[words - 1]) for words in (2, 3)}
+register("sort.cuda.short_rows", SHORT_ROWS, _sorts())
+register("sort.cuda.counting", COUNTING, _sorts(1))
+register("sort.cuda.block_rows", BLOCK_1_WORD, _sorts(1))
+register("sort.cuda.block_rows", BLOCK_2_WORDS, _sorts(2))
+register("sort.cuda.block_rows", BLOCK_3_WORDS, _sorts(3))
 
-register("sort.cuda.short_rows", Block(threads=256, blocks=3), _sorts())
-register("sort.cuda.counting", Counting(least_items=16), _sorts(1))
-for _words, _threads in _BLOCK_THREADS.items():
-    register("sort.cuda.block_rows", Block(_threads), _sorts(_words))
-_register_distribution(_TINY, _sorts(most_items=300_000))
-for _words, _threads in _BLOCK_THREADS.items():
-    _register_distribution(replace(_SMALL, threads=min(_SMALL.threads, _threads)), _sorts(_words, 1_200_000))
-_register_distribution(_WIDE_KEYS[3], _sorts(3))
-_register_distribution(_WIDE_KEYS[2], lambda case: _sorts(2)(case) and not case.has_cargo)
-_register_distribution(_LARGE[2], _sorts(2))
-_register_distribution(_LARGE[1], _sorts(1))
-register("sort.cuda.few_groups", FewGroups(threads=512, blocks=2, thread_items=4), _groups(300_000))
-register("sort.cuda.few_groups", FewGroups(threads=256, blocks=2), _groups(2**24))
-register("sort.cuda.few_groups", FewGroups(threads=256, blocks=2, most_groups=256), _groups())
+register("sort.cuda.long_rows", TINY, _sorts(max_items=TINY_ITEMS))
+register("sort.cuda.segments", TINY, _sorts(max_items=TINY_ITEMS))
+register("sort.cuda.long_rows", SMALL, _sorts(1, 2, max_items=SMALL_ITEMS))
+register("sort.cuda.segments", SMALL, _sorts(1, 2, max_items=SMALL_ITEMS))
+register("sort.cuda.long_rows", SMALL_3_WORDS, _sorts(3, max_items=SMALL_ITEMS))
+register("sort.cuda.segments", SMALL_3_WORDS, _sorts(3, max_items=SMALL_ITEMS))
+register("sort.cuda.long_rows", LARGE_3_WORDS, _sorts(3))
+register("sort.cuda.segments", LARGE_3_WORDS, _sorts(3))
+register("sort.cuda.long_rows", LARGE_WIDE_KEYS, _sorts_wide_keys_alone)
+register("sort.cuda.segments", LARGE_WIDE_KEYS, _sorts_wide_keys_alone)
+register("sort.cuda.long_rows", LARGE_2_WORDS, _sorts(2))
+register("sort.cuda.segments", LARGE_2_WORDS, _sorts(2))
+register("sort.cuda.long_rows", LARGE_1_WORD, _sorts(1))
+register("sort.cuda.segments", LARGE_1_WORD, _sorts(1))
+
+register("sort.cuda.few_groups", GROUPS_TINY, _groups(max_items=TINY_ITEMS))
+register("sort.cuda.few_groups", GROUPS_MEDIUM, _groups(max_items=2**24))
+register("sort.cuda.few_groups", GROUPS_LARGE, _groups())
 register("sort.cuda.many_groups", where=_groups())
 
-_ROWS = Rows(longest=4096, least_items=1024, thread_items=16)
-_GROUPS = Groups(most_groups=1024, tile=1024, warps=4)
-register("sort.triton.rows", replace(_ROWS, thread_items=8), where=lambda case: _sorts()(case) and case.length <= 64)
-register("sort.triton.rows", _ROWS, where=_sorts())
-register("sort.triton.groups", _GROUPS, _groups(), interpreter=replace(_GROUPS, tile=32))
+register("sort.triton.rows", TRITON_SHORT_ROWS, _sorts(max_length=64))
+register("sort.triton.rows", TRITON_ROWS, _sorts())
+register("sort.triton.groups", TRITON_GROUPS, _groups())

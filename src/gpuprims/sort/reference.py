@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.offsets import assert_offsets, boundaries_passed
-from gpuprims.sort.case import GroupBy, Sort
+from gpuprims.sort.problem import GroupBy, Sort
 
 # torch has few ops for these.
 _SIGNED_TWINS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -29,24 +29,24 @@ def _permute(tensor: Tensor, order: Tensor) -> Tensor:
     return tensor.reshape(order.shape)[rows[:, None, None], order, columns].reshape(tensor.shape)
 
 
-def sort(case: Sort, input: Tensor, payload: Tensor | None, offsets: Tensor | None) -> Tensor | tuple[Tensor, ...]:
-    keys = _comparable(input.reshape(case.outer, case.length, case.inner))
-    order = keys.argsort(dim=1, descending=case.descending, stable=True)
+def sort(problem: Sort, input: Tensor, payload: Tensor | None, offsets: Tensor | None) -> Tensor | tuple[Tensor, ...]:
+    keys = _comparable(input.reshape(problem.outer, problem.length, problem.inner))
+    order = keys.argsort(dim=1, descending=problem.descending, stable=True)
     if offsets is not None:
-        assert_offsets(offsets, case.length)
-        segments = boundaries_passed(offsets, case.length)[order]
+        assert_offsets(offsets, problem.length)
+        segments = boundaries_passed(offsets, problem.length)[order]
         order = order.gather(1, segments.argsort(dim=1, stable=True))
 
-    results = [_permute(input, order)] if case.gives_keys else []
+    results = [_permute(input, order)] if problem.gives_keys else []
     if payload is not None:
         results.append(_permute(payload, order))
-    if case.index_dtype:
-        results.append(order.reshape(input.shape).to(case.index_dtype))
+    if problem.index_dtype:
+        results.append(order.reshape(input.shape).to(problem.index_dtype))
     return tuple(results) if len(results) > 1 else results[0]
 
 
-def group_by(case: GroupBy, ids: Tensor) -> tuple[Tensor, Tensor]:
+def group_by(problem: GroupBy, ids: Tensor) -> tuple[Tensor, Tensor]:
     ids = ids.long()
-    groups, order = torch.where((ids >= 0) & (ids < case.groups), ids, case.groups).sort(stable=True)
-    offsets = torch.searchsorted(groups, torch.arange(case.groups + 1, device=ids.device))
-    return order.to(case.index_dtype), offsets.to(case.index_dtype)
+    groups, order = torch.where((ids >= 0) & (ids < problem.groups), ids, problem.groups).sort(stable=True)
+    offsets = torch.searchsorted(groups, torch.arange(problem.groups + 1, device=ids.device))
+    return order.to(problem.index_dtype), offsets.to(problem.index_dtype)

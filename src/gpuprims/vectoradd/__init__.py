@@ -17,16 +17,13 @@ def add(input: Tensor | complex, other: Tensor | complex, *, alpha: complex = 1,
     """`input + alpha * other`, with the promotion, broadcasting, strides and bits of `torch.add`."""
     if type(alpha) is not int:
         alpha = as_number(alpha, "alpha")
-    if isinstance(input, Tensor):
-        if isinstance(other, Tensor):
-            operands: tuple[object, ...] = (input, other, None, alpha)
-        else:
-            operands = (input, None, as_number(other, "other", _OPERAND), alpha)
-    else:
+    if not isinstance(input, Tensor):
         if not isinstance(other, Tensor):
             other = torch.tensor(as_number(other, "other", _OPERAND))
-        operands = (None, other, as_number(input, "input", _OPERAND), alpha)
-    return operations.add.call(operands, (), out)
+        return operations.add.call(other=other, number=as_number(input, "input", _OPERAND), alpha=alpha, out=out)
+    if not isinstance(other, Tensor):
+        return operations.add.call(input=input, number=as_number(other, "other", _OPERAND), alpha=alpha, out=out)
+    return operations.add.call(input=input, other=other, alpha=alpha, out=out)
 
 
 def add_n(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
@@ -35,4 +32,4 @@ def add_n(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
         raise TypeError(f"tensors must be a list or tuple of Tensors, not {type(tensors).__name__}")
     if not tensors:
         raise RuntimeError("tensors must hold at least one tensor")
-    return operations.add_n.call(tuple(tensors), (), out)
+    return operations.add_n.call(tensors=tensors, out=out)

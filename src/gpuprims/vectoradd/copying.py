@@ -1,22 +1,32 @@
-"""Copies between layouts for the other primitives. Adding zero to the bits transposes four times as fast as `copy_`."""
+"""Layout copies for the other primitives. Adding zero to the bits transposes four times as fast as `copy_` does."""
 
+import torch
 from torch import Tensor
 
-from gpuprims.runtime.case import INTEGERS, Case
-from gpuprims.vectoradd import add
+from gpuprims.runtime.problem import INTEGERS, Launch, Problem, TensorSpec
+from gpuprims.vectoradd import operations
 
-FEWEST_ITEMS = 2**19  # that win back the host's time for the views
+MIN_ITEMS = 2**19  # a smaller copy would not repay the host time of the two views
+
+
+def _integer_like(dtype: torch.dtype) -> torch.dtype:
+    return next(integer for integer in INTEGERS if integer.itemsize == dtype.itemsize)
 
 
 def as_integers(tensor: Tensor) -> Tensor:
     """The same bits, in a type that every op moves unchanged."""
-    return tensor.view(next(dtype for dtype in INTEGERS if dtype.itemsize == tensor.element_size()))
+    return tensor.view(_integer_like(tensor.dtype))
 
 
-class QuicklyCopied(Case):
+class QuicklyCopied(Problem):
+    """A problem whose large copies go through `add`, and so through its tiled transpose."""
+
     @staticmethod
-    def copy(source: Tensor, target: Tensor) -> Tensor:
-        if target.numel() < FEWEST_ITEMS or (source.dtype, source.shape) != (target.dtype, target.shape):
-            return target.copy_(source)
-        add(as_integers(source), 0, out=as_integers(target))
-        return target
+    def prepare_copy(source: TensorSpec, target: TensorSpec) -> Launch:
+        if target.numel < MIN_ITEMS or (source.dtype, source.shape) != (target.dtype, target.shape):
+            return Problem.prepare_copy(source, target)
+        dtype = _integer_like(target.dtype)
+        add = operations.add.nest(
+            input=source._replace(dtype=dtype), number=0, alpha=1, out=target._replace(dtype=dtype)
+        )
+        return lambda source, target: add(source.view(dtype), target.view(dtype))

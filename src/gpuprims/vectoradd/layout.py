@@ -1,4 +1,4 @@
-"""Strides: the ones that torch gives an elementwise result, and the fewest dimensions that a kernel must walk."""
+"""Broadcasting, the strides that torch gives an elementwise result, and the coalescing of dimensions for kernels."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.case import Spec, strides_in_order
+from gpuprims.runtime.problem import TensorSpec, strides_in_order
 
 
 def broadcast_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
@@ -24,30 +24,30 @@ def broadcast_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
     return tuple(result)
 
 
-def broadcast_strides(spec: Spec, shape: Sequence[int]) -> tuple[int, ...]:
+def broadcast_strides(spec: TensorSpec, shape: Sequence[int]) -> tuple[int, ...]:
     added = len(shape) - len(spec.shape)
     kept = zip(spec.shape, spec.strides, shape[added:], strict=True)
     return (0,) * added + tuple(stride if size == full else 0 for size, stride, full in kept)
 
 
-def result_spec(tensors: Sequence[Tensor], has_number: bool, dtype: torch.dtype) -> Spec:
+def result_spec(tensors: Sequence[Tensor], has_number: bool, dtype: torch.dtype) -> TensorSpec:
     """The layout that torch's TensorIterator gives to the result of `tensors`."""
-    specs = [Spec.of(tensor) for tensor in tensors]
+    specs = [TensorSpec.of(tensor) for tensor in tensors]
     shape = broadcast_shape([spec.shape for spec in specs])
     if not has_number and all(spec.shape == shape for spec in specs):
         if all(tensor.is_contiguous() for tensor in tensors):
-            return Spec.contiguous(shape, dtype)
+            return TensorSpec.contiguous(shape, dtype)
         # vmap refuses to be asked about channels_last.
         if len(shape) == 4 and all(tensor.permute(0, 2, 3, 1).is_contiguous() for tensor in tensors):
-            return Spec(shape, strides_in_order(shape, (1, 3, 2, 0)), dtype)
+            return TensorSpec(shape, strides_in_order(shape, (1, 3, 2, 0)), dtype)
         if all(spec.strides == specs[0].strides for spec in specs) and specs[0].is_dense:
-            return Spec(shape, specs[0].strides, dtype)
+            return TensorSpec(shape, specs[0].strides, dtype)
     order = _fastest_first(shape, [broadcast_strides(spec, shape) for spec in specs])
-    return Spec(shape, strides_in_order(shape, order), dtype)
+    return TensorSpec(shape, strides_in_order(shape, order), dtype)
 
 
 def _fastest_first(shape: Sequence[int], operands: Sequence[Sequence[int]]) -> list[int]:
-    """Order the dimensions as the first operand with an opinion on each pair does."""
+    """Order the dimensions by stride. For each pair, the first operand whose strides tell them apart decides."""
 
     def belongs_after(left: int, right: int) -> bool | None:
         for strides in operands:
@@ -75,8 +75,8 @@ class Dimension(NamedTuple):
     strides: tuple[int, ...]  # the output's, then each term's
 
 
-def merge_dimensions(output: Spec, terms: Sequence[Spec | None]) -> list[Dimension]:
-    """The output's dimensions, fastest first, with those joined that every tensor steps through evenly."""
+def coalesce_dimensions(output: TensorSpec, terms: Sequence[TensorSpec | None]) -> list[Dimension]:
+    """The output's dimensions, fastest first, with neighbours merged where every tensor's strides allow it."""
     shape = output.shape
     columns = [broadcast_strides(term, shape) if term else (0,) * len(shape) for term in (output, *terms)]
     dimensions = map(Dimension, shape, zip(*columns, strict=True))
@@ -89,14 +89,14 @@ def merge_dimensions(output: Spec, terms: Sequence[Spec | None]) -> list[Dimensi
     return merged or [Dimension(1, (1,) * len(columns))]
 
 
-def crossing_dimension(dimensions: Sequence[Dimension], least_size: int) -> int | None:
+def transposed_dimension(dimensions: Sequence[Dimension], min_size: int) -> int | None:
     """A dimension along which some term is contiguous though the output is not, as in `a + b.t()`."""
-    if dimensions[0].size >= least_size:
+    if dimensions[0].size >= min_size:
         for at, (size, strides) in enumerate(dimensions[1:], 1):
-            if size >= least_size and any(map(is_crossed, dimensions[0].strides, strides)):
+            if size >= min_size and any(map(is_transposed, dimensions[0].strides, strides)):
                 return at
     return None
 
 
-def is_crossed(stride_along: int, stride_across: int) -> bool:
+def is_transposed(stride_along: int, stride_across: int) -> bool:
     return 0 < stride_across < stride_along

@@ -2,29 +2,36 @@
 
 from dataclasses import dataclass
 
-from gpuprims.runtime.registry import register
+from gpuprims.runtime.dispatch.registry import PolicyTable, register
 
 
 @dataclass(frozen=True)
 class Transposed:
     threads: int
     side: int  # of a square tile, in items
-    least_size: int  # narrower dimensions would leave most of a tile idle, and the cache serves them well
+    min_size: int  # of both dimensions; a narrower one would leave most of a tile idle, and the cache serves it well
 
 
 @dataclass(frozen=True)
 class Strided:
     threads: int
-    vectors: int  # of 16 bytes, for each thread and term
+    vectors: int  # 16-byte vectors that a thread loads from each term
 
 
 @dataclass(frozen=True)
 class Tiled:
     warps: int
     tile_bytes: int
-    least_size: int  # as for Transposed
+    min_size: int  # as for Transposed
 
 
-register("vectoradd.cuda.transposed", Transposed(threads=256, side=64, least_size=16))
-register("vectoradd.cuda.strided", Strided(threads=256, vectors=1))
-register("vectoradd.triton.tiled", Tiled(warps=4, tile_bytes=4096, least_size=16), interpreter=Tiled(1, 256, 4))
+TRANSPOSED = PolicyTable(Transposed(threads=256, side=64, min_size=16))
+STRIDED = PolicyTable(Strided(threads=256, vectors=1))
+TILED = PolicyTable(
+    Tiled(warps=4, tile_bytes=4096, min_size=16),
+    interpreter=Tiled(warps=1, tile_bytes=256, min_size=4),
+)
+
+register("vectoradd.cuda.transposed", TRANSPOSED)
+register("vectoradd.cuda.strided", STRIDED)
+register("vectoradd.triton.tiled", TILED)

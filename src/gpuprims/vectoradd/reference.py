@@ -5,16 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.case import at_least_float32
-from gpuprims.vectoradd.case import Sum
+from gpuprims.runtime.problem import at_least_float32
+from gpuprims.vectoradd.problem import Sum
 
 
-def add(case: Sum, input: Tensor | None, other: Tensor | None, number: Any, alpha: Any) -> Tensor:
+def add(problem: Sum, input: Tensor | None, other: Tensor | None, number: Any, alpha: Any) -> Tensor:
     total = torch.add(number if input is None else input, number if other is None else other, alpha=alpha)
-    return total.to(case.device)
+    return total.to(problem.device)
 
 
-def add_n(case: Sum, first: Tensor, *rest: Tensor) -> Tensor:
+def add_n(problem: Sum, tensors: list[Tensor]) -> Tensor:
+    first, *rest = tensors
     total = first.to(at_least_float32(first.dtype), copy=not rest)
     for tensor in rest:
         total = total + tensor

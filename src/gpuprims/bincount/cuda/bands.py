@@ -1,57 +1,81 @@
 """Launches bands.cu."""
 
-import functools
-
 import torch
 
-from gpuprims.bincount.case import MOST_BLOCK_ITEMS, Count
-from gpuprims.bincount.cuda.table import EXACT, even_window, kind_of, pack_table, room_for_totals, table_types
+from gpuprims.bincount.cuda.histogram import (
+    EXACT,
+    choose_accumulator,
+    even_window,
+    histogram_parameters,
+    histogram_shape,
+    scratch_budget,
+)
 from gpuprims.bincount.policy import Bands
+from gpuprims.bincount.problem import MAX_BLOCK_ITEMS, Count
 from gpuprims.runtime.architecture import KIB, Gpu
-from gpuprims.runtime.case import Launch, ceil_div
-from gpuprims.runtime.cuda import divisor, entry_point, pack, with_scratch
+from gpuprims.runtime.compiler.structs import Struct
+from gpuprims.runtime.cuda import divisor, entry_point, with_scratch
+from gpuprims.runtime.problem import Launch, ceil_div
 
-MOST_BANDS = 2047
-TILE_ITEMS = 16  # of a thread
-RESERVED_BYTES = 10 * KIB  # of shared memory, for the runs that a block collects
-LEAST_SLICE = 32 * KIB  # items
-SLACK = 1.25  # an even spread of the items gives no band a second slice
+MAX_BUCKETS = 2047  # and one more takes the out-of-range values
+THREAD_ITEMS = 16  # of a tile that is being partitioned
+RESERVED_BYTES = 10 * KIB  # of shared memory, for what either pass keeps beside its tile or its histogram
+MIN_SLICE_ITEMS = 2**15
+SLACK = 1.25  # so that uniformly distributed items give no bucket a second slice
 
 
-def declines(case: Count, policy: Bands, gpu: Gpu) -> str | None:
+def declines(problem: Count, policy: Bands, gpu: Gpu) -> str | None:
     return None
 
 
-def prepare(case: Count, policy: Bands, gpu: Gpu) -> Launch:
-    bins = case.outputs[0].numel
-    kind = kind_of(case, exact_pays=bins <= policy.most_exact_bands * EXACT.most_bins(gpu, RESERVED_BYTES))
-    most_bins = kind.most_bins(gpu, RESERVED_BYTES)
-    waves = ceil_div(bins, most_bins * gpu.multiprocessors)
-    band_bins = ceil_div(bins, min(waves * gpu.multiprocessors, MOST_BANDS))
-    bands, window = ceil_div(bins, band_bins), even_window(band_bins, most_bins)
+def prepare(problem: Count, policy: Bands, gpu: Gpu) -> Launch:
+    # The buckets fill whole waves of blocks, and where possible each fits one block's histogram.
+    bins = problem.outputs[0].numel
+    prefers_exact = bins <= policy.max_exact_buckets * EXACT.max_bins(gpu, RESERVED_BYTES)
+    accumulator = choose_accumulator(problem, prefers_exact)
+    max_bins = accumulator.max_bins(gpu, RESERVED_BYTES)
+    waves = ceil_div(bins, max_bins * gpu.multiprocessors)
+    bucket_bins = ceil_div(bins, min(waves * gpu.multiprocessors, MAX_BUCKETS))
+    buckets, window = ceil_div(bins, bucket_bins), even_window(bucket_bins, max_bins)
 
-    # A band of several slices has totals in scratch.
-    affordable = ceil_div(case.count * band_bins * kind.total_bytes, room_for_totals(case))
-    even = int(SLACK * case.count / (gpu.multiprocessors * min(waves, 2)))
-    slice_items = min(max(even, affordable, LEAST_SLICE), MOST_BLOCK_ITEMS // 2)
-    shared_bands = min(bands, case.count // (slice_items + 1))
+    # A bucket that is split into slices needs global accumulators. Longer slices leave fewer such buckets.
+    within_budget = ceil_div(problem.count * bucket_bins * accumulator.scratch_bytes, scratch_budget(problem))
+    balanced = int(SLACK * problem.count / (gpu.multiprocessors * min(waves, 2)))
+    slice_items = min(max(balanced, within_budget, MIN_SLICE_ITEMS), MAX_BLOCK_ITEMS // 2)
 
-    bits = 32 if max(case.count, bins + 2 * band_bins) < 2**30 else 64
-    place_bytes = 1 if band_bins <= 2**8 else 2 if band_bins <= 2**16 else 4
-    tile_bytes = policy.tile_threads * TILE_ITEMS * (place_bytes + case.item_bytes - case.dtype.itemsize)
+    bits = 32 if max(problem.count, bins + 2 * bucket_bins) < 2**30 else 64
+    local_bin_bytes = 1 if bucket_bins <= 2**8 else 2 if bucket_bins <= 2**16 else 4
+    tile_bytes = policy.tile_threads * THREAD_ITEMS * (local_bin_bytes + problem.item_bytes - problem.dtype.itemsize)
+
+    def divisor_in_64_bit_fields(value: int) -> Struct:
+        return Struct(8, **divisor(value, bits).fields)
+
+    sizes = Struct(
+        count=problem.count,
+        line_bins=problem.bins,
+        bins=bins,
+        buckets=buckets,
+        bucket_bins=bucket_bins,
+        slice_items=slice_items,
+        max_split_buckets=min(buckets, problem.count // (slice_items + 1)),
+        by_bucket=divisor_in_64_bit_fields(bucket_bins),
+        by_plane=divisor_in_64_bit_fields(max(problem.items, 1) * problem.inner),
+        by_inner=divisor_in_64_bit_fields(problem.inner),
+    )
     run = entry_point(
         __file__,
         gpu,
-        **table_types(case, kind),
+        sizes,
+        histogram_shape(accumulator, window, min(gpu.shared_bytes - RESERVED_BYTES - KIB, problem.count // buckets)),
+        **histogram_parameters(problem, accumulator),
         Index=torch.uint32 if bits == 32 else torch.uint64,
-        Local=f"uint{8 * place_bytes}_t",
-        kHasLines=case.outer * case.inner > 1,
+        LocalBin=f"uint{8 * local_bin_bytes}_t",
+        kHasLines=problem.outer * problem.inner > 1,
         kThreads=policy.threads,
-        kBlocks=1,
         kTileThreads=policy.tile_threads // ceil_div(tile_bytes + RESERVED_BYTES, gpu.shared_bytes),
-        kTileBlocks=policy.tile_blocks,
+        kTileBlocksPerSm=policy.tile_blocks_per_sm,
+        kThreadItems=THREAD_ITEMS,
+        kCounters=MAX_BUCKETS + 1,
+        kReservedBytes=RESERVED_BYTES,
     )
-    divisors = [field for by in (band_bins, max(case.items, 1) * case.inner, case.inner) for field in divisor(by, bits)]
-    sizes = pack(case.count, case.bins, bins, bands, band_bins, slice_items, shared_bands, *divisors)
-    table = pack_table(kind, window, min(gpu.shared_bytes - RESERVED_BYTES - KIB, case.count // bands))
-    return with_scratch(functools.partial(run, sizes, table))
+    return with_scratch(run)

@@ -1,23 +1,21 @@
 """Launches in_memory.cu."""
 
-import functools
-
-from gpuprims.bincount.case import Count
-from gpuprims.bincount.cuda.walk import blocks_per_row, pack_shape
+from gpuprims.bincount.cuda.rows import blocks_per_row, row_shape
 from gpuprims.bincount.policy import InMemory
+from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch
 from gpuprims.runtime.cuda import entry_point
+from gpuprims.runtime.problem import Launch
 
 
-def declines(case: Count, policy: InMemory, gpu: Gpu) -> str | None:
-    if case.weight_dtype or case.inner > 1 or case.outer > gpu.multiprocessors:
+def declines(problem: Count, policy: InMemory, gpu: Gpu) -> str | None:
+    if problem.weight_dtype or problem.inner > 1 or problem.outer > gpu.multiprocessors:
         return "it counts a few contiguous rows, without weights"
-    most = max(policy.few_items, case.outer * case.bins // policy.bins_per_item)
-    return "there are enough items to sort them by band" if case.count > most else None
+    max_items = max(policy.small_input_items, problem.outer * problem.bins // policy.bins_per_item)
+    return "there are enough items to partition them by bin range" if problem.count > max_items else None
 
 
-def prepare(case: Count, policy: InMemory, gpu: Gpu) -> Launch:
-    run = entry_point(__file__, gpu, Value=case.dtype, kThreads=policy.threads, kVectors=policy.vectors)
-    row_blocks = blocks_per_row(case, gpu.multiprocessors * policy.blocks, policy.least_block_bytes)
-    return functools.partial(run, pack_shape(case, row_blocks))
+def prepare(problem: Count, policy: InMemory, gpu: Gpu) -> Launch:
+    row_blocks = blocks_per_row(problem, gpu.multiprocessors * policy.blocks_per_sm, policy.min_block_bytes)
+    shape = row_shape(problem, row_blocks)
+    return entry_point(__file__, gpu, shape, Value=problem.dtype, kThreads=policy.threads, kVectors=policy.vectors)

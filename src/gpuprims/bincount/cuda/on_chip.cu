@@ -1,63 +1,74 @@
-// Counts or sums each row in tables in shared memory, reading the input once, or twice for scaled sums.
+// A privatised histogram of each row, in shared memory. This file gives the kernels of histogram.cuh their items.
 //
-// Where the bins take a few tables, neighbouring blocks read the same items, from the L2 cache, each for its own
-// window.
-#include <gpuprims/clear.cuh>
-#include <gpuprims/numeric.cuh>
+// It reads the input once, or twice for scaled sums. Where the bins do not fit one block's shared memory, they are cut
+// into a few windows. Neighbouring blocks then read the same items, mostly from the L2 cache, each for its own window.
+//
+// No block waits for another, and all sums are of integers, so they do not depend on the order of the atomics.
+#include <gpuprims/device/clear.cuh>
+
+#include "histogram.cuh"
+#include "rows.cuh"
 
 using namespace gpuprims;
 PARAMETERS
-#include "tally.cuh"
-#include "walk.cuh"
 
-struct Rows {
-  static constexpr bool kHasRoom = kHoldsEveryValue;
-  Shape shape;
+using bincount::GlobalWord;
+using Sum = bincount::Accumulator<kAccumulator>;
+using HistogramParams = bincount::HistogramParams<Sum, Out, kThreads, kBlocksPerSm>;
+static_assert(Sum::kSharedBytes == kBinSharedBytes && Sum::kScratchBytes == kBinScratchBytes);
+
+// The grid is [row][slice][window].
+struct RowSource {
+  static constexpr bool kSkipsRangeCheck = kCoversEveryValue;
+  bincount::RowShape shape;
   int64_t window, windows;
   const Value* values;
   const Weight* weights;
 
-  struct Part : Share {
-    uint32_t first_value, slice;
+  struct BlockSlice : bincount::BlockBins {
+    uint32_t first_value, index;  // the window's first bin within its row, and which of the row's slices this is
     int64_t row;
   };
 
-  __device__ bool find(Part& part) const {
-    uint32_t reader = blockIdx.x / uint32_t(windows);
-    part.row = reader / uint32_t(shape.row_blocks), part.slice = reader % uint32_t(shape.row_blocks);
-    part.first_value = blockIdx.x % uint32_t(windows) * uint32_t(window);
-    part.first_bin = part.first_total = part.row * shape.bins + part.first_value;
-    part.bins = uint32_t(min(window, shape.bins - part.first_value));
-    part.is_whole = shape.row_blocks == 1;
+  __device__ bool find_slice(BlockSlice& slice) const {
+    uint32_t row_slice = blockIdx.x / uint32_t(windows);
+    slice.row = row_slice / uint32_t(shape.row_blocks), slice.index = row_slice % uint32_t(shape.row_blocks);
+    slice.first_value = blockIdx.x % uint32_t(windows) * uint32_t(window);
+    slice.first_bin = slice.first_global = slice.row * shape.bins + slice.first_value;
+    slice.bins = uint32_t(min(window, shape.bins - slice.first_value));
+    slice.is_exclusive = shape.row_blocks == 1;
     return true;
   }
 
-  __device__ bool find_totals(Part& part) const {
-    part.first_bin = part.first_total = int64_t(blockIdx.x) * kThreads;
-    part.bins = uint32_t(min(int64_t(kThreads), shape.rows * shape.bins - part.first_bin));
+  __device__ bool find_global_bins(BlockSlice& slice) const {
+    slice.first_bin = slice.first_global = int64_t(blockIdx.x) * kThreads;
+    slice.bins = uint32_t(min(int64_t(kThreads), shape.rows * shape.bins - slice.first_bin));
     return true;
   }
 
-  // The bins are fewer than 2^31, so a negative value never wraps round into a window.
+  // The bins are fewer than 2^31, so a negative value never wraps around into a window.
   template <class Use>
-  __device__ void for_each(const Part& part, Use use) const {
-    for_each_item<!kIsCount>(shape, part.row, part.slice, values, weights, [&](Value value, Weight weight) {
-      use(uint64_t(value) >> 32 && sizeof(Value) == 8 ? ~0u : uint32_t(value) - (kHasRoom ? 0 : part.first_value),
-          weight);
-    });
+  __device__ void for_each(const BlockSlice& slice, Use use) const {
+    bincount::for_each_item<kThreads, kVectors, !Sum::kIsCount>(
+        shape, slice.row, slice.index, values, weights, [&](Value value, Weight weight) {
+          bool exceeds_32_bits = uint64_t(value) >> 32 && sizeof(Value) == 8;
+          use(exceeds_32_bits ? ~0u : uint32_t(value) - (kSkipsRangeCheck ? 0 : slice.first_value), weight);
+        });
   }
 };
 
-Answer run(cudaStream_t stream, const Shape& shape, const TableShape& table, Scratch scratch, const Value* values,
-           const Weight* weights, Out* output) {
-  int64_t shared_bins = shape.row_blocks > 1 ? shape.rows * shape.bins : 0;
-  Tally tally{table, output, kIsCount ? reinterpret_cast<Total*>(output) : scratch.take<Total>(kPlanes * shared_bins),
-              shared_bins};
+Status run(cudaStream_t stream, const bincount::RowShape& shape, const bincount::HistogramShape& histogram,
+           Scratch scratch, const Value* values, const Weight* weights, Out* output) {
+  int64_t global_bins = shape.row_blocks > 1 ? shape.rows * shape.bins : 0;
+  HistogramParams params{
+      histogram, output,
+      Sum::kIsCount ? reinterpret_cast<GlobalWord*>(output) : scratch.take<GlobalWord>(Sum::kPlanes * global_bins),
+      global_bins};
   if (scratch.is_query) return scratch.size();
-  if (shared_bins) GPUPRIMS_TRY(clear(stream, tally.totals, kPlanes * shared_bins));
-  Rows rows{shape, table.window, ceil_div(shape.bins, table.window), values, weights};
-  return launch_tally(stream, rows, tally, shape.rows * shape.row_blocks * rows.windows,
-                      ceil_div(shared_bins, kThreads));
+  if (global_bins) GPUPRIMS_TRY(clear(stream, params.global_words, Sum::kPlanes * global_bins));
+  RowSource rows{shape, histogram.window, ceil_div(shape.bins, histogram.window), values, weights};
+  return bincount::launch_histogram(stream, rows, params, shape.rows * shape.row_blocks * rows.windows,
+                                    ceil_div(global_bins, kThreads));
 }
 
 GPUPRIMS_EXPORT(run)

@@ -1,55 +1,70 @@
 """Launches on_chip.cu."""
 
-import functools
-
 import torch
 
-from gpuprims.bincount.case import Count
-from gpuprims.bincount.cuda.table import EXACT, Kind, even_window, kind_of, pack_table, room_for_totals, table_types
-from gpuprims.bincount.cuda.walk import blocks_per_row, pack_shape
+from gpuprims.bincount.cuda.histogram import (
+    EXACT,
+    Accumulator,
+    choose_accumulator,
+    even_window,
+    histogram_parameters,
+    histogram_shape,
+    scratch_budget,
+)
+from gpuprims.bincount.cuda.rows import blocks_per_row, row_shape
+from gpuprims.bincount.length import BYTE_VALUES
 from gpuprims.bincount.policy import OnChip
+from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import KIB, Gpu
-from gpuprims.runtime.case import Launch, ceil_div
 from gpuprims.runtime.cuda import entry_point, with_scratch
+from gpuprims.runtime.problem import Launch, ceil_div
 
 
-def _kind(case: Count, policy: OnChip, gpu: Gpu) -> Kind:
-    return kind_of(case, exact_pays=case.bins <= policy.most_reads * EXACT.most_bins(gpu))
+def _accumulator(problem: Count, policy: OnChip, gpu: Gpu) -> Accumulator:
+    return choose_accumulator(problem, prefers_exact=problem.bins <= policy.max_reads * EXACT.max_bins(gpu))
 
 
-def declines(case: Count, policy: OnChip, gpu: Gpu) -> str | None:
-    if case.inner > 1:
+def declines(problem: Count, policy: OnChip, gpu: Gpu) -> str | None:
+    if problem.inner > 1:
         return "the counted dimension is not the innermost"
-    if case.items + case.bins < policy.least_row and case.outer > 8 * gpu.multiprocessors:
+    if problem.items + problem.bins < policy.min_row and problem.outer > 8 * gpu.multiprocessors:
         return "the rows are too short for a block each"
-    kind = _kind(case, policy, gpu)
-    reads = ceil_div(case.bins, kind.most_bins(gpu)) * kind.passes
-    is_little_work = case.weight_dtype is not None and reads * case.count <= policy.few_items and case.bins < 2**31
-    return None if reads <= policy.most_reads or is_little_work else "the bins take too many tables"
-
-
-def prepare(case: Count, policy: OnChip, gpu: Gpu) -> Launch:
-    kind = _kind(case, policy, gpu)
-    window = even_window(case.bins, kind.most_bins(gpu))
-    # A slot for each byte saves the check of its range, which shows at 16 items to a load.
-    holds_every_value = case.dtype == torch.uint8 and case.weight_dtype is None and window == case.bins
-    window = max(window, 256) if holds_every_value else window
-    table_bytes, room = window * kind.bin_bytes, gpu.shared_bytes // policy.blocks - KIB
-    is_long = case.count * case.item_bytes > policy.least_bytes_for_blocks
-    resident = gpu.multiprocessors * (policy.blocks if table_bytes <= room and (is_long or case.outer > 1) else 1)
-    if case.outputs[0].numel * kind.total_bytes > room_for_totals(case) + case.count * (case.item_bytes - 1):
-        resident = 0  # so that no two blocks share bins
-    row_blocks = blocks_per_row(
-        case, resident // ceil_div(case.bins, window), max(policy.least_block_bytes, table_bytes)
+    accumulator = _accumulator(problem, policy, gpu)
+    reads = ceil_div(problem.bins, accumulator.max_bins(gpu)) * accumulator.passes
+    is_little_work = (
+        problem.weight_dtype is not None and reads * problem.count <= policy.max_total_loads and problem.bins < 2**31
     )
-    table = pack_table(kind, window, min(room, policy.table_bytes, case.items * case.item_bytes // row_blocks // 4))
+    return None if reads <= policy.max_reads or is_little_work else "so many bins would take too many passes"
+
+
+def prepare(problem: Count, policy: OnChip, gpu: Gpu) -> Launch:
+    accumulator = _accumulator(problem, policy, gpu)
+    window = even_window(problem.bins, accumulator.max_bins(gpu))
+    # A bin for every value of a byte saves the range check, whose cost shows at 16 items to a load.
+    covers_every_value = problem.dtype == torch.uint8 and problem.weight_dtype is None and window == problem.bins
+    window = max(window, BYTE_VALUES) if covers_every_value else window
+
+    # The grid is one wave of resident blocks.
+    window_bytes, block_bytes = window * accumulator.shared_bytes, gpu.shared_bytes // policy.blocks_per_sm - KIB
+    is_large = problem.count * problem.item_bytes > policy.min_full_occupancy_bytes or problem.outer > 1
+    blocks = gpu.multiprocessors * (policy.blocks_per_sm if window_bytes <= block_bytes and is_large else 1)
+    max_scratch_bytes = scratch_budget(problem) + problem.count * (problem.item_bytes - 1)
+    if problem.outputs[0].numel * accumulator.scratch_bytes > max_scratch_bytes:
+        blocks = 0  # which leaves one block to each row and window, and so needs no global accumulators
+    row_blocks = blocks_per_row(
+        problem, blocks // ceil_div(problem.bins, window), max(policy.min_block_bytes, window_bytes)
+    )
+
+    slice_bytes = problem.items * problem.item_bytes // row_blocks
     run = entry_point(
         __file__,
         gpu,
-        **table_types(case, kind),
-        kHoldsEveryValue=holds_every_value,
+        row_shape(problem, row_blocks),
+        histogram_shape(accumulator, window, min(block_bytes, policy.max_replica_bytes, slice_bytes // 4)),
+        **histogram_parameters(problem, accumulator),
+        kCoversEveryValue=covers_every_value,
         kThreads=policy.threads,
-        kBlocks=policy.blocks,
+        kBlocksPerSm=policy.blocks_per_sm,
         kVectors=policy.vectors,
     )
-    return with_scratch(functools.partial(run, pack_shape(case, row_blocks), table))
+    return with_scratch(run)

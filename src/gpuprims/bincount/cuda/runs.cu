@@ -1,108 +1,120 @@
-// Sums weights into more bins than there are items, once the items are sorted by bin.
+// A reduce-by-key over weights that are sorted by bin, for more bins than there are items.
 //
-// Each run of equal values is summed where it starts, by a thread, a warp or a block as its length asks. They read it
-// twice and form the scaled sum of table.cuh, so the order within a run does not matter. The few giant runs are
-// left to the whole grid, which takes a kernel for each pass and one to round.
-#include <gpuprims/numeric.cuh>
-#include <gpuprims/offsets.cuh>
+// sum_runs sums each run of equal values where it starts, with a thread, a warp or a block according to its length. The
+// few huge runs are deferred to the whole grid: one kernel finds their scales, one adds their weights, and one rounds.
+//
+// The output is cleared first. Values are read about once, and weights twice, since the sums are the scaled ones of
+// accumulator.cuh. Those are integers, so the order within a run does not matter. No block waits for another.
+#include <gpuprims/warp/reduce.cuh>
+#include <gpuprims/warp/search.cuh>
+
+#include "accumulator.cuh"
 
 using namespace gpuprims;
+using namespace gpuprims::bincount;
 PARAMETERS
-#include "table.cuh"
 
-constexpr int kThreadRun = 8, kWarpRun = kThreads;  // so a block finds at most one longer run
+using Sum = Accumulator<Kind::kScaled>;
+
+// The longest runs that a thread and a warp sum. At most one longer run can start among a block's items.
+constexpr int kMaxThreadRun = 8, kMaxWarpRun = kThreads;
 
 __device__ inline int64_t sum_in_warp(int64_t value) {
   return shuffle_from(inclusive_sum_in_warp(value), kWarpSize - 1);
 }
 
-// Gives every member of the team the result.
-template <int kTeam, class T, class InWarp>
-__device__ T combine(T value, InWarp in_warp) {
-  if (kTeam > 1) value = in_warp(value);
-  if (kTeam <= kWarpSize) return value;
-  __shared__ T of_warps[kWarpSize];
+// Reduces across a thread, a warp or the block, and gives every thread the result.
+// For a block it calls __syncthreads(), so all threads must call it.
+template <int kGroupThreads, class T, class InWarp>
+__device__ T all_reduce(T value, InWarp in_warp) {
+  if (kGroupThreads > 1) value = in_warp(value);
+  if (kGroupThreads <= kWarpSize) return value;
+  __shared__ T warp_totals[kWarpSize];
   __syncthreads();
-  if (lane_index() == 0) of_warps[warp_index()] = value;
+  if (lane_index() == 0) warp_totals[warp_index()] = value;
   __syncthreads();
-  return in_warp(lane_index() < kTeam / kWarpSize ? of_warps[lane_index()] : T());
+  return in_warp(lane_index() < kGroupThreads / kWarpSize ? warp_totals[lane_index()] : T());
 }
 
-template <int kTeam, class Use>
+template <int kGroupThreads, class Use>
 __device__ void for_each_weight(const Weight* weights, int64_t begin, int64_t end, Use use) {
-  constexpr int kAtOnce = kTeam == 1 ? 1 : 8;
-  for (int64_t first = begin + threadIdx.x % kTeam; first < end; first += kAtOnce * kTeam) {
-    Weight own[kAtOnce];
+  constexpr int kUnroll = kGroupThreads == 1 ? 1 : 8;
+  for (int64_t first = begin + threadIdx.x % kGroupThreads; first < end; first += kUnroll * kGroupThreads) {
+    Weight own[kUnroll];
 #pragma unroll
-    for (int i = 0; i < kAtOnce; i++) own[i] = first + i * kTeam < end ? weights[first + i * kTeam] : Weight();
+    for (int i = 0; i < kUnroll; i++)
+      own[i] = first + i * kGroupThreads < end ? weights[first + i * kGroupThreads] : Weight();
 #pragma unroll
     for (Weight weight : own) use(convert<double>(weight));
   }
 }
 
-template <int kTeam>
+template <int kGroupThreads>
 __device__ uint32_t find_scale(const Weight* weights, int64_t begin, int64_t end) {
   uint32_t scale = 0;
-  for_each_weight<kTeam>(weights, begin, end, [&](double weight) { scale = max(scale, exponent_of(weight)); });
-  return combine<kTeam>(scale, [](uint32_t own) { return max_in_warp(own); });
+  for_each_weight<kGroupThreads>(weights, begin, end, [&](double weight) { scale = max(scale, exponent_of(weight)); });
+  return all_reduce<kGroupThreads>(scale, [](uint32_t own) { return max_in_warp(own); });
 }
 
-template <int kTeam>
-__device__ Sum add_up(const Weight* weights, int64_t begin, int64_t end, uint32_t scale) {
+template <int kGroupThreads>
+__device__ Sum accumulate(const Weight* weights, int64_t begin, int64_t end, uint32_t scale) {
   Sum sum{{}, 0, scale};
-  for_each_weight<kTeam>(weights, begin, end, [&](double weight) {
+  for_each_weight<kGroupThreads>(weights, begin, end, [&](double weight) {
     if (!isfinite(weight)) sum.infinities |= infinities_of(weight);
-    int64_t units = units_of(weight, scale);
-    sum.limbs[0] += uint32_t(units), sum.limbs[1] += units >> 32;
+    int64_t fixed = to_fixed_point(weight, scale);
+    sum.limbs[0] += uint32_t(fixed), sum.limbs[1] += fixed >> 32;
   });
-  sum.infinities = combine<kTeam>(sum.infinities, [](uint32_t bits) { return __reduce_or_sync(kAllLanes, bits); });
-  for (int limb : {0, 1}) sum.limbs[limb] = combine<kTeam>(sum.limbs[limb], sum_in_warp);
+  sum.infinities =
+      all_reduce<kGroupThreads>(sum.infinities, [](uint32_t bits) { return __reduce_or_sync(kAllLanes, bits); });
+  for (int limb : {0, 1}) sum.limbs[limb] = all_reduce<kGroupThreads>(sum.limbs[limb], sum_in_warp);
   return sum;
 }
 
-template <int kTeam>
+template <int kGroupThreads>
 __device__ void sum_run(const Weight* weights, int64_t begin, int64_t end, Out* bin) {
-  Sum sum = add_up<kTeam>(weights, begin, end, find_scale<kTeam>(weights, begin, end));
-  if (threadIdx.x % kTeam == 0) *bin = sum.result();
+  Sum sum = accumulate<kGroupThreads>(weights, begin, end, find_scale<kGroupThreads>(weights, begin, end));
+  if (threadIdx.x % kGroupThreads == 0) *bin = sum.round<Out>();
 }
 
-// A giant is longer than this share of the items, and than the least.
-constexpr int kMostGiants = 256, kLeastGiant = 1 << 16;
+// A run is huge if it is longer than both kMinHugeRun and 1 / kMaxHugeRuns of all the items.
+constexpr int kMaxHugeRuns = 256, kMinHugeRun = 1 << 16;
 
-struct Giants {
+struct HugeRuns {
   struct {
     int64_t begin, end;
     Sum sum;
-  } runs[kMostGiants];
+  } runs[kMaxHugeRuns];
   uint32_t count;
 };
 
+// Each block takes an equal chunk of the items, and works on the parts of huge runs that lie in it.
 template <bool kFindsScales>
-__global__ __launch_bounds__(kThreads) void share_giants(int64_t count, const Weight* weights, Giants* giants) {
+__global__ __launch_bounds__(kThreads) void accumulate_huge_runs(int64_t count, const Weight* weights, HugeRuns* huge) {
   wait_for_previous_kernel();
-  int64_t share = ceil_div(count, gridDim.x);
-  for (uint32_t i = 0; i < giants->count; i++) {
-    auto& [run_begin, run_end, total] = giants->runs[i];
-    int64_t begin = max(run_begin, blockIdx.x * share), end = min(run_end, (blockIdx.x + 1) * share);
+  int64_t chunk = ceil_div(count, gridDim.x);
+  for (uint32_t i = 0; i < huge->count; i++) {
+    auto& [run_begin, run_end, total] = huge->runs[i];
+    int64_t begin = max(run_begin, blockIdx.x * chunk), end = min(run_end, (blockIdx.x + 1) * chunk);
     if (begin >= end) continue;
     if (kFindsScales) {
       uint32_t scale = find_scale<kThreads>(weights, begin, end);
       if (threadIdx.x == 0) atomicMax(&total.scale, scale);
-    } else if (Sum sum = add_up<kThreads>(weights, begin, end, total.scale); threadIdx.x == 0) {
+    } else if (Sum sum = accumulate<kThreads>(weights, begin, end, total.scale); threadIdx.x == 0) {
       atomicOr(&total.infinities, sum.infinities);
-      for (int limb : {0, 1}) atomicAdd(reinterpret_cast<Total*>(total.limbs + limb), sum.limbs[limb]);
+      for (int limb : {0, 1}) atomicAdd(reinterpret_cast<GlobalWord*>(total.limbs + limb), sum.limbs[limb]);
     }
   }
 }
 
-__global__ __launch_bounds__(kMostGiants) void round_giants(const int32_t* values, Giants* giants, Out* output) {
+__global__ __launch_bounds__(kMaxHugeRuns) void round_huge_runs(const int32_t* values, HugeRuns* huge, Out* output) {
   wait_for_previous_kernel();
-  auto& giant = giants->runs[threadIdx.x];
-  if (threadIdx.x < giants->count) output[values[giant.begin]] = giant.sum.result();
+  auto& own = huge->runs[threadIdx.x];
+  if (threadIdx.x < huge->count) output[values[own.begin]] = own.sum.round<Out>();
 }
 
 __global__ __launch_bounds__(kThreads) void sum_runs(int64_t count, uint32_t bins, const int32_t* values,
-                                                     const Weight* weights, Giants* giants, Out* output) {
+                                                     const Weight* weights, HugeRuns* huge, Out* output) {
+  // The thread at the head of a run finds its end with a galloping search.
   int64_t begin = int64_t(blockIdx.x) * kThreads + threadIdx.x, end = begin;
   int32_t value = begin < count ? values[begin] : -1;
   if (uint32_t(value) < bins && (begin == 0 || values[begin - 1] != value)) {
@@ -110,37 +122,39 @@ __global__ __launch_bounds__(kThreads) void sum_runs(int64_t count, uint32_t bin
     for (; end + step < count && values[end + step] == value; step *= 2) end += step;
     end = partition_point(end + 1, min(end + step, count), [&](int64_t i) { return values[i] == value; });
   }
-  if (end - begin > max(count / kMostGiants, int64_t(kLeastGiant))) {
-    giants->runs[atomicAdd(&giants->count, 1)] = {begin, end};
+
+  // Defer a huge run, and sum any other with a thread, a warp or the block.
+  if (end - begin > max(count / kMaxHugeRuns, int64_t(kMinHugeRun))) {
+    huge->runs[atomicAdd(&huge->count, 1)] = {begin, end};
     end = begin;
   }
-  if (end > begin && end - begin <= kThreadRun) sum_run<1>(weights, begin, end, output + value);
+  if (end > begin && end - begin <= kMaxThreadRun) sum_run<1>(weights, begin, end, output + value);
 
-  uint32_t lanes = __ballot_sync(kAllLanes, end - begin > kThreadRun && end - begin <= kWarpRun);
+  uint32_t lanes = __ballot_sync(kAllLanes, end - begin > kMaxThreadRun && end - begin <= kMaxWarpRun);
   for (; lanes; lanes &= lanes - 1) {
     int lane = __ffs(lanes) - 1;
     sum_run<kWarpSize>(weights, shuffle_from(begin, lane), shuffle_from(end, lane), output + shuffle_from(value, lane));
   }
 
   __shared__ int64_t long_begin, long_end;
-  if (end - begin > kWarpRun) long_begin = begin, long_end = end;
-  if (__syncthreads_or(end - begin > kWarpRun))
+  if (end - begin > kMaxWarpRun) long_begin = begin, long_end = end;
+  if (__syncthreads_or(end - begin > kMaxWarpRun))
     sum_run<kThreads>(weights, long_begin, long_end, output + values[long_begin]);
 }
 
-Answer run(cudaStream_t stream, int64_t count, int64_t bins, int64_t giant_blocks, Scratch scratch,
+Status run(cudaStream_t stream, int64_t count, int64_t bins, int64_t huge_blocks, Scratch scratch,
            const int32_t* values, const Weight* weights, Out* output) {
-  Giants* giants = scratch.take<Giants>(1);
+  HugeRuns* huge = scratch.take<HugeRuns>(1);
   if (scratch.is_query) return scratch.size();
-  bool may_have_giants = count > kLeastGiant;
-  if (may_have_giants) GPUPRIMS_TRY(cudaMemsetAsync(&giants->count, 0, sizeof(giants->count), stream));
+  bool may_have_huge_runs = count > kMinHugeRun;
+  if (may_have_huge_runs) GPUPRIMS_TRY(cudaMemsetAsync(&huge->count, 0, sizeof(huge->count), stream));
   GPUPRIMS_TRY(cudaMemsetAsync(output, 0, bins * sizeof(Out), stream));
   GPUPRIMS_TRY(launch<sum_runs>({ceil_div(count, kThreads), kThreads}, stream, count, uint32_t(bins), values, weights,
-                                giants, output));
-  if (!may_have_giants) return cudaSuccess;
-  GPUPRIMS_TRY(launch<share_giants<true>>({giant_blocks, kThreads, 0, true}, stream, count, weights, giants));
-  GPUPRIMS_TRY(launch<share_giants<false>>({giant_blocks, kThreads, 0, true}, stream, count, weights, giants));
-  return launch<round_giants>({1, kMostGiants, 0, true}, stream, values, giants, output);
+                                huge, output));
+  if (!may_have_huge_runs) return cudaSuccess;
+  GPUPRIMS_TRY(launch<accumulate_huge_runs<true>>({huge_blocks, kThreads, 0, true}, stream, count, weights, huge));
+  GPUPRIMS_TRY(launch<accumulate_huge_runs<false>>({huge_blocks, kThreads, 0, true}, stream, count, weights, huge));
+  return launch<round_huge_runs>({1, kMaxHugeRuns, 0, true}, stream, values, huge, output);
 }
 
 GPUPRIMS_EXPORT(run)

@@ -1,43 +1,51 @@
 """Sorts the weights by bin, and launches runs.cu."""
 
-import functools
-
 import torch
 from torch import Tensor
 
-from gpuprims.bincount.case import Count
-from gpuprims.bincount.cuda.table import SCALED, table_types
 from gpuprims.bincount.policy import Runs
+from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, Spec
-from gpuprims.runtime.cuda import empty_cuda, entry_point, with_scratch
-from gpuprims.runtime.registry import choose_on
-from gpuprims.sort.case import Sort
+from gpuprims.runtime.cuda import entry_point, with_scratch
+from gpuprims.runtime.problem import Launch, TensorSpec
+from gpuprims.sort.operations import sort_by_key
+
+HUGE_RUN_BLOCKS_PER_SM = 4
 
 
-def declines(case: Count, policy: Runs, gpu: Gpu) -> str | None:
-    if case.weight_dtype is None or case.count != case.items or not 0 < case.count < 2**31 or case.bins >= 2**31:
+def declines(problem: Count, policy: Runs, gpu: Gpu) -> str | None:
+    if (
+        problem.weight_dtype is None
+        or problem.count != problem.items
+        or not 0 < problem.count < 2**31
+        or problem.bins >= 2**31
+    ):
         return "it sums one line of weights, in sizes that fit 32 bits"
-    # The sort's result and its two copies.
-    scratch = case.count * (3 * (4 + case.weight_dtype.itemsize) + 4 * (case.dtype != torch.int32))
-    allowed = case.count * case.item_bytes + 4 * case.bins * case.outputs[0].dtype.itemsize
+    # The sort's result and its two buffers, and the values as int32.
+    scratch = problem.count * (3 * (4 + problem.weight_dtype.itemsize) + 4 * (problem.dtype != torch.int32))
+    allowed = problem.count * problem.item_bytes + 4 * problem.bins * problem.outputs[0].dtype.itemsize
     return "a sort would take too much memory" if scratch > allowed else None
 
 
-def prepare(case: Count, policy: Runs, gpu: Gpu) -> Launch:
-    assert case.weight_dtype is not None
-    pairs = (Spec.contiguous((case.count,), torch.int32), Spec.contiguous((case.count,), case.weight_dtype))
-    _, sort = choose_on(
-        gpu, "sort", Sort(case.device, (*pairs, None), pairs, 0, 1, case.count, 1, False, True, None), "cuda"
+def prepare(problem: Count, policy: Runs, gpu: Gpu) -> Launch:
+    assert problem.weight_dtype is not None
+    keys = TensorSpec.contiguous((problem.count,), torch.int32)
+    sort = sort_by_key.nest(input=keys, payload=keys._replace(dtype=problem.weight_dtype), dim=0, descending=False)
+    run = entry_point(
+        __file__,
+        gpu,
+        problem.count,
+        problem.bins,
+        HUGE_RUN_BLOCKS_PER_SM * gpu.multiprocessors,
+        Weight=problem.weight_dtype,
+        Out=problem.outputs[0].dtype,
+        kThreads=policy.threads,
     )
-    assert sort is not None
-    run = entry_point(__file__, gpu, **table_types(case, SCALED), kThreads=policy.threads)
-    sum_runs = with_scratch(functools.partial(run, case.count, case.bins, 4 * gpu.multiprocessors))
+    sum_runs = with_scratch(run)
 
     def launch(input: Tensor, weights: Tensor, out: Tensor) -> None:
-        values = (input.clamp(-1, case.bins) if case.dtype == torch.int64 else input).int()
-        by_bin = [empty_cuda(*spec) for spec in pairs]
-        sort(values, weights, None, *by_bin)
-        sum_runs(*by_bin, out)
+        # Clamping keeps an out-of-range value from wrapping into range as it is narrowed.
+        values = (input.clamp(-1, problem.bins) if problem.dtype == torch.int64 else input).int()
+        sum_runs(*sort(values.flatten(), weights.flatten()), out)
 
     return launch

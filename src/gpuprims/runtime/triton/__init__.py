@@ -52,7 +52,7 @@ def pick(x: tl.tensor, chosen: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def count_offsets_up_to(Offsets: tl.tensor, positions: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
-    """How many offsets are at or before each position, given that the answer lies in [low, high]."""
+    """A binary search: how many offsets are at or before each position, given that the answer is in [low, high]."""
     count = tl.zeros_like(positions).to(tl.int64) + low
     width = high.to(tl.int64) - low
     while width > 0:

@@ -1,13 +1,31 @@
 """Launches a kernel through its compiled handle, which spares Triton's inspection of every argument."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import Tensor
+from triton import knobs
 
-from gpuprims.runtime.cuda import VECTOR_BYTES
-from gpuprims.runtime.fallback import building, require_available
+from gpuprims.runtime.architecture import VECTOR_BYTES
+from gpuprims.runtime.compiler.fallback import building, require_available
+
+_hooks_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def _without_compile_hooks() -> Iterator[None]:
+    """For a program's hooks Triton encodes every constexpr as JSON, which raises for an operator's form."""
+    runtime = knobs.runtime
+    with _hooks_lock:
+        hooks = runtime.jit_cache_hook, runtime.jit_post_compile_hook
+        runtime.jit_cache_hook = runtime.jit_post_compile_hook = None
+        try:
+            yield
+        finally:
+            runtime.jit_cache_hook, runtime.jit_post_compile_hook = hooks
 
 
 def _alignment(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -22,15 +40,15 @@ def _alignment(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _compile(kernel: Any, programs: int, warps: int, arguments: tuple[Any, ...]) -> Callable[..., None]:
-    """This is apart from the launch, whose errors are no failure to build."""
+    """Compiles without launching, so that a launch's errors are not taken for a failure to build."""
     require_available("triton")
     # Fused multiply-adds change the results' last bits, so they are not left to Triton's default.
     options = {"num_warps": warps, "enable_fp_fusion": True}
-    with building("triton"):
+    with building("triton"), _without_compile_hooks():
         compiled = kernel.run(*arguments, grid=(programs,), warmup=True, **options)
     if not compiled:  # the interpreter compiles nothing
         return functools.partial(kernel[(programs,)], **options)
-    # This builds a launcher in C, and also loads the kernel onto the GPU, whose errors may pass.
+    # This builds a launcher in C, and also loads the kernel onto the GPU, where an error may be transient.
     with building("triton", unless=lambda error: "Triton Error [CUDA]" in str(error)):
         return compiled[programs, 1, 1]
 

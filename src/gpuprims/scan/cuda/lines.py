@@ -2,39 +2,38 @@
 
 import math
 
-from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, previous_power_of_two
-from gpuprims.runtime.cuda import VECTOR_BYTES
-from gpuprims.scan.case import Scan
-from gpuprims.scan.cuda.job import item_sizes, prepare_job
+from gpuprims.runtime.architecture import VECTOR_BYTES, Gpu
+from gpuprims.runtime.problem import Launch, previous_power_of_two
+from gpuprims.scan.cuda.params import item_sizes, scan_entry_point
 from gpuprims.scan.policy import Lines
+from gpuprims.scan.problem import Scan
 
 
-def declines(case: Scan, policy: Lines, gpu: Gpu) -> str | None:
-    if case.inner * case.item_dtype.itemsize < policy.least_row_bytes:
+def declines(problem: Scan, policy: Lines, gpu: Gpu) -> str | None:
+    if problem.inner * problem.item_dtype.itemsize < policy.min_row_bytes:
         return "the inner dimension is too narrow for a warp"
-    if case.length > case.longest_serial_run:
+    if problem.length > problem.max_serial_steps:
         return "a serial float32 sum of this length would drift"
-    is_short = case.length <= policy.short_length
-    if not is_short and case.outer * case.inner * case.item_dtype.itemsize < policy.least_bytes * gpu.multiprocessors:
+    step_bytes = problem.outer * problem.inner * problem.item_dtype.itemsize
+    if problem.length > policy.short_length and step_bytes < policy.min_bytes_per_sm * gpu.multiprocessors:
         return "there are too few lines to fill the GPU"
     return None
 
 
-def prepare(case: Scan, policy: Lines, gpu: Gpu) -> Launch:
-    sizes = item_sizes(case)
-    spare_lines = previous_power_of_two(case.outer * case.inner // (policy.busy_threads * gpu.multiprocessors))
-    width = math.gcd(case.inner, VECTOR_BYTES // max(sizes), max(spare_lines, 4 // max(sizes), 1))
-    if case.slopes and not case.slope_strides[2]:
+def prepare(problem: Scan, policy: Lines, gpu: Gpu) -> Launch:
+    sizes = item_sizes(problem)
+    spare_lines = previous_power_of_two(problem.outer * problem.inner // (policy.threads_per_sm * gpu.multiprocessors))
+    width = math.gcd(problem.inner, VECTOR_BYTES // max(sizes), max(spare_lines, 4 // max(sizes), 1))
+    if problem.slopes and not problem.slope_strides[2]:
         width = 1
-    registers = (max(width * sizes[0], 4) + (max(width * sizes[-1], 4) if case.slopes else 0)) // 4
+    registers = (max(width * sizes[0], 4) + (max(width * sizes[-1], 4) if problem.slopes else 0)) // 4
     depth = previous_power_of_two(policy.registers // registers)
-    return prepare_job(
+    return scan_entry_point(
         __file__,
-        case,
+        problem,
         gpu,
         kThreads=policy.threads,
         kWidth=width,
-        kDepth=min(depth, 4) if case.length <= 4 else depth,
-        kHasOffsets=case.offset_count > 0,
+        kDepth=min(depth, 4) if problem.length <= 4 else depth,
+        kHasOffsets=problem.offset_count > 0,
     )

@@ -1,9 +1,9 @@
-// The operators that only scans have.
+// The CUDA forms of the operators in scan/operators.py. thread_scan.cuh says how a thread applies each to its items.
 #pragma once
 
 #include <gpuprims/operators.cuh>
 
-namespace gpuprims {
+namespace gpuprims::scan {
 
 // Sums lengths. A negative one, or a total past the limit, turns this and all later sums into -1.
 template <class Out>
@@ -15,22 +15,8 @@ struct SumOfLengths : OfPlainValues<int64_t> {
   }
 };
 
-// How a thread walks its own items. An operator may specialise it, to use a cheaper one there.
-template <class Operator>
-struct SerialPass {
-  using Serial = Operator;
-  using State = typename Operator::State;
-
-  // The thread's items since its last head, for the scan across threads.
-  __device__ static State summarize(State own, bool /*has_head*/) { return own; }
-  // Where the thread's results start from.
-  __device__ static State resume(State before) { return before; }
-  // An operator with a ceiling keeps a thread's results at or below that of all the items up to the thread's last.
-  static constexpr bool kHasCeiling = false;
-};
-
-// A scan takes a logarithm for every item, so float32 takes the hardware's.
-struct QuickLogSumExp : LogSumExp<float> {
+// A scan takes a logarithm for every item, so 16-bit results use the hardware's approximate one.
+struct FastLogSumExp : LogSumExp<float> {
   static constexpr float kLn2 = 0.69314718f;
 
   __device__ static float log2(float x) {
@@ -59,7 +45,7 @@ struct QuickLogSumExp : LogSumExp<float> {
   }
 };
 
-// A float32 logsumexp whose running results never step down.
+// A float32 logsumexp whose running results never decrease.
 //
 // exp(item - peak) would round differently for each grouping of the threads. Here a peak weighs exp(peak - base), where
 // the base is its nearest multiple of 64, so it depends on that peak alone. Weights are rebased and summed in float64.
@@ -76,64 +62,35 @@ struct MonotoneLogSumExp {
     bool rises = later.peak > earlier.peak;
     float high = max_or_nan(earlier.peak, later.peak), low = fmin(earlier.peak, later.peak);
     float gap = base_of(high) - base_of(low);
-    double scale = gap == 0 ? 1 : gap <= kBand ? kExpMinusBand : 0;
+    double scale = gap == 0 ? 1 : gap <= kBaseSpacing ? kExpMinusSpacing : 0;
     return {high, fma(scale, (rises ? earlier : later).others + weight_of(low), (rises ? later : earlier).others)};
   }
 
   // Each operation here is monotone in the sum, and the two formulas meet at one value.
   __device__ static float result(State state) {
-    using Quick = QuickLogSumExp;
-    float own = weight_of(state.peak), others = float(state.others), seam = state.peak + Quick::kLn2;
-    if (others >= own) return max_or_nan(fma(Quick::log2(own + others), Quick::kLn2, base_of(state.peak)), seam);
-    float z = Quick::reciprocal(fma(2 * own, Quick::reciprocal(others), 1.f));
-    return fmin(Quick::add_atanh_series<7>(state.peak, z), seam);
+    using Fast = FastLogSumExp;
+    float own = weight_of(state.peak), others = float(state.others), seam = state.peak + Fast::kLn2;
+    if (others >= own) return max_or_nan(fma(Fast::log2(own + others), Fast::kLn2, base_of(state.peak)), seam);
+    float z = Fast::reciprocal(fma(2 * own, Fast::reciprocal(others), 1.f));
+    return fmin(Fast::add_atanh_series<7>(state.peak, z), seam);
   }
 
   // The bounds keep it finite for infinite peaks, and for those so large that no weight shows in the result.
-  __device__ static float weight_of(float peak) { return quick_exp(fmin(fmax(peak - base_of(peak), -kBand), kBand)); }
+  __device__ static float weight_of(float peak) {
+    return quick_exp(fmin(fmax(peak - base_of(peak), -kBaseSpacing), kBaseSpacing));
+  }
 
  private:
-  static constexpr float kBand = 64;
-  static constexpr double kExpMinusBand = 1.603810890548638e-28;
+  static constexpr float kBaseSpacing = 64;
+  static constexpr double kExpMinusSpacing = 1.603810890548638e-28;
 
   __device__ static float base_of(float peak) {
-    constexpr float kRounder = 0x1.8p23f * kBand;
+    constexpr float kRounder = 0x1.8p23f * kBaseSpacing;
     return peak + kRounder - kRounder;
   }
 };
 
-template <>
-struct SerialPass<MonotoneLogSumExp> {
-  using Operator = MonotoneLogSumExp;
-  static constexpr bool kHasCeiling = true;
-
-  struct Serial {
-    struct State {
-      QuickLogSumExp::State sum;
-      float highest;  // of the results so far
-    };
-
-    __device__ static State identity() { return {QuickLogSumExp::identity(), kLowest<float>}; }
-    __device__ static QuickLogSumExp::State lift(float item) { return QuickLogSumExp::lift(item); }
-    __device__ static float result(State state) { return state.highest; }
-
-    __device__ static State combine(State earlier, QuickLogSumExp::State item) {
-      auto sum = QuickLogSumExp::combine(earlier.sum, item);
-      return {sum, max_or_nan(earlier.highest, QuickLogSumExp::result(sum))};
-    }
-  };
-
-  __device__ static Operator::State summarize(Serial::State own, bool /*has_head*/) {
-    return {own.sum.peak, own.sum.others * Operator::weight_of(own.sum.peak)};
-  }
-
-  __device__ static Serial::State resume(Operator::State before) {
-    float others = float(before.others) * QuickLogSumExp::reciprocal(Operator::weight_of(before.peak));
-    return {{before.peak, others}, Operator::result(before)};
-  }
-};
-
-// The extreme value and its step. The last tie and the last NaN win.
+// The maximum or minimum, and its step. The last tie and the last NaN win.
 template <class T, class Step, bool kIsMax>
 struct Extreme {
   struct State {
@@ -176,9 +133,9 @@ struct Affine {
 
 // The same for slopes that vary, and may be infinite anywhere.
 //
-// An infinite slope does not distribute over a sum. A map that holds one is a step, h -> ±inf * (h - threshold) + tail,
-// where the tail sums the later items that are infinite or NaN. A step keeps its threshold as the value, and the rest
-// in the sign and payload of a NaN slope, so that other maps stay as small and as cheap.
+// An infinite slope does not distribute over a sum. A map that holds one is a step function, h -> ±inf * (h -
+// threshold) + tail, where the tail sums the later items that are infinite or NaN. A step keeps its threshold as the
+// value, and the rest in the sign and payload of a NaN slope, so that other maps stay as small and as cheap.
 template <class T>
 struct AffineOrStep : Affine<T> {
   using State = typename Affine<T>::State;
@@ -199,7 +156,7 @@ struct AffineOrStep : Affine<T> {
  private:
   using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
   static constexpr Bits kSign = Bits(1) << (8 * sizeof(T) - 1);
-  // The tree between tiles drops the lowest two bits. No arithmetic makes a NaN like these.
+  // The look-back drops the lowest two bits. No arithmetic makes a NaN like these.
   static constexpr Bits kPlusInfinity = 4, kMinusInfinity = 8, kStep = ~kSign & ~Bits(31);
 
   __device__ static Bits bits_of(T x) { return bit_cast<Bits>(x); }
@@ -237,15 +194,4 @@ struct AffineOrStep : Affine<T> {
   }
 };
 
-template <class T>
-struct SerialPass<AffineOrStep<T>> {
-  using Serial = AffineOrStep<T>;
-  using State = typename Serial::State;
-  static constexpr bool kHasCeiling = false;
-
-  // After a head the map is a constant.
-  __device__ static State summarize(State own, bool has_head) { return {own.value, has_head ? 0 : own.slope}; }
-  __device__ static State resume(State before) { return {Serial::result(before), 1}; }
-};
-
-}  // namespace gpuprims
+}  // namespace gpuprims::scan

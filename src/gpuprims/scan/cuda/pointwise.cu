@@ -1,17 +1,42 @@
-// Evaluates a formula of pointwise_case.py, reading and writing each item once.
+// An elementwise kernel for the formulas of scan/pointwise.py. It reads and writes each item once.
 #include <gpuprims/numeric.cuh>
 
 using namespace gpuprims;
-PARAMETERS
 
-enum Formula { kPlain, kProduct, kDecay, kShare };
-
-__device__ inline Out evaluate(Wide first, Wide second, Wide third) {
-  if (kFormula == kPlain) return convert<Out>(first * second);
-  if (kFormula == kProduct) return convert<Out>(first == 0 ? 0 : first * second);
-  Wide difference = first - (second == -INFINITY ? 0 : second);
-  return kFormula == kDecay ? convert<Out>(exp(double(difference))) : convert<Out>(exp(difference) * third);
+template <class T>
+__device__ T zero_if_minus_infinity(T total) {
+  return total == -INFINITY ? 0 : total;
 }
+
+struct Multiply {
+  template <class T>
+  __device__ static T evaluate(T first, T second, T) {
+    return first * second;
+  }
+};
+
+struct Product {
+  template <class T>
+  __device__ static T evaluate(T before, T after, T) {
+    return before == 0 ? 0 : before * after;
+  }
+};
+
+struct Decay {
+  template <class T>
+  __device__ static double evaluate(T previous, T total, T) {
+    return exp(double(previous - zero_if_minus_infinity(total)));
+  }
+};
+
+struct SoftmaxWeighted {
+  template <class T>
+  __device__ static T evaluate(T item, T total, T decayed) {
+    return exp(item - zero_if_minus_infinity(total)) * decayed;
+  }
+};
+
+PARAMETERS
 
 __global__ __launch_bounds__(kThreads) void evaluate_all(int64_t count, int64_t shift, const In* firsts,
                                                          const In* seconds, const In* thirds, Out* output) {
@@ -21,16 +46,17 @@ __global__ __launch_bounds__(kThreads) void evaluate_all(int64_t count, int64_t 
   for (int i = 0; i < kItems; i++) {
     int64_t at = min(own + i * kThreads, count - 1);
     first[i] = firsts[clamp(at + shift, 0, count - 1)], second[i] = seconds[at];
-    third[i] = kFormula == kShare ? thirds[at] : In();
+    third[i] = kHasThird ? thirds[at] : In();
   }
 #pragma unroll
   for (int i = 0; i < kItems; i++) {
     if (own + i * kThreads < count)
-      output[own + i * kThreads] = evaluate(convert<Wide>(first[i]), convert<Wide>(second[i]), convert<Wide>(third[i]));
+      output[own + i * kThreads] =
+          convert<Out>(Formula::evaluate(convert<Wide>(first[i]), convert<Wide>(second[i]), convert<Wide>(third[i])));
   }
 }
 
-Answer run(cudaStream_t stream, int64_t count, int64_t shift, const In* firsts, const In* seconds, const In* thirds,
+Status run(cudaStream_t stream, int64_t count, int64_t shift, const In* firsts, const In* seconds, const In* thirds,
            Out* output) {
   return launch<evaluate_all>({ceil_div(count, kThreads * kItems), kThreads}, stream, count, shift, firsts, seconds,
                               thirds, output);

@@ -1,28 +1,28 @@
 """Launches pointwise.cu."""
 
-import functools
-
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, at_least_float32
 from gpuprims.runtime.cuda import entry_point
-from gpuprims.scan.pointwise_case import FORMULAS, Pointwise
+from gpuprims.runtime.problem import Launch, at_least_float32
+from gpuprims.scan.pointwise import Pointwise
 from gpuprims.scan.policy import Flat
 
 
-def declines(case: Pointwise, policy: Flat, gpu: Gpu) -> str | None:
+def declines(problem: Pointwise, policy: Flat, gpu: Gpu) -> str | None:
     return None
 
 
-def prepare(case: Pointwise, policy: Flat, gpu: Gpu) -> Launch:
-    (output,) = case.outputs
-    run = entry_point(
+def prepare(problem: Pointwise, policy: Flat, gpu: Gpu) -> Launch:
+    (output,) = problem.outputs
+    return entry_point(
         __file__,
         gpu,
-        In=case.dtype,
+        output.numel,
+        problem.shift,
+        In=problem.dtype,
         Out=output.dtype,
-        Wide=at_least_float32(case.dtype),
-        kFormula=list(FORMULAS).index(case.formula),
+        Wide=at_least_float32(problem.dtype),
+        Formula=problem.formula.cuda,
+        kHasThird=problem.inputs[2] is not None,
         kThreads=policy.threads,
-        kItems=policy.thread_bytes // case.dtype.itemsize,
+        kItems=policy.thread_bytes // problem.dtype.itemsize,
     )
-    return functools.partial(run, output.numel, case.shift)

@@ -1,171 +1,211 @@
-// What the two tiled kernels share. Include it after job.cuh.
+// A single-pass segmented scan with decoupled look-back: all of it that rows.cu and columns.cu share.
 //
-// All outer * length rows are one sequence, in which each line and each segment starts with a head, so any length fills
-// its tiles. A group of threads takes kItems consecutive rows, one column each. A thread sums up its items, the block
-// scans those sums, tree.cuh brings the total of the earlier tiles, and the thread runs through its items again.
-// A reversed scan starts with the padding of its last tile, which its first head then cuts off.
+// All outer * length rows form one sequence, in which each line and each segment starts with a head, so tiles are full
+// whatever the length. A group of threads takes kItems consecutive rows, one column each. A thread reduces its items,
+// the block scans those totals, the look-back brings the prefix of the earlier tiles, and the thread then scans its
+// items. A reversed scan starts with the padding of its last tile, which its first head cuts off.
+//
+// Each item is read once and written once. A small kernel runs first, to zero the look-back's slots and to find each
+// tile's offsets. lookback.cuh says why no block deadlocks, and why every run gives the same bits.
 #pragma once
 
-constexpr int kWarps = kThreads / kWarpSize, kSearchLanes = 8, kPrepareThreads = 256;
-constexpr bool kOutputReusesInput = sizeof(In) == sizeof(Out);
-constexpr bool kHasLineSlopes = kHasSlopes && !kStagesSlopes;  // one slope serves a whole line
+#include <gpuprims/device/lookback.cuh>
+#include <gpuprims/memory.cuh>
 
-// A float32 result cannot see the last bits of its float64 state.
-using TreeSlot = Slot<Operator, std::is_same_v<Accumulator, double> && sizeof(Out) < sizeof(double)>;
+#include "boundaries.cuh"
+#include "thread_scan.cuh"
 
-using Heads = std::conditional_t<(kItems > 32), unsigned long long, unsigned>;  // a bit for each of a thread's items
+namespace gpuprims::scan {
 
-struct Tiling {
-  int64_t lane_bits, strip_columns;  // 2^lane_bits threads lie across a strip
-  int64_t radix_bits, tiles_ahead /* whose input a block prefetches */;
-  uint64_t line_heads;  // of a thread whose first item starts a line
+constexpr int kSearchLanes = 8, kPrepareThreads = 256;
+
+// Extends a ScanConfig. kSpan is as for scan_block, and kFanIn as for the look-back.
+template <class Base, int kThreads_, int kItems_, int kSpan_, int kFanIn_, bool kStagesSlopes_>
+struct TileConfig : Base {
+  static constexpr int kThreads = kThreads_, kItems = kItems_, kSpan = kSpan_, kFanIn = kFanIn_;
+  static constexpr bool kStagesSlopes = kStagesSlopes_;                       // in shared memory
+  static constexpr bool kHasLineSlopes = Base::kHasSlopes && !kStagesSlopes;  // one slope serves a whole line
+  static constexpr bool kOutputReusesInput = sizeof(typename Base::In) == sizeof(typename Base::Out);
+
+  // A float32 result cannot see the last bits of its float64 state.
+  using Slot = LookbackSlot<typename Base::Operator, std::is_same_v<typename Base::Accumulator, double> &&
+                                                         sizeof(typename Base::Out) < sizeof(double)>;
+
+  // A bit for each of a thread's items.
+  using HeadFlags = std::conditional_t<(kItems > 32), unsigned long long, unsigned>;
+  static_assert(kItems <= 8 * sizeof(HeadFlags));
 };
 
-struct TiledJob : Job {
+struct Tiling {
+  int64_t lane_bits, strip_columns;  // a tile is a strip of this many columns, with 2^lane_bits threads across it
+  int64_t radix_bits;                // of the look-back tree
+  int64_t tiles_ahead;               // the distance to the tile whose input a block prefetches
+  uint64_t line_heads;               // the head flags of a thread whose first item starts a line
+};
+
+template <class C>
+struct TileParams : ScanParams<C> {
   Tiling tiling;
   int tile_rows, tiles, strips;
-  TreeSlot* slots;  // null when no line crosses from one tile into the next
+  typename C::Slot* slots;  // null when no line crosses from one tile into the next
   int64_t strip_slots;
   int64_t* first_boundary;  // of each tile, and one past the last; null without offsets
 
-  __device__ Boundaries boundaries() const { return {offsets, shape.outer}; }
+  __device__ Boundaries boundaries() const { return {this->offsets, this->shape.outer}; }
 
   __device__ void prefetch_ahead_of(int tile) const {
-    int64_t ahead = tile + tiling.tiles_ahead, items = tile_rows * shape.inner;
+    int64_t ahead = tile + tiling.tiles_ahead, items = tile_rows * this->shape.inner;
     if (threadIdx.x != 0 || ahead == tile || ahead >= tiles - 1) return;
-    int64_t first = in_memory_order(ahead, tiles) * items;
-    prefetch(input + first, int(items * sizeof(In)));
-    if (kStagesSlopes && slopes_are_dense()) prefetch(slopes + first, int(items * sizeof(Slope)));
+    int64_t first = C::in_memory_order(ahead, tiles) * items;
+    prefetch(this->input + first, int(items * sizeof(typename C::In)));
+    if (C::kStagesSlopes && this->slopes_are_dense())
+      prefetch(this->slopes + first, int(items * sizeof(typename C::Slope)));
   }
 
-  __host__ __device__ Tree<Operator, TreeSlot> tree(int strip, int lane_bits) const {
+  __host__ __device__ LookbackTree<typename C::Operator, typename C::Slot> lookback(int strip, int lane_bits) const {
     return {slots + strip * strip_slots, tiles, int(tiling.radix_bits), lane_bits};
   }
 };
 
-__global__ __launch_bounds__(kPrepareThreads) void prepare_tiles(const __grid_constant__ TiledJob job, int64_t zeros) {
+template <class C>
+__global__ __launch_bounds__(kPrepareThreads) void prepare_tiles(const __grid_constant__ TileParams<C> params,
+                                                                 int64_t slot_count) {
   let_next_kernel_start();
   int64_t thread = int64_t(blockIdx.x) * kPrepareThreads + threadIdx.x, tile = thread / kSearchLanes;
-  if (thread < zeros) job.slots[thread] = {};
-  if (!job.first_boundary || tile > job.tiles) return;
+  if (thread < slot_count) params.slots[thread] = {};
+  if (!params.first_boundary || tile > params.tiles) return;
   // A boundary makes a head of the row after it, or in a reversed scan of the row before it. The first and last tiles
   // take what lies beyond them, so that every offset is checked.
-  Boundaries boundaries = job.boundaries();
-  int64_t found = tile == job.tiles ? boundaries.count()
-                  : tile == 0       ? 0
-                                    : boundaries.count_before<kSearchLanes>(tile * job.tile_rows + kReverse);
-  if (thread % kSearchLanes == 0) job.first_boundary[tile] = found;
+  Boundaries boundaries = params.boundaries();
+  int64_t found = tile == params.tiles ? boundaries.count()
+                  : tile == 0          ? 0
+                                       : boundaries.count_before<kSearchLanes>(tile * params.tile_rows + C::kReverse);
+  if (thread % kSearchLanes == 0) params.first_boundary[tile] = found;
 }
 
-// Where a row stands, in the order of the scan. Padding that comes first has negative steps.
-struct Place {
+// A row's line and step, in the order of the scan. Padding that comes first has negative steps.
+struct RowPosition {
   int64_t line, step;
 
-  __device__ Place(const TiledJob& job, int tile, int row_in_tile) {
-    int64_t row =
-        int64_t(tile) * job.tile_rows + row_in_tile - (kReverse ? int64_t(job.tiles) * job.tile_rows - job.rows() : 0);
-    line = row > 0 ? job.shape.length.divide(row) : 0;
-    step = row - line * job.length();
+  template <class C>
+  __device__ RowPosition(const TileParams<C>& params, int tile, int row_in_tile) {
+    int64_t row = int64_t(tile) * params.tile_rows + row_in_tile -
+                  (C::kReverse ? int64_t(params.tiles) * params.tile_rows - params.rows() : 0);
+    line = row > 0 ? params.shape.length.divide(row) : 0;
+    step = row - line * params.length();
   }
 };
 
-// One thread's way through its items.
-struct Walker {
-  const TiledJob& job;
+// One thread's position and state as it scans its items of a tile. The constructor and scan() call __syncthreads(), so
+// all threads must call them.
+template <class C>
+struct TileScanner {
+  using Operator = typename C::Operator;
+  using Thread = ThreadScan<Operator>;
+  using Step = typename C::Step;
+  using HeadFlags = typename C::HeadFlags;
+  static constexpr int kThreads = C::kThreads, kItems = C::kItems;
+
+  const TileParams<C>& params;
   int64_t column, line;
   Step step;
-  Heads heads;
-  Slope line_slope;
-  State state = Serial::identity();
-  Out ceiling;
+  HeadFlags heads;
+  typename C::Slope line_slope;
+  typename Thread::State state = Thread::Serial::identity();
+  typename C::Out ceiling;
   bool was_cut = false;
 
-  // By a whole block.
-  __device__ Walker(const TiledJob& job, int tile, int group, int64_t column) : job(job), column(column) {
-    Place place(job, tile, group * kItems);
-    line = place.line, step = Step(place.step);
-    int64_t until_line = place.step <= 0 ? -place.step : job.length() - place.step;
-    heads = until_line < kItems ? Heads(job.tiling.line_heads << until_line) : 0;
-    heads &= Heads(-1) >> (8 * sizeof(Heads) - kItems);
-    if (kHasLineSlopes) line_slope = *job.slope_at(outer(), 0, column);
+  __device__ TileScanner(const TileParams<C>& params, int tile, int group, int64_t column)
+      : params(params), column(column) {
+    RowPosition first(params, tile, group * kItems);
+    line = first.line, step = Step(first.step);
+    int64_t until_line = first.step <= 0 ? -first.step : params.length() - first.step;
+    heads = until_line < kItems ? HeadFlags(params.tiling.line_heads << until_line) : 0;
+    heads &= HeadFlags(-1) >> (8 * sizeof(HeadFlags) - kItems);
+    if (C::kHasLineSlopes) line_slope = *params.slope_at(outer(), 0, column);
     wait_for_previous_kernel();
-    if (job.first_boundary) heads |= segment_heads(in_memory_order(tile, job.tiles), group);
+    if (params.first_boundary) heads |= segment_heads(C::in_memory_order(tile, params.tiles), group);
   }
 
-  __device__ int64_t outer() const { return in_memory_order(min(line, job.shape.outer - 1), job.shape.outer); }
+  __device__ int64_t outer() const { return C::in_memory_order(min(line, params.shape.outer - 1), params.shape.outer); }
 
-  __device__ Heads segment_heads(int64_t tile_in_memory, int group) const {
-    __shared__ Heads of_groups[kThreads];
+  __device__ HeadFlags segment_heads(int64_t tile_in_memory, int group) const {
+    __shared__ HeadFlags of_groups[kThreads];
     of_groups[threadIdx.x] = 0;
     __syncthreads();
-    const int64_t* range = job.first_boundary + tile_in_memory;
-    job.boundaries().for_each(range[0], range[1], [&](int64_t position) {
-      uint64_t row = in_memory_order(position - kReverse - tile_in_memory * job.tile_rows, job.tile_rows);
-      if (row < job.tile_rows) atomicOr(of_groups + unsigned(row) / kItems, Heads(1) << unsigned(row) % kItems);
+    const int64_t* range = params.first_boundary + tile_in_memory;
+    params.boundaries().for_each(range[0], range[1], [&](int64_t position) {
+      uint64_t row = C::in_memory_order(position - C::kReverse - tile_in_memory * params.tile_rows, params.tile_rows);
+      if (row < params.tile_rows) atomicOr(of_groups + unsigned(row) / kItems, HeadFlags(1) << unsigned(row) % kItems);
     });
     __syncthreads();
     return of_groups[group];
   }
 
   // Takes this thread's i-th item.
-  __device__ Result advance(int i, In item, Slope slope, bool is_stored) {
+  __device__ Result<typename C::Out> advance(int i, typename C::In item, typename C::Slope slope, bool is_stored) {
     if (heads >> i & 1) {
-      state = job.start(outer(), column);
-      if (kHasLineSlopes) line_slope = *job.slope_at(outer(), 0, column);
+      state = initial_state(params, outer(), column);
+      if (C::kHasLineSlopes) line_slope = *params.slope_at(outer(), 0, column);
     }
-    Result result = job.advance(state, was_cut, item, kHasLineSlopes ? line_slope : slope, step);
+    auto result = Thread::advance(params, state, was_cut, item, C::kHasLineSlopes ? line_slope : slope, step);
     // The ceiling is that of the segment which is open at the thread's end.
-    if (Pass::kHasCeiling && is_stored && heads >> i <= 1 && convert<float>(result.value) > convert<float>(ceiling))
+    if (Thread::kHasCeiling && is_stored && heads >> i <= 1 && convert<float>(result.value) > convert<float>(ceiling))
       result.value = ceiling;
-    if (++step == Step(job.length())) {
-      if (is_stored && line < job.shape.outer) job.check(result);
+    if (++step == Step(params.length())) {
+      if (is_stored && line < params.shape.outer) Thread::check(params, result.value);
       step = 0, line++;
     }
     return result;
   }
 
-  // By a whole block. `walk(walker, stores)` must advance the walker through all its items.
-  template <class Walk, class Of = Operator>
-  __device__ void scan(int tile, int strip, int lane_bits, Run<Of>* of_warps, Walk walk) {
-    Walker ahead = *this;
-    walk(ahead, std::false_type());
-    bool has_head = heads || ahead.was_cut;
-    Run<Of> own{Pass::summarize(ahead.state, has_head), has_head};
-    if constexpr (kIsRecurrence) {
-      bool is_padding = step < 0 || line >= job.shape.outer;
-      if (!isfinite(own.state.slope) && !has_head && !is_padding)
-        own.state = job.compose<typename SerialPass<Of>::Serial>(outer(), step, kItems, column);
+  // `sweep(scanner, stores)` must advance the scanner through all its items. It runs twice: to reduce, and to store.
+  template <class Sweep>
+  __device__ void scan(int tile, int strip, int lane_bits, Flagged<Operator>* warp_totals, Sweep sweep) {
+    TileScanner reducer = *this;
+    sweep(reducer, std::false_type());
+    bool has_head = heads || reducer.was_cut;
+    Flagged<Operator> own{Thread::to_block_state(reducer.state, has_head), has_head};
+    if constexpr (Thread::kMayRecompute) {
+      bool is_padding = step < 0 || line >= params.shape.outer;
+      if (Thread::is_unusable(own.state) && !has_head && !is_padding)
+        own.state = Thread::recompute(params, outer(), step, kItems, column);
     }
-    auto [before, total] = scan_block<kThreads, kSpan>(own, of_warps, 1 << lane_bits);
-    if (job.slots) {
-      int64_t since_line = max(Place(job, tile, 0).step, int64_t(0));
+    auto [before, total] = scan_block<kThreads, C::kSpan>(own, warp_totals, 1 << lane_bits);
+    if (params.slots) {
+      int64_t since_line = max(RowPosition(params, tile, 0).step, int64_t(0));
       int oldest = tile - int(ceil_div(since_line, (kThreads >> lane_bits) * kItems));
-      before = job.tree(strip, lane_bits).exchange<kThreads, kSpan, kFanIn>(tile, oldest, total, of_warps).then(before);
+      before = params.lookback(strip, lane_bits)
+                   .template exclusive_prefix<kThreads, C::kSpan, C::kFanIn>(tile, oldest, total, warp_totals)
+                   .then(before);
     }
-    state = Pass::resume(before.state);
-    if constexpr (Pass::kHasCeiling) ceiling = Of::result(before.then(own).state);
-    walk(*this, std::true_type());
+    state = Thread::from_block_state(before.state);
+    if constexpr (Thread::kHasCeiling) ceiling = Operator::result(before.then(own).state);
+    sweep(*this, std::true_type());
   }
 };
 
-template <auto kKernel>
-Answer launch_tiles(cudaStream_t stream, const Job& arguments, const Tiling& tiling, Scratch scratch,
+template <auto kKernel, class C>
+Status launch_tiles(cudaStream_t stream, const ScanParams<C>& arguments, const Tiling& tiling, Scratch scratch,
                     int shared_bytes) {
-  TiledJob job{arguments, tiling, (kThreads >> tiling.lane_bits) * kItems};
-  job.tiles = int(ceil_div(job.rows(), job.tile_rows));
-  job.strips = int(ceil_div(job.shape.inner, tiling.strip_columns));
-  if (job.tiles > 1 && job.tile_rows % job.length() != 0) {
-    job.strip_slots = job.tree(0, int(tiling.lane_bits)).slot_count();
-    job.slots = scratch.take<TreeSlot>(job.strips * job.strip_slots);
+  TileParams<C> params{arguments, tiling, (C::kThreads >> tiling.lane_bits) * C::kItems};
+  params.tiles = int(ceil_div(params.rows(), params.tile_rows));
+  params.strips = int(ceil_div(params.shape.inner, tiling.strip_columns));
+  if (params.tiles > 1 && params.tile_rows % params.length() != 0) {
+    params.strip_slots = params.lookback(0, int(tiling.lane_bits)).slot_count();
+    params.slots = scratch.take<typename C::Slot>(params.strips * params.strip_slots);
   }
-  if (job.offsets.count) job.first_boundary = scratch.take<int64_t>(job.tiles + 1);
+  if (params.offsets.count) params.first_boundary = scratch.take<int64_t>(params.tiles + 1);
   if (scratch.is_query) return scratch.size();
 
   if (scratch.used) {
-    int64_t zeros = job.strips * job.strip_slots,
-            searchers = job.first_boundary ? int64_t(job.tiles + 1) * kSearchLanes : 0;
-    Grid grid{ceil_div(zeros > searchers ? zeros : searchers, kPrepareThreads), kPrepareThreads};
-    GPUPRIMS_TRY(launch<prepare_tiles>(grid, stream, job, zeros));
+    int64_t slot_count = params.strips * params.strip_slots;
+    int64_t searchers = params.first_boundary ? int64_t(params.tiles + 1) * kSearchLanes : 0;
+    Grid grid{ceil_div(std::max(slot_count, searchers), kPrepareThreads), kPrepareThreads};
+    GPUPRIMS_TRY(launch<prepare_tiles<C>>(grid, stream, params, slot_count));
   }
-  return launch<kKernel>({int64_t(job.tiles) * job.strips, kThreads, shared_bytes, scratch.used > 0}, stream, job);
+  Grid grid{int64_t(params.tiles) * params.strips, C::kThreads, shared_bytes, scratch.used > 0};
+  return launch<kKernel>(grid, stream, params);
 }
+
+}  // namespace gpuprims::scan

@@ -1,8 +1,12 @@
-"""Scans [outer, length, inner] along its middle dimension, moving each item to and from memory once.
+"""A single-pass segmented scan of [outer, length, inner] along its middle dimension, with decoupled look-back.
 
-A program walks a chain of boxes along the length. Where the chains are too few to fill the GPU, several programs share
-each: a program sums up its boxes, gets the total before them from tree.py, and reads them again from the cache to scan
-them. It waits only for programs with a lower index, which start first.
+A box is a 3-D tile, and a chain is the boxes that follow each other along the length. One program scans a whole chain,
+carrying its state from box to box. Where the chains are too few to fill the GPU, several programs divide each one: a
+program reduces its boxes, gets its prefix from lookback.py, and reads the boxes again, from the cache, to scan them.
+So each item moves from and to memory once.
+
+A program waits only for programs with a lower index, which start first. The order of combination depends on the shape
+alone, so every run gives the same bits.
 """
 
 import torch
@@ -11,17 +15,16 @@ import triton.language as tl
 from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.offsets import assert_offsets
+from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.triton import count_offsets_up_to, count_tiles, number_bits, number_from_bits, triton_dtype
+from gpuprims.runtime.triton.forms import TritonForm, identity, pick_state, reduce, scan, select
 from gpuprims.runtime.triton.launch import launcher
-from gpuprims.runtime.triton.operators import HEAD, combine, identity, lift, pick_run, reduce, result, scan, select
-from gpuprims.scan.case import Scan
 from gpuprims.scan.policy import Boxes
+from gpuprims.scan.problem import Scan
 from gpuprims.scan.reference import assert_lengths
-from gpuprims.scan.triton import tree
-
-PAIR_OPERATORS = ("logsumexp", "cummax", "cummin", "affine")
+from gpuprims.scan.triton import lookback
+from gpuprims.scan.triton.heads import mark_heads, with_head_flags
 
 
 @triton.jit
@@ -33,7 +36,32 @@ def _segment_heads(Offsets: tl.tensor, count: tl.tensor, edges: tl.tensor) -> tl
     return tl.load(Offsets + passed - 1, passed > 0, -1) == edges
 
 
-@triton.jit(do_not_specialize=["outer", "boxes", "chunks", "programs", "chain_words", "offset_count", "slope"])
+@triton.jit
+def _scan_box(
+    items: tl.tensor,
+    extra: tl.tensor,
+    heads: tl.tensor,
+    is_identity: tl.tensor,
+    carry: tl.tuple,
+    OPERATOR: tl.constexpr,
+    IDENTITY: tl.constexpr,
+    REDUCES: tl.constexpr,
+) -> tl.tuple:
+    """Returns the results, their states and the next carry. REDUCES asks for the carry alone, in any order."""
+    state = OPERATOR.lift(items, extra)
+    if is_identity is not None:
+        state = select(is_identity, identity(state, IDENTITY, OPERATOR), state)
+    if heads is not None:
+        state = mark_heads(state, heads)
+    if REDUCES and heads is None:
+        carry = OPERATOR.combine(carry, reduce(state, 1, OPERATOR))
+    else:
+        state = OPERATOR.combine(carry, scan(state, 1, OPERATOR))
+        carry = pick_state(state, (tl.arange(0, items.shape[1]) == items.shape[1] - 1)[None, :, None], 1)
+    return OPERATOR.result(state), state, carry
+
+
+@triton.jit(do_not_specialize=["outer", "boxes", "own_boxes", "programs", "chain_words", "offset_count", "slope"])
 def scan_boxes(
     X: tl.tensor,
     Offsets: tl.tensor,
@@ -49,10 +77,15 @@ def scan_boxes(
     slope_strides: tl.tuple,
     offset_count: tl.tensor,
     boxes: tl.tensor,  # of a chain
-    chunks: tl.tensor,  # boxes of a program
+    own_boxes: tl.tensor,  # of a program
     programs: tl.tensor,  # of a chain
     chain_words: tl.tensor,
     OPERATOR: tl.constexpr,
+    IDENTITY: tl.constexpr,
+    FAST_PATH: tl.constexpr,  # OPERATOR.fast_path, which Triton cannot pass on as an argument
+    COMMUTES: tl.constexpr,
+    CASTS_ITEMS: tl.constexpr,
+    OVERFLOW_RESULT: tl.constexpr,
     ACCUMULATOR: tl.constexpr,
     STEP: tl.constexpr,
     EXCLUSIVE: tl.constexpr,
@@ -65,118 +98,126 @@ def scan_boxes(
     WORDS: tl.constexpr,
 ) -> None:
     program, strips = tl.program_id(0), count_tiles(inner, COLUMNS)
-    strip, leaf, slab = program % strips, program // strips % programs, program // strips // programs
-    row = slab.to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None, None]
+    strip, place_in_chain, row_tile = program % strips, program // strips % programs, program // strips // programs
+    row = row_tile.to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None, None]
     column = (strip.to(tl.int64) * COLUMNS if COLUMNS > 1 else 0) + tl.arange(0, COLUMNS)[None, None, :]
     is_line = (row < outer) & (column < inner)
-    is_last = (tl.arange(0, STEPS) == STEPS - 1)[None, :, None]
-    HAS_HEADS: tl.constexpr = Offsets is not None
-    COMMUTES: tl.constexpr = (OPERATOR != "lengths" and OPERATOR != "affine") and Indices is None
     BACK: tl.constexpr = 1 if REVERSE else -1
 
-    nothing = tl.zeros([ROWS, 1, COLUMNS], ACCUMULATOR)
-    carry = identity(lift(nothing, False, OPERATOR, nothing.to(STEP) if Indices is not None else nothing), OPERATOR)
+    zeros = tl.zeros([ROWS, 1, COLUMNS], ACCUMULATOR)
+    carry = identity(OPERATOR.lift(zeros, zeros.to(STEP) if Indices is not None else zeros), IDENTITY, OPERATOR)
+    # Where programs divide a chain, a first sweep that stores nothing finds each one's total.
     for STORES in tl.static_range(1 if Nodes is None else 0, 2):
         if STORES and Nodes is not None:
-            Own = Nodes + (slab * strips + strip).to(tl.int64) * chain_words
-            carry = tree.exchange(Own, leaf, programs, carry, OPERATOR, HAS_HEADS, RADIX, WORDS)
+            Own = Nodes + (row_tile * strips + strip).to(tl.int64) * chain_words
+            carry = lookback.exclusive_prefix(Own, place_in_chain, programs, carry, OPERATOR, IDENTITY, RADIX, WORDS)
         if STORES and Initial is not None:
             start = tl.load(Initial + row * inner + column, is_line, 0).to(ACCUMULATOR)
-            carry = combine(lift(start, False, OPERATOR, nothing + 1), carry, OPERATOR)
+            carry = OPERATOR.combine(OPERATOR.lift(start, zeros + 1), carry)
 
-        box = leaf * chunks
-        while box < tl.minimum(leaf * chunks + chunks, boxes):
+        box = place_in_chain * own_boxes
+        while box < tl.minimum(place_in_chain * own_boxes + own_boxes, boxes):
             # Load. An exclusive scan reads each item a step late, and an adjoint each slope.
             step = box.to(tl.int64) * STEPS + tl.arange(0, STEPS)[None, :, None]
             position = length - 1 - step if REVERSE else step
             at, inside = (row * length + position) * inner + column, is_line & (step < length)
-            heads = _segment_heads(Offsets, offset_count, position + REVERSE) if HAS_HEADS else step < 0
+            heads = _segment_heads(Offsets, offset_count, position + REVERSE) if Offsets is not None else None
+            is_identity = None
+            if EXCLUSIVE:
+                is_identity = step == 0
+                if Offsets is not None:
+                    heads |= is_identity
+                    is_identity = heads
             Items = X + at + BACK * inner if EXCLUSIVE else X + at
             items = tl.load(
                 Items, inside & (step > 0) if EXCLUSIVE else inside, 0, eviction_policy="evict_first" if STORES else ""
             )
-            if OPERATOR == "sum" or OPERATOR == "prod":
+            if CASTS_ITEMS:
                 items = items.to(Y.dtype.element_ty)
             items = items.to(ACCUMULATOR)
             if Slopes is not None:
                 Own_slopes = Slopes + row * slope_strides[0] + column * slope_strides[2]
                 Own_slopes += (position + BACK * ADJOINT) * slope_strides[1]
-                second = tl.load(Own_slopes, inside & (step > 0) if ADJOINT else inside, 0).to(ACCUMULATOR)
+                extra = tl.load(Own_slopes, inside & (step > 0) if ADJOINT else inside, 0).to(ACCUMULATOR)
             else:
-                second = step.to(STEP) if Indices is not None else number_from_bits(slope, ACCUMULATOR)
-            run = lift(items, heads, OPERATOR, tl.broadcast_to(second, items.shape))
-            if EXCLUSIVE:
-                run = select(heads | (step == 0), identity(run, OPERATOR, HEAD if HAS_HEADS else 0), run)
+                extra = step.to(STEP) if Indices is not None else number_from_bits(slope, ACCUMULATOR)
+            extra = tl.broadcast_to(extra, items.shape)
 
             # Scan.
-            if not STORES and not HAS_HEADS and COMMUTES:
-                carry = combine(carry, reduce(run, 1, OPERATOR), OPERATOR)
+            if FAST_PATH is None or OPERATOR.leaves_fast_path(extra, carry):
+                values, state, carry = _scan_box(
+                    items, extra, heads, is_identity, carry, OPERATOR, IDENTITY, COMMUTES and not STORES
+                )
             else:
-                run = combine(carry, scan(run, 1, OPERATOR, HAS_HEADS), OPERATOR)
-                carry = pick_run(run, is_last, 1)
+                values, state, carry = _scan_box(
+                    items, extra, heads, is_identity, carry, FAST_PATH, IDENTITY, COMMUTES and not STORES
+                )
 
             # Store.
             if STORES:
-                values = result(run, OPERATOR)
-                if OPERATOR == "lengths":
-                    values = tl.where(values == values.to(Y.dtype.element_ty), values, -1)
+                if OVERFLOW_RESULT is not None:
+                    values = tl.where(values == values.to(Y.dtype.element_ty), values, OVERFLOW_RESULT)
                 tl.store(Y + at, values, inside)
                 if Indices is not None:
-                    tl.store(Indices + at, length - 1 - run[1] if REVERSE else run[1], inside)
+                    tl.store(Indices + at, length - 1 - state[1] if REVERSE else state[1], inside)
             box += 1
 
 
-def declines(case: Scan, policy: Boxes, gpu: Gpu) -> str | None:
-    return None
+def declines(problem: Scan, policy: Boxes, gpu: Gpu) -> str | None:
+    fits = lookback.count_words(problem.operator.triton()) <= lookback.MAX_WORDS
+    return None if fits else "the operator's state has more than two parts"
 
 
-def prepare(case: Scan, policy: Boxes, gpu: Gpu) -> Launch:
-    columns = min(next_power_of_two(case.inner), policy.columns)
-    steps = min(max(next_power_of_two(case.length), 2), policy.items // columns)
+def _form(problem: Scan) -> TritonForm:
+    form = problem.operator.triton()
+    return with_head_flags(form) if problem.offset_count else form
+
+
+def prepare(problem: Scan, policy: Boxes, gpu: Gpu) -> Launch:
+    columns = min(next_power_of_two(problem.inner), policy.columns)
+    steps = min(max(next_power_of_two(problem.length), 2), policy.items // columns)
     if columns == policy.columns:  # short lines leave room for a wider box
-        columns = min(next_power_of_two(case.inner), policy.items // steps)
+        columns = min(next_power_of_two(problem.inner), policy.items // steps)
     rows = policy.items // columns // steps
-    boxes, chains = ceil_div(case.length, steps), ceil_div(case.outer, rows) * ceil_div(case.inner, columns)
-    words = 4 if case.operator in PAIR_OPERATORS else 2
-    chunks = boxes
-    if chains < policy.least_chains * gpu.multiprocessors or boxes > case.longest_serial_run:
-        size = case.item_dtype.itemsize
-        chunks = policy.chunks if case.item_dtype.is_floating_point and size < 8 else policy.light_chunks
-        chunks = max(chunks, policy.bytes_per_word * words // (steps * size))
-        chunks = max(min(chunks, boxes * chains // gpu.multiprocessors), 1)
-    programs = ceil_div(boxes, chunks)
-    radix = max(policy.fan_in // words // columns, policy.least_radix)
-    chain_words = tree.count_nodes(programs, radix) * columns * words
-    sizes = (
-        case.outer,
-        case.length,
-        case.inner,
-        case.slope_strides,
-        case.offset_count,
-        boxes,
-        chunks,
-        programs,
-        chain_words,
+    boxes, chains = ceil_div(problem.length, steps), ceil_div(problem.outer, rows) * ceil_div(problem.inner, columns)
+    operator, form = problem.operator, _form(problem)
+    words, own_boxes = lookback.count_words(form), boxes
+    if chains < policy.min_chains_per_sm * gpu.multiprocessors or boxes > problem.max_serial_steps:
+        size = problem.item_dtype.itemsize
+        is_integer_or_wide = not problem.item_dtype.is_floating_point or size == 8
+        own_boxes = policy.light_boxes_per_program if is_integer_or_wide else policy.boxes_per_program
+        own_boxes = max(own_boxes, policy.bytes_per_word * words // (steps * size))
+        own_boxes = max(min(own_boxes, boxes * chains // gpu.multiprocessors), 1)
+    programs = ceil_div(boxes, own_boxes)
+    radix = max(policy.fan_in // words // columns, policy.min_radix)
+    chain_words = lookback.count_nodes(programs, radix) * columns * words
+    kernel = launcher(
+        scan_boxes,
+        chains * programs,
+        policy.warps,
+        *(problem.outer, problem.length, problem.inner, problem.slope_strides, problem.offset_count),
+        *(boxes, own_boxes, programs, chain_words),
+        *(form, operator.identity(problem.accumulator), form.fast_path, operator.commutes),
+        *(operator.casts_items, operator.overflow_result),
+        *(triton_dtype(problem.accumulator), triton_dtype(problem.step_dtype)),
+        *(problem.exclusive, problem.reverse, problem.adjoint),
+        *(rows, steps, columns, radix, words),
     )
-    types = (triton_dtype(case.accumulator), triton_dtype(case.step_dtype))
-    is_monotone = case.operator == "logsumexp" and case.outputs[0].dtype == torch.float32
-    operator = "monotone_logsumexp" if is_monotone else case.operator
-    constants = (operator, *types, case.exclusive, case.reverse, case.adjoint, rows, steps, columns, radix, words)
-    kernel = launcher(scan_boxes, chains * programs, policy.warps, *sizes, *constants)
 
     def launch(
         input: Tensor, offsets: Tensor, slopes: Tensor | float, initial: Tensor | None, *outputs: Tensor
     ) -> None:
-        if case.offset_count:
-            assert_offsets(offsets, case.length)
-        if case.exclusive and input.data_ptr() == outputs[0].data_ptr():  # a box reads the last item of the one before
-            input = input.clone()
-        nodes = torch.zeros(chains * chain_words, dtype=torch.int64, device=case.device) if programs > 1 else None
-        slope, slope_tensor = (
-            (0, slopes) if isinstance(slopes, Tensor) else (number_bits(slopes, case.accumulator), None)
-        )
-        tensors = (input, offsets if case.offset_count else None, slope_tensor, initial, *outputs, nodes)
-        kernel(*tensors, slope)
-        assert_lengths(case, outputs[0])
+        if problem.offset_count:
+            assert_offsets(offsets, problem.length)
+        if problem.exclusive and input.data_ptr() == outputs[0].data_ptr():
+            input = input.clone()  # a box reads the last item of the box before it, which may be overwritten by then
+        nodes = torch.zeros(chains * chain_words, dtype=torch.int64, device=problem.device) if programs > 1 else None
+        boundaries = offsets if problem.offset_count else None
+        if isinstance(slopes, Tensor):
+            kernel(input, boundaries, slopes, initial, *outputs, nodes, 0)
+        else:
+            slope = number_bits(slopes, problem.accumulator)
+            kernel(input, boundaries, None, initial, *outputs, nodes, slope)
+        assert_lengths(problem, outputs[0])
 
     return launch

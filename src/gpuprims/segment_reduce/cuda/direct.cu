@@ -1,62 +1,76 @@
-// Reduces in one launch, with kLanes threads to each segment and kWidth columns, along any axis.
-// Nothing balances the segments, so it is for small inputs, and for axes so short that no segment is long.
+// A segmented reduction with one thread or one warp to each segment and vector of columns, as in the CSR-scalar and
+// CSR-vector kernels of sparse matrix-vector products.
+//
+// One launch reads each item once. Nothing balances the load, so it is for small inputs, and for axes so short that no
+// segment is long. No block waits for another, and the order of combination depends on the offsets alone.
+#include <gpuprims/warp/scan.cuh>
+
+#include "flat_offsets.cuh"
 #include "operators.cuh"
+#include "params.cuh"
 
 using namespace gpuprims;
+using namespace gpuprims::segment_reduce;
 PARAMETERS
-#include "job.cuh"
+
+using Config = ReduceConfig<In, Out, Accumulator, Operator, WideOperator, kEpilogue, kWidth, kGathers>;
+using Params = ReduceParams<Config>;
 
 constexpr int kThreads = 128;
 static_assert(kLanes == 1 || kLanes == kWarpSize);  // so that the lanes that shuffle leave together
 
-using Summing = std::conditional_t<kLanes == 1, Scalar, JoinScalar>;
+using LaneOperator = std::conditional_t<kLanes == 1, Operator, WideOperator>;
+using VectorOperator = Columnwise<LaneOperator, kWidth>;
 
-struct Layout {
-  int64_t outer, offset_pitch;  // in bytes, and 0 if the outer rows share their offsets
-  Divisor<uint64_t> by_units, by_segments;
+// Splits the index of a vector of results into its outer row, segment and column.
+struct ResultIndexing {
+  Divisor<uint64_t> by_vectors, by_segments;
 };
 
 template <int kAtOnce>
-__device__ Columns<Summing>::State reduce_rows(const Job& job, const In* column, int row, int end) {
-  auto state = Columns<Summing>::identity();
+__device__ VectorOperator::State reduce_rows(const Params& params, const In* column, int row, int end) {
+  auto state = VectorOperator::identity();
 #pragma unroll 4
   for (; row < end; row += kLanes) {
-    const In* source = column + job.source_row(row) * job.shape.columns;
+    const In* source = column + params.source_row(row) * params.shape.columns;
     Vector<In, kWidth> items;
 #pragma unroll
     for (int i = 0; i < kWidth; i += kAtOnce) items.put(i, load_vector<kAtOnce>(source + i));
-    state = Columns<Summing>::combine(state, lift(items, row));
+    state = VectorOperator::combine(state, Config::lift(items, row));
   }
   return state;
 }
 
-__global__ __launch_bounds__(kThreads) void reduce_each(const __grid_constant__ Job job, const Layout layout) {
-  const Shape& shape = job.shape;
+__global__ __launch_bounds__(kThreads) void reduce_directly(const __grid_constant__ Params params,
+                                                            const Outer outer_rows, const ResultIndexing indexing) {
+  const ReduceShape& shape = params.shape;
   int lane = threadIdx.x % kLanes;
-  int64_t unit = (int64_t(blockIdx.x) * kThreads + threadIdx.x) / kLanes, line = layout.by_units.divide(unit);
-  int64_t outer = layout.by_segments.divide(line), segment = line - outer * shape.segments;
-  if (outer >= layout.outer) return;
-  job.check_indices();
+  int64_t vector = (int64_t(blockIdx.x) * kThreads + threadIdx.x) / kLanes,
+          result_row = indexing.by_vectors.divide(vector);
+  int64_t outer = indexing.by_segments.divide(result_row), segment = result_row - outer * shape.segments;
+  if (outer >= outer_rows.count) return;
+  params.check_indices();
 
-  Offsets offsets = job.offsets;
-  offsets.data = static_cast<const char*>(offsets.data) + outer * layout.offset_pitch;
-  int64_t first = offsets.raw(segment), last = offsets.raw(segment + 1);
+  int64_t slot = outer * outer_rows.pitch + segment;
+  int64_t first = params.offsets.raw(slot), last = params.offsets.raw(slot + 1);
   if (shape.checks_offsets) assert_offsets(0 <= first && first <= last && last <= shape.rows);
   int begin = int(clamp(first, 0, shape.rows)), end = int(clamp(last, 0, shape.rows));
 
-  int64_t place = unit * kWidth;
-  const In* column = job.data + outer * shape.rows * shape.columns + (place - line * shape.columns);
-  auto state = kWidth == 1 || is_aligned(job.data, kWidth * sizeof(In))
-                   ? reduce_rows<kWidth>(job, column, begin + lane, end)
-                   : reduce_rows<1>(job, column, begin + lane, end);
-  if constexpr (kLanes > 1) state = scan_warp(Run<Columns<Summing>>{state, false}).state;
-  if (lane == kLanes - 1) job.finish<Summing>(state, end - begin, place);
+  int64_t at = vector * kWidth;
+  const In* column = params.data + outer * shape.rows * shape.columns + (at - result_row * shape.columns);
+  auto state = kWidth == 1 || is_aligned(params.data, kWidth * sizeof(In))
+                   ? reduce_rows<kWidth>(params, column, begin + lane, end)
+                   : reduce_rows<1>(params, column, begin + lane, end);
+  if constexpr (kLanes > 1) state = scan_warp(Flagged<VectorOperator>{state, false}).state;
+  if (lane == kLanes - 1) params.write<LaneOperator>(state, end - begin, at);
 }
 
-Answer run(cudaStream_t stream, const Shape& shape, const Layout& layout, const In* data, const void* offsets,
-           const int64_t* order, Term initial, Term empty, Terms<2> outputs) {
-  Grid grid{ceil_div(layout.outer * shape.segments * (shape.columns / kWidth) * kLanes, kThreads), kThreads};
-  return launch<reduce_each>(grid, stream, Job(shape, data, offsets, order, initial, empty, outputs), layout);
+Status run(cudaStream_t stream, const ReduceShape& shape, const Outer& outer, const ResultIndexing& indexing,
+           const In* data, const void* offsets, const int64_t* order, TensorOrScalar initial, TensorOrScalar empty,
+           VarArgs<2> outputs) {
+  Grid grid{ceil_div(outer.count * shape.segments * (shape.columns / kWidth) * kLanes, kThreads), kThreads};
+  return launch<reduce_directly>(grid, stream, Params(shape, data, offsets, order, initial, empty, outputs), outer,
+                                 indexing);
 }
 
 GPUPRIMS_EXPORT(run)

@@ -1,51 +1,67 @@
-// Reduces segments of rows, reading the data and the offsets once.
+// A merge-path segmented reduction, after Merrill and Garland's merge-based SpMV, for rows of any width.
 //
-// One kernel cuts the path of path.cuh into tiles. In the next, a block stages a tile's rows in shared memory, and each
-// thread walks kSteps steps of it and writes the segments that it holds whole. A scan of the block completes those that
-// cross threads, and join.cuh those that cross tiles. No block waits for another, and there are no float atomics.
-#include <gpuprims/block.cuh>
-#include <gpuprims/box.cuh>
+// 1. partition_path cuts the merge path of path.cuh into equal tiles, by a search of the offsets.
+// 2. reduce_tiles stages a tile's rows in shared memory. Each thread takes kSteps steps, and writes the segments that
+//    lie wholly within them. A segmented scan of the block completes those that cross threads.
+// 3. fix_up, in fix_up.cuh, completes those that cross tiles.
+//
+// The data and the offsets are read once, and each tile writes two partial results to scratch. No block waits for
+// another. There are no float atomics, and the order of combination depends on the offsets alone.
+#include <gpuprims/block/box.cuh>
+#include <gpuprims/block/reduce.cuh>
+#include <gpuprims/block/scan.cuh>
+#include <gpuprims/warp/search.cuh>
 
+#include "fix_up.cuh"
 #include "operators.cuh"
+#include "path.cuh"
 
 using namespace gpuprims;
+using namespace gpuprims::segment_reduce;
 PARAMETERS
-#include "join.cuh"
+
+using Config = ReduceConfig<In, Out, Accumulator, Operator, WideOperator, kEpilogue, kWidth, kGathers>;
+using Params = MergePathParams<Config, kHasOuter, kSteps>;
+using VectorOperator = Config::VectorOperator;
+using WideVectorOperator = Config::WideVectorOperator;
+using State = Config::State;
 
 constexpr int kWarps = kThreads / kWarpSize, kSearchLanes = 8, kSearchThreads = 256;
-constexpr int kUnitBytes = kWidth * sizeof(In), kStepBytes = std::max<int>(kUnitBytes, kStagesStates * sizeof(State));
+constexpr int kAccessBytes = kWidth * sizeof(In),
+              kStepBytes = std::max<int>(kAccessBytes, kStagesStates * sizeof(State));
 
 // A tile's rows fill this from the front, and its staged states from the back.
 constexpr int kTileBytes = (ceil_div(kThreads * kSteps * kStepBytes, kVectorBytes) + 4) * kVectorBytes;
 
-__global__ __launch_bounds__(kSearchThreads) void cut_path(const __grid_constant__ Path job) {
+__global__ __launch_bounds__(kSearchThreads) void partition_path(const __grid_constant__ Params params) {
   let_next_kernel_start();
   int64_t thread = int64_t(blockIdx.x) * kSearchThreads + threadIdx.x, tile = thread / kSearchLanes;
-  if (tile > job.tiles) return;
-  int64_t step = tile * job.tile_steps(), origin = job.flat[0], segments = job.segments();
-  auto is_before = [&](int64_t segment) { return job.step_of_end(segment, origin) < step; };
+  if (tile > params.tiles) return;
+  int64_t step = tile * params.tile_steps(), origin = params.flat[0], segments = params.segments();
+  auto is_before = [&](int64_t segment) { return params.step_of_end(segment, origin) < step; };
   // The last tile takes all the ends that are left, so that every offset is checked.
-  int64_t ends = tile == job.tiles ? segments
-                                   : partition_point_near<kSearchLanes>(int64_t(step * job.ends_per_step), 0,
-                                                                        min(segments, step), is_before);
-  if (thread % kSearchLanes == 0) job.ends_before[tile] = ends;
+  int64_t ends = tile == params.tiles ? segments
+                                      : partition_point_near<kSearchLanes>(int64_t(step * params.ends_per_step), 0,
+                                                                           min(segments, step), is_before);
+  if (thread % kSearchLanes == 0) params.ends_before[tile] = ends;
 }
 
-__device__ inline void gather_rows(const Path& job, int64_t first_row, int rows, int64_t column, int group, In* own,
-                                   int columns) {
+__device__ inline void gather_rows(const Params& params, int64_t first_row, int rows, int64_t column, int group,
+                                   In* own, int columns) {
   constexpr int kAtOnce = kSteps < 16 ? kSteps : 16;
-  bool has_units = is_aligned(job.data, kUnitBytes);
+  bool is_vectorised = is_aligned(params.data, kAccessBytes);
 #pragma unroll 1
-  for (int first = group; first < rows; first += kAtOnce * job.groups) {
+  for (int first = group; first < rows; first += kAtOnce * params.tiling.groups) {
     int64_t sources[kAtOnce];
 #pragma unroll
-    for (int i = 0; i < kAtOnce; i++) sources[i] = job.gathered_row(first_row + min(first + i * job.groups, rows - 1));
+    for (int i = 0; i < kAtOnce; i++)
+      sources[i] = params.gathered_row(first_row + min(first + i * params.tiling.groups, rows - 1));
 #pragma unroll
     for (int i = 0; i < kAtOnce; i++) {
-      int row = first + i * job.groups;
-      const In* source = job.data + sources[i] * job.shape.columns + column;
-      if (row < rows && has_units) {
-        copy_async<kUnitBytes>(own + row * columns, source);
+      int row = first + i * params.tiling.groups;
+      const In* source = params.data + sources[i] * params.shape.columns + column;
+      if (row < rows && is_vectorised) {
+        copy_async<kAccessBytes>(own + row * columns, source);
       } else if (row < rows) {
         for (int item = 0; item < kWidth; item++) own[row * columns + item] = source[item];
       }
@@ -53,100 +69,105 @@ __device__ inline void gather_rows(const Path& job, int64_t first_row, int rows,
   }
 }
 
-// The state of the segment that is open before a thread's steps, if it needs that, and after the last group's.
 struct Carries {
-  Run<Operator> before;
-  State open;
+  Flagged<VectorOperator> before;  // the carry-in of a thread that ends a segment
+  State open;                      // the tile's carry-out, in the threads of the last group
 };
 
-__device__ inline Carries carry_across_groups(const Run<Operator>& own, int lanes, int group, int groups,
+// An exclusive segmented scan over the groups. Shuffles need a group whose size divides the warp's; for any other, the
+// threads that need a carry-in read back through shared memory. All threads must call it.
+__device__ inline Carries carry_across_groups(const Flagged<VectorOperator>& own, int lanes, int group, int groups,
                                               const unsigned* end_masks, char* memory) {
-  if constexpr (kLanesFillWarps) {
-    auto [before, total] = scan_block<kThreads>(own, reinterpret_cast<Run<Operator>*>(memory), lanes);
-    return {before, total.state};
+  if constexpr (kLanesDivideWarp) {
+    auto scan = scan_block<kThreads>(own, reinterpret_cast<Flagged<VectorOperator>*>(memory), lanes);
+    return {scan.before, scan.total.state};
   } else {
     State* states = reinterpret_cast<State*>(memory);
     states[threadIdx.x] = own.state;
     __syncthreads();
-    Run<Joined> before = Run<Joined>::empty();
+    Flagged<WideVectorOperator> before = Flagged<WideVectorOperator>::empty();
     if (own.has_head || group == groups - 1) {
       for (int back = 1; back <= group && !before.has_head; back++) {
-        before = {Joined::combine(before.state, states[threadIdx.x - back * lanes]), end_masks[group - back] != 0};
+        before = {WideVectorOperator::combine(before.state, states[threadIdx.x - back * lanes]),
+                  end_masks[group - back] != 0};
       }
     }
-    Run<Operator> narrowed{{}, before.has_head};
+    Flagged<VectorOperator> narrowed{{}, before.has_head};
 #pragma unroll
     for (int i = 0; i < kWidth; i++) narrowed.state[i] = before.state[i];
     return {narrowed, narrowed.then(own).state};
   }
 }
 
-__global__ __launch_bounds__(kThreads, kBlocks) void reduce_tiles(const __grid_constant__ Path job) {
+__global__ __launch_bounds__(kThreads, kBlocksPerSm) void reduce_tiles(const __grid_constant__ Params params) {
   extern __shared__ __align__(16) char memory[];
-  __shared__ unsigned end_masks[kThreads];  // for each group of lanes, which of its steps end a segment
+  __shared__ unsigned end_masks[kThreads];  // for each group, which of its steps end a segment
   __shared__ int counts_of_warps[kWarpSize];
-  const Shape& shape = job.shape;
-  int tile = blockIdx.x / unsigned(job.strips), strip = blockIdx.x % unsigned(job.strips);
-  int lanes = kIsOneLane ? 1 : int(job.tiling.lanes), group = threadIdx.x / unsigned(lanes),
+  const ReduceShape& shape = params.shape;
+  int tile = blockIdx.x / unsigned(params.strips), strip = blockIdx.x % unsigned(params.strips);
+  int lanes = kIsOneLane ? 1 : params.tiling.lanes, group = threadIdx.x / unsigned(lanes),
       lane = threadIdx.x - group * lanes;
-  int tile_steps = job.tile_steps();
+  int tile_steps = params.tile_steps();
   end_masks[threadIdx.x] = 0;
-  int64_t origin = job.flat[0], last_row = job.flat[job.segments()];
-  job.check_indices();
+  int64_t origin = params.flat[0], last_row = params.flat[params.segments()];
+  params.check_indices();
   wait_for_previous_kernel();
   let_next_kernel_start();
 
   // Load. The clamps keep malformed offsets inside the data.
-  int64_t first_step = int64_t(tile) * tile_steps, first_end = job.ends_before ? job.ends_before[tile] : 0;
-  int64_t claimed_ends = (job.ends_before ? job.ends_before[tile + 1] : job.segments()) - first_end;
+  int64_t first_step = int64_t(tile) * tile_steps, first_end = params.ends_before ? params.ends_before[tile] : 0;
+  int64_t claimed_ends = (params.ends_before ? params.ends_before[tile + 1] : params.segments()) - first_end;
   int ends = int(clamp(claimed_ends, 0, tile_steps));
-  int64_t first_row = clamp(origin + first_step - first_end, 0, job.rows());
+  int64_t first_row = clamp(origin + first_step - first_end, 0, params.rows());
   int64_t first_column = int64_t(strip) * lanes * kWidth, column = first_column + lane * kWidth;
   int rows = int(clamp(last_row - first_row, 0, tile_steps - ends));
   int columns = kIsOneLane ? kWidth : int(min(shape.columns - first_column, int64_t(lanes * kWidth)));
-  bool is_active = group < job.groups && lane * kWidth < columns;
+  bool is_active = group < params.tiling.groups && lane * kWidth < columns;
   In* staged = reinterpret_cast<In*>(memory);
   if (kGathers) {
-    if (is_active) gather_rows(job, first_row, rows, column, group, staged + lane * kWidth, columns);
+    if (is_active) gather_rows(params, first_row, rows, column, group, staged + lane * kWidth, columns);
   } else {
-    const In* source = job.data + first_row * shape.columns + first_column;
+    const In* source = params.data + first_row * shape.columns + first_column;
     Box<kThreads> box{rows, columns, shape.columns};
-    if (is_aligned(source, kUnitBytes)) staged = box.place(memory, source);
+    if (is_aligned(source, kAccessBytes)) staged = box.place(memory, source);
     box.load(staged, source);
   }
   __syncthreads();
 
-  bool is_valid = ends == claimed_ends && (tile > 0 || job.offsets.is_valid(0));
-  // A step needs only the low half of an offset. One that decreases gives any step.
+  // Mark the steps that end a segment, while the rows are in flight.
+  bool is_valid = ends == claimed_ends && (tile > 0 || params.offsets.is_valid(0));
+  // A step needs only the low 32 bits of an offset. An offset that decreases gives an arbitrary step.
   auto mark_ends = [&](const auto* offsets) {
     uint32_t shift = uint32_t(first_end - origin - first_step);
 #pragma unroll 4
     for (int end = threadIdx.x; end < ends; end += kThreads) {
-      auto [outer, at, is_first] = job.flat.locate(first_end + end + 1);
+      auto [outer, at, is_first] = params.flat.locate(first_end + end + 1);
       auto begin = is_first ? 0 : __ldg(offsets + at - 1), stop = __ldg(offsets + at);
       is_valid &= begin <= stop && stop <= shape.rows;
       uint32_t step = uint32_t(outer * shape.rows + clamp(int64_t(stop), 0, shape.rows)) + end + shift;
       if (step < tile_steps) atomicOr(end_masks + step / kSteps, 1u << step % kSteps);
     }
   };
-  shape.offsets_are_wide ? mark_ends(static_cast<const long long*>(job.offsets.data))
-                         : mark_ends(static_cast<const int*>(job.offsets.data));
+  shape.offsets_are_wide ? mark_ends(static_cast<const long long*>(params.offsets.data))
+                         : mark_ends(static_cast<const int*>(params.offsets.data));
   if (shape.checks_offsets) assert_offsets(is_valid);
   wait_for_copies();
   __syncthreads();
 
-  // Walk. Steps past the end of the path add stale memory to a state that no segment takes.
+  // Reduce serially. Steps past the end of the path add stale memory to a state that no segment takes.
   unsigned mask = end_masks[group];
   int ends_before = exclusive_sum_in_block(lane == lanes - 1 ? __popc(mask) : 0, counts_of_warps);
-  int64_t first_length = is_active && mask && !kStagesStates ? job.length_of(first_end + ends_before) : 0;
+  int64_t first_length = is_active && mask && !kStagesStates ? params.length_of(first_end + ends_before) : 0;
   State* staged_states = reinterpret_cast<State*>(memory + kTileBytes) - ends * lanes;
   State* own_states = staged_states + ends_before * lanes + lane;
-  State state = Operator::identity(), first_state = state;
+  State state = VectorOperator::identity(), first_state = state;
   int row = group * kSteps - ends_before;
   const In* item = staged + row * columns + lane * kWidth;
-  auto with_row = [&] { return Operator::combine(state, lift(load_vector<kWidth>(item), first_row + row)); };
-  auto finish = [&](const State& state, int end, auto length) {
-    job.finish<Scalar>(state, length, first_end + end, column);
+  auto with_row = [&] {
+    return VectorOperator::combine(state, Config::lift(load_vector<kWidth>(item), first_row + row));
+  };
+  auto write = [&](const State& state, int end, auto length) {
+    params.write_segment<Operator>(state, length, first_end + end, column);
   };
   if (is_active && kStagesStates) {
     // The lanes of a warp end segments at different steps, so this has no branches.
@@ -155,7 +176,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void reduce_tiles(const __grid_c
     for (int step = 0; step < kSteps; step++) {
       if (mask >> step & 1) {
         store_vector(target->items, state);
-        state = Operator::identity(), target += lanes;
+        state = VectorOperator::identity(), target += lanes;
       }
       if (!(mask >> step & 1)) state = with_row(), item += columns, row++;
     }
@@ -165,68 +186,72 @@ __global__ __launch_bounds__(kThreads, kBlocks) void reduce_tiles(const __grid_c
     for (int step = 0, end = ends_before, last_step = 0; step < kSteps; step++) {
       if (mask >> step & 1) {
         if (writes >> step & 1) {
-          finish(state, end, step - last_step - 1);
+          write(state, end, step - last_step - 1);
         } else {
           first_state = state;
         }
-        state = Operator::identity(), last_step = step, end++;
+        state = VectorOperator::identity(), last_step = step, end++;
       } else {
         state = with_row(), item += columns, row++;
       }
     }
   }
 
-  // Complete each thread's first segment, and leave the tile's two open ends to the join.
+  // Complete each thread's first segment, and leave the tile's two partial results to the fix-up.
   auto [before, open] =
-      carry_across_groups({state, mask != 0}, lanes, group, job.groups, end_masks, memory + kTileBytes);
-  int64_t partial = tile * job.units + column / kWidth;
+      carry_across_groups({state, mask != 0}, lanes, group, params.tiling.groups, end_masks, memory + kTileBytes);
+  int64_t partial = tile * params.vectors + column / kWidth;
   if (is_active && mask) {
-    first_state = Operator::combine(before.state, kStagesStates ? load_vector<kWidth>(own_states->items) : first_state);
+    first_state =
+        VectorOperator::combine(before.state, kStagesStates ? load_vector<kWidth>(own_states->items) : first_state);
     if (tile > 0 && !before.has_head) {
-      store_vector(job.heads[partial].items, first_state);
+      store_vector(params.first_partials[partial].items, first_state);
     } else if (kStagesStates) {
       store_vector(own_states->items, first_state);
     } else {
-      finish(first_state, ends_before, first_length);
+      write(first_state, ends_before, first_length);
     }
   }
-  if (job.tails && is_active && group == job.groups - 1) store_vector(job.tails[partial].items, open);
+  if (params.carry_outs && is_active && group == params.tiling.groups - 1)
+    store_vector(params.carry_outs[partial].items, open);
   if (!kStagesStates) return;
 
   // Neighbouring threads write neighbouring results.
   __syncthreads();
 #pragma unroll 4
-  for (int unit = threadIdx.x + (tile > 0 ? lanes : 0); unit < ends * lanes; unit += kThreads) {
-    int64_t segment = first_end + unit / lanes;
-    job.finish_at<Scalar>(load_vector<kWidth>(staged_states[unit].items), job.length_of(segment), segment,
-                          first_end * shape.columns + unit * kWidth);
+  for (int vector = threadIdx.x + (tile > 0 ? lanes : 0); vector < ends * lanes; vector += kThreads) {
+    int64_t segment = first_end + vector / lanes;
+    params.write_at<Operator>(load_vector<kWidth>(staged_states[vector].items), params.length_of(segment), segment,
+                              first_end * shape.columns + vector * kWidth);
   }
 }
 
-Answer run(cudaStream_t stream, const Shape& shape, const Outer& outer, const Tiling& tiling, Scratch scratch,
-           const In* data, const void* offsets, const int64_t* order, Term initial, Term empty, Terms<2> outputs) {
-  Job arguments(shape, data, offsets, order, initial, empty, outputs);
-  Path job{arguments, {arguments.offsets, outer}, tiling, int(tiling.groups)};
-  job.tiles = int(ceil_div(job.rows() + job.segments(), job.tile_steps()));
-  job.ends_per_step = double(job.segments()) / double(job.rows() + job.segments());
-  job.units = shape.columns / kWidth;
-  job.strips = int(ceil_div(job.units, tiling.lanes));
-  bool is_cut = job.tiles > 1;
-  if (is_cut) {
-    job.ends_before = scratch.take<int64_t>(job.tiles + 1);
-    job.heads = scratch.take<State>(job.tiles * job.units);
-    job.tails = scratch.take<State>(job.tiles * job.units);
+Status run(cudaStream_t stream, const ReduceShape& shape, const Outer& outer, const Tiling& tiling, Scratch scratch,
+           const In* data, const void* offsets, const int64_t* order, TensorOrScalar initial, TensorOrScalar empty,
+           VarArgs<2> outputs) {
+  ReduceParams<Config> base(shape, data, offsets, order, initial, empty, outputs);
+  Params params{base, {base.offsets, outer}, tiling};
+  params.tiles = int(ceil_div(params.rows() + params.segments(), params.tile_steps()));
+  params.ends_per_step = double(params.segments()) / double(params.rows() + params.segments());
+  params.vectors = shape.columns / kWidth;
+  params.strips = int(ceil_div(params.vectors, tiling.lanes));
+  bool is_partitioned = params.tiles > 1;
+  if (is_partitioned) {
+    params.ends_before = scratch.take<int64_t>(params.tiles + 1);
+    params.first_partials = scratch.take<State>(params.tiles * params.vectors);
+    params.carry_outs = scratch.take<State>(params.tiles * params.vectors);
   }
   if (scratch.is_query) return scratch.size();
 
-  int carry_bytes = int(kLanesFillWarps ? kWarps * tiling.lanes * sizeof(Run<Operator>) : kThreads * sizeof(State));
-  Grid search{ceil_div(int64_t(job.tiles + 1) * kSearchLanes, kSearchThreads), kSearchThreads};
-  Grid reduce{int64_t(job.tiles) * job.strips, kThreads, kTileBytes + carry_bytes, is_cut};
-  Grid join{ceil_div((job.tiles - 1) * Chain::strips(job), kJoinWarps), kJoinThreads,
-            int(kJoinWarps * sizeof(Run<Joined>)) << tiling.join_lane_bits, true};
-  if (is_cut) GPUPRIMS_TRY(launch<cut_path>(search, stream, job));
-  GPUPRIMS_TRY(launch<reduce_tiles>(reduce, stream, job));
-  return is_cut ? launch<join_tiles>(join, stream, job) : cudaSuccess;
+  int carry_bytes =
+      int(kLanesDivideWarp ? kWarps * tiling.lanes * sizeof(Flagged<VectorOperator>) : kThreads * sizeof(State));
+  Grid search_grid{ceil_div(int64_t(params.tiles + 1) * kSearchLanes, kSearchThreads), kSearchThreads};
+  Grid reduce_grid{int64_t(params.tiles) * params.strips, kThreads, kTileBytes + carry_bytes, is_partitioned};
+  Grid fix_up_grid{ceil_div((params.tiles - 1) * SpanningSegment<Params>::strips(params), kFixUpWarps), kFixUpThreads,
+                   int(kFixUpWarps * sizeof(Flagged<WideVectorOperator>)) << tiling.fix_up_lane_bits, true};
+  if (is_partitioned) GPUPRIMS_TRY(launch<partition_path>(search_grid, stream, params));
+  GPUPRIMS_TRY(launch<reduce_tiles>(reduce_grid, stream, params));
+  return is_partitioned ? launch<fix_up<Params>>(fix_up_grid, stream, params) : cudaSuccess;
 }
 
 GPUPRIMS_EXPORT(run)

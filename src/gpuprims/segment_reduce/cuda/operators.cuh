@@ -1,20 +1,22 @@
-// The operators that only segment reductions have.
+// The CUDA forms of the operators that only segment reductions have. Those with an aux result also give aux(state),
+// and with_initial(state, initial), since `initial` is not always one more item.
 #pragma once
 
 #include <gpuprims/operators.cuh>
 
 #include "products.cuh"
 
-namespace gpuprims {
+namespace gpuprims::segment_reduce {
 
-// Whether an item goes strictly before another in a max or a min. NaN goes before all else.
+// Whether `item` is strictly better than `other` for a max or a min. NaN beats everything but NaN.
 template <bool kIsMax, class T>
 __device__ bool beats(T item, T other) {
   return !(kIsMax ? item <= other : item >= other) && other == other;
 }
 
+// The first of several ties wins.
 template <class T, class Position, bool kIsMax>
-struct FirstExtreme {
+struct ArgExtreme {
   struct State {
     T value;
     Position position;
@@ -32,7 +34,7 @@ struct FirstExtreme {
 };
 
 template <class T, class Count, bool kIsMax>
-struct CountedExtreme {
+struct ExtremeWithTies {
   struct State {
     T value;
     Count ties;
@@ -42,7 +44,7 @@ struct CountedExtreme {
   __device__ static State lift(T item) { return {item, 1}; }
   __device__ static State with_initial(State state, T initial) { return combine({initial, 0}, state); }
   __device__ static T result(State state) { return state.value; }
-  __device__ static T second_result(State state) { return T(state.ties); }
+  __device__ static T aux(State state) { return T(state.ties); }
 
   __device__ static State combine(State one, State other) {
     bool loses = beats<kIsMax>(other.value, one.value), wins = beats<kIsMax>(one.value, other.value);
@@ -50,12 +52,13 @@ struct CountedExtreme {
   }
 };
 
+// The aux result is the sum of exp(item - result), for the result as it is rounded to Out.
 template <class T, class Out>
-struct WeighedLogSumExp : LogSumExp<T> {
+struct LogSumExpWithAux : LogSumExp<T> {
   using State = typename LogSumExp<T>::State;
   __device__ static State with_initial(State state, T initial) { return LogSumExp<T>::combine({initial, 0}, state); }
 
-  __device__ static T second_result(State state) {
+  __device__ static T aux(State state) {
     T rounded = convert<T>(convert<Out>(LogSumExp<T>::result(state)));
     return (1 + state.others) * (state.peak == rounded ? 1 : exp(state.peak - rounded));
   }
@@ -67,7 +70,7 @@ struct SoftmaxStatistics : LogSumExp<T> {
   __device__ static State with_initial(State state, T) { return state; }
   __device__ static T result(State state) { return state.peak; }
   // An infinite peak makes the whole segment NaN, as in torch.softmax.
-  __device__ static T second_result(State state) { return 1 + state.others + (state.peak - state.peak); }
+  __device__ static T aux(State state) { return 1 + state.others + (state.peak - state.peak); }
 };
 
-}  // namespace gpuprims
+}  // namespace gpuprims::segment_reduce

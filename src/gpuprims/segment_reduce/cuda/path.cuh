@@ -1,58 +1,73 @@
-// The job as a path of steps, each of which takes a row or ends a segment. Equal pieces of the path are equal work,
-// however long or empty the segments are.
+// The merge path of a segmented reduction. It merges the rows with the segments' ends, so each step either takes a row
+// or ends a segment. Equal ranges of the path are equal work, however long or empty the segments are.
+//
+// A tile is one such range, across one strip of the columns. In a block, each group of threads lies across the strip
+// and takes kSteps consecutive steps.
 #pragma once
 
 #include "flat_offsets.cuh"
-#include "job.cuh"
+#include "params.cuh"
+
+namespace gpuprims::segment_reduce {
 
 struct Tiling {
-  int64_t lanes;           // threads that lie across a tile, each with a unit of kWidth columns
-  int64_t groups;          // of lanes that walk a tile; any other threads only help to move it
-  int64_t join_lane_bits;  // 2^this of them lie across the join
+  int lanes;             // threads in a group, each with one vector of columns
+  int groups;            // that reduce a tile; any other threads only help to load it
+  int fix_up_lane_bits;  // in the fix-up kernel, a group has 2^this threads
 };
 
-// Its rows and segments are those of all the outer rows.
-struct Path : Job {
+// Its rows and segments are those of all the outer rows, gaps included.
+template <class Config_, bool kHasOuter, int kSteps>
+struct MergePathParams : ReduceParams<Config_> {
+  using Config = Config_;
+  using State = typename Config::State;
+  using ReduceParams<Config>::shape;
+
   FlatOffsets<kHasOuter> flat;
   Tiling tiling;
-  int groups, tiles;     // of lanes in a block, and down the path
-  int64_t units;         // in a row
-  int strips;            // of tiles, across the columns
-  double ends_per_step;  // on average
+  int tiles;             // along the path
+  int64_t vectors;       // in a row
+  int strips;            // across the columns
+  double ends_per_step;  // on average, for the search's first guess
   // The rest is null when there is one tile.
-  int64_t* ends_before;  // each tile, and one past the last
-  State* heads;          // a tile's share of the first segment that ends in it
-  State* tails;          // a tile's share of the segment that is open at its end
+  int64_t* ends_before;   // how many segments end before each tile, and before the end of the path
+  State* first_partials;  // each tile's partial result for the first segment that ends in it
+  State* carry_outs;      // and for the segment that is open at its end
 
-  __host__ __device__ int tile_steps() const { return groups * kSteps; }
+  __host__ __device__ int tile_steps() const { return tiling.groups * kSteps; }
   __host__ __device__ int64_t rows() const { return flat.rows(); }
   __host__ __device__ int64_t segments() const { return flat.count() - 1; }
-  __device__ int64_t length_of(int64_t segment) const { return kAverages ? flat[segment + 1] - flat[segment] : 0; }
+
+  __device__ int64_t length_of(int64_t segment) const {
+    return Config::kEpilogue == Epilogue::kMean ? flat[segment + 1] - flat[segment] : 0;
+  }
 
   __device__ int64_t gathered_row(int64_t row) const {
     int64_t first = flat.outer_of_row(row) * shape.rows;
-    return first + source_row(row - first);
+    return first + this->source_row(row - first);
   }
 
-  // The path starts at the first segment's first row.
+  // The path starts at `origin`, the first segment's first row.
   __device__ int64_t step_of_end(int64_t segment, int64_t origin) const { return flat[segment + 1] - origin + segment; }
 
-  // `place` is that of the result if the gaps had results too.
-  template <class Of, class Length>
-  __device__ void finish_at(Vector<typename Of::State, kWidth> state, Length length, int64_t segment,
-                            int64_t place) const {
+  // `at` is where the result would go if the gaps had results too.
+  template <class Operator, class Length>
+  __device__ void write_at(Vector<typename Operator::State, Config::kWidth> state, Length length, int64_t segment,
+                           int64_t at) const {
     auto end = flat.locate(segment + 1);
     if (end.is_first) return;
-    if constexpr (kHasOuter && kGivesPositions) {
+    if constexpr (kHasOuter && Config::kEpilogue == Epilogue::kPosition) {
 #pragma unroll
-      for (auto& each : state.items) each.position -= Of::is_empty(each) ? 0 : end.outer * shape.rows;
+      for (auto& each : state.items) each.position -= Operator::is_empty(each) ? 0 : end.outer * shape.rows;
     }
-    Job::finish<Of>(state, length, place - end.outer * shape.columns);
+    this->template write<Operator>(state, length, at - end.outer * shape.columns);
   }
 
-  template <class Of, class Length>
-  __device__ void finish(const Vector<typename Of::State, kWidth>& state, Length length, int64_t segment,
-                         int64_t column) const {
-    finish_at<Of>(state, length, segment, segment * shape.columns + column);
+  template <class Operator, class Length>
+  __device__ void write_segment(const Vector<typename Operator::State, Config::kWidth>& state, Length length,
+                                int64_t segment, int64_t column) const {
+    write_at<Operator>(state, length, segment, segment * shape.columns + column);
   }
 };
+
+}  // namespace gpuprims::segment_reduce

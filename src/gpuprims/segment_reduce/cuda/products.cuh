@@ -1,18 +1,27 @@
-// Products of floats, and their weight as products.py defines it.
+// Products of floats, and their aux result as products.py defines it.
 //
-// The exponent is kept apart, so no order of combination overflows; so are zeros, inf and NaN, by their kinds.
+// The state keeps the exponent apart from the fraction, so that no order of combination overflows. It counts zeros,
+// inf and NaN by kind, and does not multiply by them.
 #pragma once
 
 #include <gpuprims/numeric.cuh>
 
-namespace gpuprims {
+namespace gpuprims::segment_reduce {
 
-template <class Item>
+// The constants of products.py. A double cannot be a template argument, so the limit comes as its bits.
+template <int kZero_, int kInfinite_, int kNan_, int kTwiceShift_, int64_t kLimitBits>
+struct ProductEncoding {
+  static constexpr int kZero = kZero_, kInfinite = kInfinite_, kNan = kNan_, kTwiceShift = kTwiceShift_;
+  __device__ static double limit() { return __longlong_as_double(kLimitBits); }
+};
+
+template <class Item, class Encoding>
 struct ScaledProd {
   using Float = std::conditional_t<sizeof(Item) == 8, double, float>;
-  static constexpr int kZero = 1, kInfinite = 2, kNan = 4, kAnyKind = 7, kTwiceShift = 3, kCountMask = 63;
-  static constexpr int kMostExponent = 1 << 29;
-  static constexpr double kLimit = 1e200;
+  static constexpr int kZero = Encoding::kZero, kInfinite = Encoding::kInfinite, kNan = Encoding::kNan;
+  static constexpr int kAnyKind = kZero | kInfinite | kNan, kTwiceShift = Encoding::kTwiceShift;
+  static constexpr int kCountMask = kAnyKind | kAnyKind << kTwiceShift;
+  static constexpr int kMaxExponent = 1 << 29;
 
   struct State {
     double fraction;  // within the range of float
@@ -33,7 +42,7 @@ struct ScaledProd {
     double both = one.fraction * other.fraction;
     int high = __double2hiint(both), exponent = (high >> kFractionBits & kExponentMask) - kBias;
     return {__hiloint2double(high - exponent * (1 << kFractionBits), __double2loint(both)),
-            clamp(one.exponent + other.exponent + exponent, -kMostExponent, kMostExponent),
+            clamp(one.exponent + other.exponent + exponent, -kMaxExponent, kMaxExponent),
             one.kinds | other.kinds | (one.kinds & other.kinds & kAnyKind) << kTwiceShift};
   }
 
@@ -48,14 +57,14 @@ struct ScaledProd {
     return with_kinds(ldexp(state.fraction, state.exponent), state.kinds);
   }
 
-  __device__ static double second_result(State state) {
-    double size = clamp(fabs(ldexp(state.fraction, state.exponent)), 1 / kLimit, kLimit);
+  __device__ static double aux(State state) {
+    double size = clamp(fabs(ldexp(state.fraction, state.exponent)), 1 / Encoding::limit(), Encoding::limit());
     int64_t bits = __double_as_longlong(copysign(size, state.fraction));
     return __longlong_as_double((bits & ~int64_t(kCountMask)) | state.kinds);
   }
 
-  __device__ static double product_of_others(double weight, float item) {
-    int64_t bits = __double_as_longlong(weight);
+  __device__ static double product_of_others(double aux, float item) {
+    int64_t bits = __double_as_longlong(aux);
     State own = lift(item);
     int counts = bits & kCountMask;
     return with_kinds(__longlong_as_double(bits - counts) / own.fraction,
@@ -63,4 +72,4 @@ struct ScaledProd {
   }
 };
 
-}  // namespace gpuprims
+}  // namespace gpuprims::segment_reduce

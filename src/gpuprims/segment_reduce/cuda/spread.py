@@ -1,53 +1,58 @@
 """Launches spread.cu."""
 
-import functools
-
 import torch
 
-from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, ceil_div
-from gpuprims.runtime.cuda import VECTOR_BYTES, divisor, entry_point, pack
-from gpuprims.segment_reduce.cuda.job import pack_outer
+from gpuprims.runtime.architecture import VECTOR_BYTES, Gpu
+from gpuprims.runtime.compiler.structs import Struct
+from gpuprims.runtime.cuda import divisor, entry_point
+from gpuprims.runtime.problem import Launch, ceil_div
+from gpuprims.segment_reduce.cuda.params import outer_struct
 from gpuprims.segment_reduce.policy import Spreading
-from gpuprims.segment_reduce.spread_case import FORMULAS, Spread
+from gpuprims.segment_reduce.spread import Spread
 
-FEW_COUNTERS, MANY_COUNTERS = 4, 28  # to a thread; odd multiples of 4 meet in no bank
+FEW_COUNTERS, MANY_COUNTERS = 4, 28  # for each thread; odd multiples of 4 have no bank conflicts
 
 
-def declines(case: Spread, policy: Spreading, gpu: Gpu) -> str | None:
-    fits = case.inner < 2**30 and case.segments > 0 and case.outer * (case.segments + 1) < 2**31
+def declines(problem: Spread, policy: Spreading, gpu: Gpu) -> str | None:
+    count = problem.segments.count
+    fits = problem.inner < 2**30 and count > 0 and problem.outer * (count + 1) < 2**31
     return None if fits else "it takes 31-bit numbers of columns and segments, and at least one segment"
 
 
-def prepare(case: Spread, policy: Spreading, gpu: Gpu) -> Launch:
-    dtype, (_, centre, denominator, *_) = case.outputs[0].dtype, case.inputs
-    steps = min(ceil_div(policy.tile_bytes, case.row_bytes), MANY_COUNTERS * policy.threads - 1)
-    run = entry_point(
+def prepare(problem: Spread, policy: Spreading, gpu: Gpu) -> Launch:
+    dtype, (scale, centre, denominator, items, upstream, *_) = problem.outputs[0].dtype, problem.inputs
+    max_steps = min(ceil_div(policy.tile_bytes, problem.row_bytes), MANY_COUNTERS * policy.threads - 1)
+    slots = problem.segments.count + 1
+    wanted = problem.outer * (problem.length + slots) // (policy.min_tiles * gpu.multiprocessors)
+    shape = Struct(
+        rows=problem.outer * problem.length,
+        columns=problem.inner,
+        segments=problem.outer * slots - 1,
+        tile_steps=min(max_steps, max(wanted, max_steps // 8, 1)),
+        blocks_per_tile=ceil_div(problem.row_bytes, policy.tile_bytes),
+        boundaries_are_wide=problem.segments.given.dtype == torch.int64,
+        by_columns=divisor(problem.inner, 32),
+        by_slots=divisor(slots, 32),
+    )
+    return entry_point(
         __file__,
         gpu,
+        shape,
+        outer_struct(problem),
         Item=dtype,
         Centre=centre.dtype if centre else dtype,
         Denominator=denominator.dtype if denominator else torch.int64,
-        Wide=case.arithmetic if dtype.is_floating_point else torch.int64,
-        kFormula=FORMULAS.index(case.formula),
-        kDivides=denominator is not None or case.formula == "mean",
-        kHasIndices=case.has_indices,
-        kHasOuter=case.outer > 1,
-        kRowsAreVectors=case.row_bytes % VECTOR_BYTES == 0,
-        kIsOneColumn=case.inner == 1,
+        Wide=problem.arithmetic,
+        Formula=problem.formula.cuda,
+        kHasScale=scale is not None,
+        kHasDivisor=denominator is not None,
+        kHasItems=items is not None,
+        kHasUpstream=upstream is not None,
+        kDividesByLength=problem.formula.divides_by_length,
+        kHasIndices=problem.has_indices,
+        kHasOuter=problem.outer > 1,
+        kRowsAreVectors=problem.row_bytes % VECTOR_BYTES == 0,
+        kIsOneColumn=problem.inner == 1,
         kThreads=policy.threads,
-        kCountersEach=FEW_COUNTERS if steps < FEW_COUNTERS * policy.threads else MANY_COUNTERS,
+        kCountersEach=FEW_COUNTERS if max_steps < FEW_COUNTERS * policy.threads else MANY_COUNTERS,
     )
-    slots = case.segments + 1
-    steps = min(
-        steps, max(case.outer * (case.length + slots) // (policy.least_tiles * gpu.multiprocessors), steps // 8, 1)
-    )
-    sizes = (
-        case.outer * case.length,
-        case.inner,
-        case.outer * slots - 1,
-        steps,
-        ceil_div(case.row_bytes, policy.tile_bytes),
-    )
-    shape = pack(*sizes, case.boundary_dtype == torch.int64, *divisor(case.inner, 32), *divisor(slots, 32))
-    return functools.partial(run, shape, pack_outer(case))

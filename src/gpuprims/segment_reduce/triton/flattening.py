@@ -7,50 +7,56 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.case import Launch
-from gpuprims.segment_reduce.boundaries import end_to_end
-from gpuprims.segment_reduce.case import Reduction
-from gpuprims.segment_reduce.spread_case import Spread
+from gpuprims.runtime.problem import Launch
+from gpuprims.segment_reduce.problem import Reduction
+from gpuprims.segment_reduce.segments import end_to_end
+from gpuprims.segment_reduce.spread import Spread
 
 
-def _flat_offsets(case: Reduction, offsets: Tensor) -> Tensor:
+def _flat_offsets(problem: Reduction, offsets: Tensor) -> Tensor:
     """They are malformed if the given ones are, so the kernel's own check serves."""
     offsets = offsets.long()
-    if not case.checks_offsets:
-        offsets = offsets.clamp(0, case.length)
-    elif case.has_rows_of_offsets:  # shared ones that leave their row also leave the data, in the first row or the last
-        offsets = offsets.where(offsets.clamp(0, case.length) == offsets, -case.outer * case.length - 1)
-    return end_to_end(offsets, case.outer, case.length)
+    if not problem.segments.checks_offsets:
+        offsets = offsets.clamp(0, problem.length)
+    elif problem.has_rows_of_offsets:
+        # Shared offsets need no help: if they leave their row, they leave the data in the first row or the last.
+        offsets = offsets.where(offsets.clamp(0, problem.length) == offsets, -problem.outer * problem.length - 1)
+    return end_to_end(offsets, problem.outer, problem.length)
 
 
-def with_rows_end_to_end(case: Reduction, prepare: Callable[[Reduction], Launch]) -> Launch:
-    """Lays the outer rows end to end, with one more segment for what lies between each and the next."""
-    if case.outer == 1:
-        return prepare(case)
-    rows, slots = case.outer, case.segments + 1
-    launch = prepare(replace(case, outer=1, length=rows * case.length, segments=rows * slots - 1))
+def with_rows_end_to_end(problem: Reduction, prepare: Callable[[Reduction], Launch]) -> Launch:
+    """Lays the outer rows end to end, with a gap segment for the items between each and the next."""
+    if problem.outer == 1:
+        return prepare(problem)
+    rows, slots = problem.outer, problem.segments.count + 1
+    segments = replace(problem.segments, length=rows * problem.length, count=rows * slots - 1)
+    launch = prepare(replace(problem, outer=1, segments=segments))
 
     def reduce(data: Tensor, offsets: Tensor, order: Any, initial: float, empty: float, *outputs: Tensor) -> None:
-        order = None if order is None else end_to_end(order, rows, case.length)
-        results = [output.new_empty(rows, slots, case.inner) for output in outputs]
-        launch(data, _flat_offsets(case, offsets), order, initial, empty, *results)
+        order = None if order is None else end_to_end(order, rows, problem.length)
+        results = [output.new_empty(rows, slots, problem.inner) for output in outputs]
+        launch(data, _flat_offsets(problem, offsets), order, initial, empty, *results)
         for output, result in zip(outputs, results, strict=True):
-            kept, target = result[:, :-1], output.view(rows, case.segments, case.inner)
-            if not case.gives_positions:
+            kept, target = result[:, :-1], output.view(rows, problem.segments.count, problem.inner)
+            if not problem.gives_positions:
                 target.copy_(kept)
-            elif case.length > 1:  # the -1 of an empty segment stays
-                torch.fmod(kept, case.length, out=target)
+            elif problem.length > 1:  # the -1 of an empty segment stays
+                torch.fmod(kept, problem.length, out=target)
             else:
                 torch.clamp(kept, max=0, out=target)
 
     return reduce
 
 
-def flat_boundaries(case: Spread, offsets: Tensor, indices: Tensor) -> Tensor:
-    """Offsets get a gap after each outer row, as above. Indices get none, and strays go past the last segment."""
-    if case.outer == 1:
-        return indices if case.has_indices else offsets.view(-1)
-    if not case.has_indices:
-        return end_to_end(offsets.long().clamp(0, case.length), case.outer, case.length)
-    is_stray = (indices < 0) | (indices.long() >= case.segments)
-    return end_to_end(indices.long().masked_fill(is_stray, case.outer * case.segments), case.outer, case.segments)
+def flat_boundaries(problem: Spread, offsets: Tensor, indices: Tensor) -> Tensor:
+    """Offsets get a gap after each outer row, as above. Indices get none, and those out of range go past the end."""
+    if problem.outer == 1:
+        return indices if problem.has_indices else offsets.view(-1)
+    if not problem.has_indices:
+        return end_to_end(offsets.long().clamp(0, problem.length), problem.outer, problem.length)
+    is_outside = (indices < 0) | (indices.long() >= problem.segments.count)
+    return end_to_end(
+        indices.long().masked_fill(is_outside, problem.outer * problem.segments.count),
+        problem.outer,
+        problem.segments.count,
+    )

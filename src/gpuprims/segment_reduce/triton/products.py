@@ -1,4 +1,4 @@
-"""Products of floats, and their weight as products.py defines it.
+"""Products of floats, and their aux result as ../products.py defines it.
 
 A state is a float64 fraction, and an int64 with its exponent above the bits of the kinds. So no order of combination
 overflows.
@@ -47,31 +47,42 @@ def _with_kinds(ordinary: tl.tensor, kinds: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def lift(items: tl.tensor) -> tl.tuple:
+def lift(items: tl.tensor, extra: tl.tensor) -> tl.tuple:
     ordinary, kinds = _split(items)
     boost = tl.where(tl.abs(ordinary) < 1, FRACTION_BITS, 0)  # which makes a subnormal normal
     return _normalised(ordinary * _power_of_two(boost), kinds - (boost << COUNT_BITS))
 
 
 @triton.jit
-def combine(one: tl.tensor, rest: tl.tensor, other: tl.tensor, other_rest: tl.tensor) -> tl.tuple:
+def combine(one: tl.tuple, other: tl.tuple) -> tl.tuple:
+    rest, other_rest = one[1], other[1]
     kinds = (rest | other_rest | (rest & other_rest & ANY_KIND) << TWICE_SHIFT) & COUNT_MASK
-    return _normalised(one * other, ((rest >> COUNT_BITS) + (other_rest >> COUNT_BITS)) << COUNT_BITS | kinds)
+    return _normalised(one[0] * other[0], ((rest >> COUNT_BITS) + (other_rest >> COUNT_BITS)) << COUNT_BITS | kinds)
 
 
 @triton.jit
-def value_and_weight(fraction: tl.tensor, rest: tl.tensor) -> tl.tuple:
-    exponent, kinds = rest >> COUNT_BITS, rest & COUNT_MASK
-    ordinary = fraction * _power_of_two(exponent >> 1) * _power_of_two(exponent - (exponent >> 1))
+def _of_ordinary_items(state: tl.tuple) -> tl.tensor:
+    exponent = state[1] >> COUNT_BITS
+    return state[0] * _power_of_two(exponent >> 1) * _power_of_two(exponent - (exponent >> 1))
+
+
+@triton.jit
+def result(state: tl.tuple) -> tl.tensor:
+    return _with_kinds(_of_ordinary_items(state), state[1] & COUNT_MASK)
+
+
+@triton.jit
+def aux(state: tl.tuple, rounded: tl.tensor) -> tl.tensor:
+    ordinary = _of_ordinary_items(state)
     limit = tl.full(ordinary.shape, LIMIT, tl.float64)
     bounded = tl.minimum(tl.maximum(tl.abs(ordinary), 1 / limit), limit) * _sign(ordinary)
-    weight = (bounded.to(tl.int64, bitcast=True) | COUNT_MASK) - COUNT_MASK + kinds
-    return _with_kinds(ordinary, kinds), weight.to(tl.float64, bitcast=True)
+    bits = (bounded.to(tl.int64, bitcast=True) | COUNT_MASK) - COUNT_MASK + (state[1] & COUNT_MASK)
+    return bits.to(tl.float64, bitcast=True)
 
 
 @triton.jit
-def product_of_others(weight: tl.tensor, items: tl.tensor) -> tl.tensor:
-    bits = weight.to(tl.int64, bitcast=True)
+def product_of_others(encoded: tl.tensor, items: tl.tensor) -> tl.tensor:
+    bits = encoded.to(tl.int64, bitcast=True)
     counts = bits & COUNT_MASK
     ordinary, kinds = _split(items)
     return _with_kinds((bits - counts).to(tl.float64, bitcast=True) / ordinary, counts & ~kinds | counts >> TWICE_SHIFT)

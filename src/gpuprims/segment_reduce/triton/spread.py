@@ -1,20 +1,22 @@
-"""Finds each row's segment, and evaluates the formula of spread_case.py."""
+"""A load-balancing search, fused with a formula.
 
-import torch
+One launch ranks each tile's first row among the offsets. In the next, a binary search between two ranks gives each
+row's segment. Each item is read and written once, by one program, and no program waits for another.
+"""
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
+from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.triton import count_offsets_up_to, triton_dtype
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.segment_reduce.policy import Tiles
-from gpuprims.segment_reduce.spread_case import Spread
+from gpuprims.segment_reduce.spread import Spread
 from gpuprims.segment_reduce.triton.flattening import flat_boundaries
 from gpuprims.segment_reduce.triton.grid import own_tile
-from gpuprims.segment_reduce.triton.passed import prepare_passed
-from gpuprims.segment_reduce.triton.products import product_of_others
+from gpuprims.segment_reduce.triton.search import prepare_ranks
 
 
 @triton.jit(do_not_specialize=["rows", "segments", "slots"])
@@ -25,13 +27,14 @@ def spread_tiles(
     Items: tl.tensor,
     Upstream: tl.tensor,
     Boundaries: tl.tensor,
-    Passed: tl.tensor,  # how many offsets lie at or before each tile's first row; None for indices
+    Ranks: tl.tensor,  # how many offsets lie at or before each tile's first row; None for indices
     Out: tl.tensor,
     rows: tl.tensor,
     columns: tl.tensor,
     segments: tl.tensor,
-    slots: tl.tensor,
+    slots: tl.tensor,  # the offsets of one outer row, if there are gaps between the rows
     FORMULA: tl.constexpr,
+    DIVIDES_BY_LENGTH: tl.constexpr,
     WIDE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
@@ -39,60 +42,54 @@ def spread_tiles(
     tile, column = own_tile(columns, COLUMNS)
     row = tile * ROWS + tl.arange(0, ROWS)[:, None]
     inside, at = (row < rows) & (column < columns), row * columns + column
-    if Passed is None:
+    if Ranks is None:
         segment = tl.load(Boundaries + row, row < rows, -1).to(tl.int64)
     else:
-        segment = count_offsets_up_to(Boundaries, row, tl.load(Passed + tile), tl.load(Passed + tile + 1)) - 1
-    is_owned = inside & (segment >= 0) & (segment < segments)
-    if FORMULA == "mean" and Passed is not None:
-        begin, end = tl.load(Boundaries + segment, is_owned, 0), tl.load(Boundaries + segment + 1, is_owned, 1)
+        segment = count_offsets_up_to(Boundaries, row, tl.load(Ranks + tile), tl.load(Ranks + tile + 1)) - 1
+    is_kept = inside & (segment >= 0) & (segment < segments)
+    if DIVIDES_BY_LENGTH and Ranks is not None:
+        begin, end = tl.load(Boundaries + segment, is_kept, 0), tl.load(Boundaries + segment + 1, is_kept, 1)
         divisor = tl.minimum(end, rows) - tl.maximum(begin, 0)
     if slots is not None:
-        is_owned &= (segment + 1) % slots != 0
+        is_kept &= (segment + 1) % slots != 0
         segment -= segment // slots
     own = segment * columns + column
 
-    if Items is None:
-        value = tl.load(Scale + own, is_owned, 0)
-    else:
-        item, centre = tl.load(Items + at, inside, 0).to(WIDE), tl.load(Centre + own, is_owned, 0).to(WIDE)
-        if FORMULA == "wins":
-            value = tl.load(Scale + own, is_owned, 0).to(WIDE)
-            is_owned &= (item == centre) | (item != item)
-        elif FORMULA == "softmax":
-            value = tl.exp(item - centre)
-        elif FORMULA == "weights":
-            value = tl.exp(item - tl.where(item == float("-inf"), 0, centre)) * tl.load(Scale + own, is_owned, 0).to(
-                WIDE
-            )
-        elif FORMULA == "others":
-            value = product_of_others(centre, item) * tl.load(Scale + own, is_owned, 0).to(WIDE)
-        else:
-            value = item * (tl.load(Upstream + at, inside, 0).to(WIDE) - centre)
+    item, centre, scale, upstream = None, None, None, None
+    if Items is not None:
+        item, centre = tl.load(Items + at, inside, 0).to(WIDE), tl.load(Centre + own, is_kept, 0).to(WIDE)
+    if Scale is not None:
+        scale = tl.load(Scale + own, is_kept, 0)
+        if Items is not None:  # a plain copy keeps its bits
+            scale = scale.to(WIDE)
+    if Upstream is not None:
+        upstream = tl.load(Upstream + at, inside, 0).to(WIDE)
+    value, is_kept = FORMULA(scale, item, centre, upstream, is_kept)
     if Divisor is not None:
-        divisor = tl.load(Divisor + (segment + 0 * column if FORMULA == "mean" else own), is_owned, 1)
-    if Divisor is not None or FORMULA == "mean":  # Triton's float32 division is approximate
+        divisor = tl.load(Divisor + (segment + 0 * column if DIVIDES_BY_LENGTH else own), is_kept, 1)
+    if Divisor is not None or DIVIDES_BY_LENGTH:  # Triton's float32 division is approximate
         value = tl.div_rn(value.to(WIDE), divisor.to(WIDE)) if tl.float32 == WIDE else value / divisor.to(WIDE)
-    tl.store(Out + at, tl.where(is_owned, value, tl.zeros_like(value)), inside)
+    tl.store(Out + at, tl.where(is_kept, value, tl.zeros_like(value)), inside)
 
 
-def declines(case: Spread, policy: Tiles, gpu: Gpu) -> str | None:
+def declines(problem: Spread, policy: Tiles, gpu: Gpu) -> str | None:
     return None
 
 
-def prepare(case: Spread, policy: Tiles, gpu: Gpu) -> Launch:
-    columns, dtype = min(next_power_of_two(case.inner), policy.columns), case.outputs[0].dtype
-    rows = policy.items // columns
-    length, slots = case.outer * case.length, case.segments + 1 if case.outer > 1 and not case.has_indices else None
-    segments, tiles = case.outer * slots - 1 if slots else case.outer * case.segments, ceil_div(length, rows)
-    wide = triton_dtype(case.arithmetic if dtype.is_floating_point else torch.int64)
-    constants = (length, case.inner, segments, slots, case.formula, wide, rows, columns)
-    kernel = launcher(spread_tiles, tiles * ceil_div(case.inner, columns), policy.warps, *constants)
-    find_passed = prepare_passed(segments + 1, tiles + 1, rows)
+def prepare(problem: Spread, policy: Tiles, gpu: Gpu) -> Launch:
+    columns = min(next_power_of_two(problem.inner), policy.columns)
+    rows, length, count = policy.items // columns, problem.outer * problem.length, problem.segments.count
+    slots = count + 1 if problem.outer > 1 and not problem.has_indices else None
+    segments, tiles = problem.outer * slots - 1 if slots else problem.outer * count, ceil_div(length, rows)
+    sizes = (length, problem.inner, segments, slots)
+    formula = (problem.formula.triton(), problem.formula.divides_by_length, triton_dtype(problem.arithmetic))
+    programs = tiles * ceil_div(problem.inner, columns)
+    kernel = launcher(spread_tiles, programs, policy.warps, *sizes, *formula, rows, columns)
+    find_ranks = prepare_ranks(segments + 1, tiles + 1, rows)
 
     def launch(*arguments: Tensor) -> None:
         *operands, offsets, indices, out = arguments
-        boundaries = flat_boundaries(case, offsets, indices)
-        kernel(*operands, boundaries, None if case.has_indices else find_passed(boundaries), out)
+        boundaries = flat_boundaries(problem, offsets, indices)
+        kernel(*operands, boundaries, None if problem.has_indices else find_ranks(boundaries), out)
 
     return launch

@@ -1,31 +1,39 @@
-// Sorts each row with one block, in place of any strides; block_sort.cuh has the method.
-#include <gpuprims/launch.cuh>
+// An interpolation sort of each row by one block, at any strides. It reads and writes each item once, and no block
+// waits for another. block/sort.cuh describes its steps, and why it is deterministic.
+#include <gpuprims/block/sort.cuh>
+
+#include "rows.cuh"
 
 using namespace gpuprims;
+using namespace gpuprims::sort;
 PARAMETERS
 
-#include "block_sort.cuh"
+using Traits = SortTraits<Bits, kIsFloat, Value, kValueKind>;
+using Arrays = Traits::Arrays;
+using RowSort = BlockSort<Traits>;
+using Stride = std::conditional_t<kIsStrided, int64_t, UnitStride>;
+static_assert(kItemsPerThread == kSortItemsPerThread && kItemWords == Traits::Item::kWords);
+static_assert(RowSort::shared_bytes(kMaxThreads) <= kSharedLimit);
 
-using Stride = std::conditional_t<kIsStrided, int64_t, Adjacent>;
-
-__global__ __launch_bounds__(kMostThreads) void sort_rows(Order order, Rows rows, int64_t rows_ahead, Arrays from,
-                                                          Arrays to) {
+__global__ __launch_bounds__(kMaxThreads) void sort_block_rows(Traits::Order order, Rows rows, int64_t rows_ahead,
+                                                               Arrays from, Arrays to) {
   extern __shared__ uint4 shared[];
   if (!kIsStrided && threadIdx.x == 0 && blockIdx.x + rows_ahead < rows.count) {
     prefetch(from.keys + rows.start(blockIdx.x + rows_ahead).of_keys, int(rows.length * sizeof(Bits)));
   }
   Rows::Start start = rows.start(blockIdx.x);
-  Stretch<Stride> row{
+  RowSort::SortRange<Stride> row{
       start.of_keys, start.of_others, Stride(rows.item_stride), Stride(rows.inner.value), int(rows.length), 0};
-  sort_in_block(order, from, to, row, shared);
+  RowSort::sort(order, from, to, row, shared);
 }
 
-Answer run(cudaStream_t stream, const Order& order, const Rows& rows, int64_t rows_ahead, bool has_wide_positions,
-           Bits* keys, void* payload, const void* /*offsets*/, Bits* sorted_keys, void* sorted_cargo) {
-  static_assert(BlockSortMemory::bytes(kMostThreads) <= kSharedLimit);
-  int threads = int(ceil_div(rows.length, kWarpItems)) * kWarpSize;
-  return launch<sort_rows>({rows.count, threads, BlockSortMemory::bytes(threads)}, stream, order, rows, rows_ahead,
-                           Arrays{keys, payload}, Arrays{sorted_keys, sorted_cargo, has_wide_positions});
+Status run(cudaStream_t stream, const Traits::Order& order, const Rows& rows, int64_t rows_ahead,
+           bool has_wide_positions, Bits* keys, void* payload, const void* /*offsets*/, Bits* sorted_keys,
+           void* sorted_values) {
+  int threads = int(ceil_div(rows.length, kSortItemsPerWarp)) * kWarpSize;
+  Grid grid{rows.count, threads, RowSort::shared_bytes(threads)};
+  return launch<sort_block_rows>(grid, stream, order, rows, rows_ahead, Arrays{keys, payload},
+                                 Arrays{sorted_keys, sorted_values, has_wide_positions});
 }
 
 GPUPRIMS_EXPORT(run)

@@ -1,36 +1,35 @@
 """Launches block_rows.cu."""
 
-import functools
-
 from gpuprims.runtime.architecture import KIB, Gpu
-from gpuprims.runtime.case import Launch, ceil_div
 from gpuprims.runtime.cuda import entry_point
-from gpuprims.sort.case import Sort
+from gpuprims.runtime.problem import Launch, ceil_div
 from gpuprims.sort.cuda import items
 from gpuprims.sort.policy import Block
+from gpuprims.sort.problem import Sort
 
 PREFETCH_BYTES = 4096 * KIB
-MOST_STRIDED_ITEMS = 2**19  # each takes a sector of its own, so for more, transposing copies are faster
+MAX_STRIDED_ITEMS = 2**19  # each costs a whole sector, so beyond this, transposing copies are faster
 
 
-def declines(case: Sort, policy: Block, gpu: Gpu) -> str | None:
-    if case.offset_count:
+def declines(problem: Sort, policy: Block, gpu: Gpu) -> str | None:
+    if problem.offset_count:
         return "it takes no offsets"
-    longest = items.threads_that_fit(case, policy.threads, gpu) * items.THREAD_ITEMS
-    return f"it sorts rows of up to {longest} items" if case.length > longest else None
+    max_length = items.threads_that_fit(problem, policy.threads, gpu) * items.ITEMS_PER_THREAD
+    return f"it sorts rows of up to {max_length} items" if problem.length > max_length else None
 
 
-def prepare(case: Sort, policy: Block, gpu: Gpu) -> Launch:
-    if items.is_strided(case) and case.keys.numel > MOST_STRIDED_ITEMS:
-        return case.through_contiguous_rows(lambda rows: prepare(rows, policy, gpu))
-    run = entry_point(
+def prepare(problem: Sort, policy: Block, gpu: Gpu) -> Launch:
+    if items.is_strided(problem) and problem.keys.numel > MAX_STRIDED_ITEMS:
+        return problem.through_contiguous_rows(lambda rows: prepare(rows, policy, gpu))
+    rows_ahead = ceil_div(PREFETCH_BYTES, problem.length * problem.dtype.itemsize)
+    return entry_point(
         __file__,
         gpu,
-        **items.item_types(case),
-        kIsStrided=items.is_strided(case),
-        kMostThreads=items.threads_that_fit(case, policy.threads, gpu),
-    )
-    rows_ahead = ceil_div(PREFETCH_BYTES, case.length * case.dtype.itemsize)
-    return functools.partial(
-        run, items.pack_order(case), items.pack_rows(case), rows_ahead, items.has_wide_positions(case)
+        items.key_order(problem),
+        items.row_layout(problem),
+        rows_ahead,
+        items.has_wide_positions(problem),
+        **items.item_parameters(problem),
+        kIsStrided=items.is_strided(problem),
+        kMaxThreads=items.threads_that_fit(problem, policy.threads, gpu),
     )

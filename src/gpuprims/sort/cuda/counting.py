@@ -1,28 +1,28 @@
 """Launches counting.cu."""
 
-import functools
-
 from gpuprims.runtime.architecture import KIB, Gpu
-from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.cuda import entry_point, with_scratch
-from gpuprims.sort.case import Sort
-from gpuprims.sort.cuda.items import item_types, pack_order
+from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
+from gpuprims.sort.cuda.items import key_order, key_parameters
 from gpuprims.sort.policy import Counting
+from gpuprims.sort.problem import Sort
 
-BLOCK_ITEMS = 8192  # at the least
-FEWEST_ITEMS = 16384  # one block sorts fewer faster
-
-
-def declines(case: Sort, policy: Counting, gpu: Gpu) -> str | None:
-    if case.has_cargo or case.dtype.itemsize > 2 or case.rows > 1 or case.offset_count:
-        return "it sorts one flat array of 8- or 16-bit keys, without cargo"
-    fewest = max(policy.least_items << 8 * case.dtype.itemsize, FEWEST_ITEMS)
-    return f"it needs more than {fewest} items to pay" if case.length <= fewest else None
+MIN_BLOCK_ITEMS = 8192
+MIN_ITEMS = 16384  # up to here, the block sort is faster
 
 
-def prepare(case: Sort, policy: Counting, gpu: Gpu) -> Launch:
-    shares = next_power_of_two(ceil_div(4 << 8 * case.dtype.itemsize, gpu.shared_bytes - KIB))
-    blocks = min(gpu.multiprocessors, ceil_div(case.length, BLOCK_ITEMS) * shares)
-    run = entry_point(__file__, gpu, **item_types(case), kShares=shares)
-    launch = with_scratch(functools.partial(run, pack_order(case), case.length, blocks))
-    return case.through_contiguous_rows(lambda rows: launch)
+def declines(problem: Sort, policy: Counting, gpu: Gpu) -> str | None:
+    if problem.has_values or problem.dtype.itemsize > 2 or problem.rows > 1 or problem.offset_count:
+        return "it sorts one flat array of 8- or 16-bit keys, without indices or values"
+    min_items = max(policy.min_items_per_key << 8 * problem.dtype.itemsize, MIN_ITEMS)
+    return f"it needs more than {min_items} items to be the fastest" if problem.length <= min_items else None
+
+
+def prepare(problem: Sort, policy: Counting, gpu: Gpu) -> Launch:
+    residues = next_power_of_two(ceil_div(4 << 8 * problem.dtype.itemsize, gpu.shared_bytes - KIB))
+    blocks = min(gpu.multiprocessors, ceil_div(problem.length, MIN_BLOCK_ITEMS) * residues)
+    run = entry_point(
+        __file__, gpu, key_order(problem), problem.length, blocks, **key_parameters(problem), kResidues=residues
+    )
+    launch = with_scratch(run)
+    return problem.through_contiguous_rows(lambda rows: launch)

@@ -1,68 +1,90 @@
-"""The types and structs of items.cuh, and the sizes of tiles."""
+"""What the launchers share: the arguments of SortTraits, the structs KeyOrder and Rows, and the sizes of tiles."""
 
 import torch
 
-from gpuprims.runtime.architecture import KIB, Gpu
-from gpuprims.runtime.cuda import divisor, pack
-from gpuprims.runtime.unit import Parameter
-from gpuprims.sort.case import Sort
-from gpuprims.sort.policy import item_words
+from gpuprims.runtime.architecture import KIB, WARP_SIZE, Gpu
+from gpuprims.runtime.compiler.spec import Parameter
+from gpuprims.runtime.compiler.structs import Struct
+from gpuprims.runtime.cuda import divisor
+from gpuprims.sort.problem import Sort
 
-THREAD_ITEMS = 16
-WARP_ITEMS = 32 * THREAD_ITEMS
-UNSIGNED = {1: "uint8_t", 2: "uint16_t", 4: "uint32_t", 8: "uint64_t"}
+ITEMS_PER_THREAD = 16  # of the warp and block sorts; each build asserts that they agree
+ITEMS_PER_WARP = WARP_SIZE * ITEMS_PER_THREAD
+UNSIGNED = {1: "uint8_t", 2: "uint16_t", 4: "uint32_t", 8: "uint64_t"}  # by bytes
+
+
+def index_bytes(count: int) -> int:
+    """With room for a tile past the end."""
+    return 4 if count < 2**31 else 8
 
 
 def index_type(count: int) -> str:
-    """One that atomics take, with room for a tile past the end."""
-    return "unsigned" if count < 2**31 else "unsigned long long"
+    """A type that atomics take."""
+    return "unsigned" if index_bytes(count) == 4 else "unsigned long long"
 
 
 def position_bytes(count: int) -> int:
     return 4 if count <= 2**32 else 8
 
 
-def cargo_bytes(case: Sort) -> int:
-    if case.payload:
-        return case.payload.dtype.itemsize
-    return position_bytes(case.length) if case.index_dtype else 0
+def value_bytes(problem: Sort) -> int:
+    if problem.payload:
+        return problem.payload.dtype.itemsize
+    return position_bytes(problem.length) if problem.index_dtype else 0
 
 
-def item_types(case: Sort) -> dict[str, Parameter]:
+def key_parameters(problem: Sort) -> dict[str, Parameter]:
+    return {"Bits": UNSIGNED[problem.dtype.itemsize], "kIsFloat": problem.dtype.is_floating_point}
+
+
+def item_parameters(problem: Sort) -> dict[str, Parameter]:
+    kind = "kPayload" if problem.payload else "kPositions" if problem.index_dtype else "kNone"
     return {
-        "Bits": UNSIGNED[case.dtype.itemsize],
-        "Cargo": UNSIGNED[cargo_bytes(case) or 1],
-        "kCarriesPositions": case.index_dtype is not None,
-        "kCarriesPayload": case.payload is not None,
-        "kIsFloat": case.dtype.is_floating_point,
-        "kNarrows": False,
+        **key_parameters(problem),
+        "Value": UNSIGNED[value_bytes(problem) or 1],
+        "kValueKind": f"ValueKind::{kind}",
+        "kItemsPerThread": ITEMS_PER_THREAD,
+        "kItemWords": problem.item_words,
     }
 
 
-def has_wide_positions(case: Sort) -> bool:
-    return case.index_dtype == torch.int64
+def has_wide_positions(problem: Sort) -> bool:
+    return problem.index_dtype == torch.int64
 
 
-def pack_order(case: Sort) -> bytes:
-    largest, sign, infinity = (1 << 8 * case.dtype.itemsize) - 1, case.sign_bit, case.infinity_bits
-    inversion = largest if case.descending else 0
-    if infinity:
-        return pack(inversion, infinity if case.has_cargo else infinity + 1, sign + infinity, 2 * infinity + 1)
-    return pack(inversion ^ sign, 0, 0, 1 if case.dtype == torch.bool else largest)
+def key_order(problem: Sort) -> Struct:
+    max_key, sign, infinity = (1 << 8 * problem.dtype.itemsize) - 1, problem.sign_bit, problem.infinity_bits
+    inversion = max_key if problem.descending else 0
+    if not infinity:
+        ceiling = 1 if problem.dtype == torch.bool else max_key
+        return Struct(inversion=inversion ^ sign, bias=0, mirror=0, ceiling=ceiling)
+    bias = infinity if problem.has_values else infinity + 1  # -0.0 has the key `infinity`, and ties only with values
+    return Struct(inversion=inversion, bias=bias, mirror=sign + infinity, ceiling=2 * infinity + 1)
 
 
-def pack_rows(case: Sort) -> bytes:
-    return pack(case.rows, case.length, *divisor(case.inner, 64), *case.key_strides)
+def row_layout(problem: Sort) -> Struct:
+    outer_stride, item_stride, inner_stride = problem.key_strides
+    return Struct(
+        count=problem.rows,
+        length=problem.length,
+        inner=divisor(problem.inner),
+        outer_stride=outer_stride,
+        item_stride=item_stride,
+        inner_stride=inner_stride,
+    )
 
 
-def is_strided(case: Sort) -> bool:
-    return case.inner > 1 or case.key_strides[1] != 1
+def is_strided(problem: Sort) -> bool:
+    return problem.inner > 1 or problem.key_strides[1] != 1
 
 
-def sorting_bytes(case: Sort) -> int:
-    """A bound on block_sort.cuh's shared memory for each thread."""
-    return THREAD_ITEMS * max(4 * item_words(case), cargo_bytes(case)) + 40
+def block_sort_bytes(problem: Sort) -> int:
+    """A bound on BlockSort's shared memory for each thread: its items, and then its bins and padding.
+
+    Each build asserts that the true size fits.
+    """
+    return ITEMS_PER_THREAD * max(4 * problem.item_words, value_bytes(problem)) + 40
 
 
-def threads_that_fit(case: Sort, threads: int, gpu: Gpu) -> int:
-    return min(threads, (gpu.shared_bytes - KIB) // sorting_bytes(case) // 128 * 128)
+def threads_that_fit(problem: Sort, threads: int, gpu: Gpu) -> int:
+    return min(threads, (gpu.shared_bytes - KIB) // block_sort_bytes(problem) // 128 * 128)

@@ -6,38 +6,41 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch
-from gpuprims.runtime.cuda import empty_cuda, with_scratch
-from gpuprims.sort.case import Sort
-from gpuprims.sort.cuda.distribute import distributing_entry_point, fit_splitting
-from gpuprims.sort.cuda.items import THREAD_ITEMS, is_strided
-from gpuprims.sort.policy import Distribution
+from gpuprims.runtime.cuda import with_scratch
+from gpuprims.runtime.problem import Launch
+from gpuprims.runtime.torch_internals import empty_cuda
+from gpuprims.sort.cuda.items import ITEMS_PER_THREAD, is_strided
+from gpuprims.sort.cuda.sample_sort import fit_partition, sample_sort_entry_point
+from gpuprims.sort.policy import SampleSort
+from gpuprims.sort.problem import Sort
 
 
-def declines(case: Sort, policy: Distribution, gpu: Gpu) -> str | None:
-    if case.offset_count:
+def declines(problem: Sort, policy: SampleSort, gpu: Gpu) -> str | None:
+    if problem.offset_count:
         return "it takes no offsets"
-    return "a row fits a block" if case.length <= THREAD_ITEMS * fit_splitting(case, policy, gpu).threads else None
+    block_items = ITEMS_PER_THREAD * fit_partition(problem, policy, gpu).threads
+    return "a row fits a block" if problem.length <= block_items else None
 
 
-def prepare(case: Sort, policy: Distribution, gpu: Gpu) -> Launch:
-    if not is_strided(case):
-        return _prepare_rows(case, policy, gpu)
-    return case.through_contiguous_rows(lambda rows: _prepare_rows(rows, policy, gpu))
+def prepare(problem: Sort, policy: SampleSort, gpu: Gpu) -> Launch:
+    if not is_strided(problem):
+        return _prepare_rows(problem, policy, gpu)
+    return problem.through_contiguous_rows(lambda rows: _prepare_rows(rows, policy, gpu))
 
 
-def _prepare_rows(case: Sort, policy: Distribution, gpu: Gpu) -> Launch:
-    sort = with_scratch(distributing_entry_point(__file__, case, policy, gpu))
-    if case.dtype != torch.int64 or policy.narrowed is None:
+def _prepare_rows(problem: Sort, policy: SampleSort, gpu: Gpu) -> Launch:
+    sort = with_scratch(sample_sort_entry_point(__file__, problem, policy, gpu))
+    if problem.dtype != torch.int64 or policy.narrowed is None:
         return lambda *arrays: sort(*arrays, None)
 
-    # Most int64 keys fit int32. A sort of those gives up at the first that does not, and only then the wide one works.
-    halves = replace(case, inputs=(case.keys._replace(dtype=torch.int32), *case.inputs[1:]))
-    sort_halves = with_scratch(distributing_entry_point(__file__, halves, policy.narrowed, gpu, narrows=True))
+    # Most int64 keys fit int32, so a sort of their low halves goes first. It gives up if a key does not fit, and only
+    # then does the wide sort do any work. The flag stays on the GPU, so there is no host-device synchronisation.
+    halves = replace(problem, inputs=(problem.keys._replace(dtype=torch.int32), *problem.inputs[1:]))
+    sort_halves = with_scratch(sample_sort_entry_point(__file__, halves, policy.narrowed, gpu, narrows=True))
 
     def launch(*arrays: Tensor | None) -> None:
-        is_left_undone = empty_cuda((1,), (1,), torch.bool)
-        sort_halves(*arrays, is_left_undone)
-        sort(*arrays, is_left_undone)
+        needs_wide_sort = empty_cuda((1,), (1,), torch.bool)
+        sort_halves(*arrays, needs_wide_sort)
+        sort(*arrays, needs_wide_sort)
 
     return launch

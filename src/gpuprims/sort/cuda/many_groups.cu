@@ -1,6 +1,7 @@
-// The kernels around the sort that serves group_by. The first gives every id in no group the key `groups`. The second
-// searches the sorted keys for each group; neighbouring threads search alike, so most steps hit a cache.
-#include <gpuprims/offsets.cuh>
+// The two kernels around the stable sort that serves group_by. Before it, one copies the ids, and gives those in no
+// group the key `groups`. After it, the other finds each group's offset by a binary search of the sorted keys.
+// Neighbouring threads take nearly the same path, so most steps hit a cache. Threads are independent in both.
+#include <gpuprims/warp/search.cuh>
 
 using namespace gpuprims;
 PARAMETERS
@@ -26,7 +27,7 @@ __global__ __launch_bounds__(kThreads) void find_offsets(int64_t count, int64_t 
 }
 
 // Launches the second kernel if there are offsets to write, and else the first.
-Answer run(cudaStream_t stream, int64_t count, int64_t groups, const Bits* ids, Key* keys, Offset* offsets) {
+Status run(cudaStream_t stream, int64_t count, int64_t groups, const Bits* ids, Key* keys, Offset* offsets) {
   if (offsets) return launch<find_offsets>({groups / kThreads + 1, kThreads}, stream, count, groups, keys, offsets);
   return launch<make_keys>({ceil_div(count, kThreads * kItems), kThreads}, stream, count, Bits(groups), ids, keys);
 }

@@ -1,37 +1,29 @@
 """Launches short_rows.cu."""
 
-import functools
-
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch
 from gpuprims.runtime.cuda import entry_point
-from gpuprims.sort.case import Sort
-from gpuprims.sort.cuda.items import (
-    WARP_ITEMS,
-    has_wide_positions,
-    index_type,
-    is_strided,
-    item_types,
-    pack_order,
-    pack_rows,
-)
+from gpuprims.runtime.problem import Launch
+from gpuprims.sort.cuda import items
 from gpuprims.sort.policy import Block
+from gpuprims.sort.problem import Sort
 
 
-def declines(case: Sort, policy: Block, gpu: Gpu) -> str | None:
-    if case.offset_count:
+def declines(problem: Sort, policy: Block, gpu: Gpu) -> str | None:
+    if problem.offset_count:
         return "it takes no offsets"
-    return f"it sorts rows of up to {WARP_ITEMS} items" if case.length > WARP_ITEMS else None
+    return f"it sorts rows of up to {items.ITEMS_PER_WARP} items" if problem.length > items.ITEMS_PER_WARP else None
 
 
-def prepare(case: Sort, policy: Block, gpu: Gpu) -> Launch:
-    run = entry_point(
+def prepare(problem: Sort, policy: Block, gpu: Gpu) -> Launch:
+    return entry_point(
         __file__,
         gpu,
-        **item_types(case),
-        Index=index_type(max(case.keys.span, case.keys.numel)),
-        kIsStrided=is_strided(case),
+        items.key_order(problem),
+        items.row_layout(problem),
+        items.has_wide_positions(problem),
+        **items.item_parameters(problem),
+        Index=items.index_type(max(problem.keys.span, problem.keys.numel)),
+        kIsStrided=items.is_strided(problem),
         kThreads=policy.threads,
-        kBlocks=policy.blocks,
+        kBlocksPerSm=policy.blocks_per_sm,
     )
-    return functools.partial(run, pack_order(case), pack_rows(case), has_wide_positions(case))

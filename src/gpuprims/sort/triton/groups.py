@@ -1,6 +1,7 @@
-"""group_by as a stable counting sort: count each tile's ids, sum the counts, and sort each tile into place.
+"""group_by as a stable counting sort: count each tile's ids, scan the counts, and sort and scatter each tile.
 
-Ids in no group count as one more group. Only integers are added atomically, so every run gives the same result.
+The ids are read twice, and those in no group count as one more group. No program waits for another. Only integers are
+added atomically, so every run gives the same result.
 """
 
 import torch
@@ -9,10 +10,10 @@ import triton.language as tl
 from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, ceil_div
+from gpuprims.runtime.problem import Launch, ceil_div
 from gpuprims.runtime.triton.launch import launcher
-from gpuprims.sort.case import GroupBy
 from gpuprims.sort.policy import Groups
+from gpuprims.sort.problem import GroupBy
 from gpuprims.sort.triton.network import sort_distinct
 
 
@@ -33,7 +34,7 @@ def count_groups(
 
 
 @triton.jit(do_not_specialize=["count", "groups"])
-def place_groups(
+def scatter_groups(
     Ids: tl.tensor,
     Ends: tl.tensor,
     EndsInTile: tl.tensor,
@@ -50,21 +51,21 @@ def place_groups(
     tl.store(Order + target, (tl.program_id(0).to(tl.int64) << TILE_BITS) + (words & 2**TILE_BITS - 1), inside)
 
 
-def declines(case: GroupBy, policy: Groups, gpu: Gpu) -> str | None:
-    return f"it takes up to {policy.most_groups} groups" if case.groups > policy.most_groups else None
+def declines(problem: GroupBy, policy: Groups, gpu: Gpu) -> str | None:
+    return f"it takes up to {policy.max_groups} groups" if problem.groups > policy.max_groups else None
 
 
-def prepare(case: GroupBy, policy: Groups, gpu: Gpu) -> Launch:
-    tiles = ceil_div(max(case.count, 1), policy.tile)
-    sizes = (case.count, case.groups, policy.tile.bit_length() - 1)
-    count, place = (launcher(kernel, tiles, policy.warps, *sizes) for kernel in (count_groups, place_groups))
+def prepare(problem: GroupBy, policy: Groups, gpu: Gpu) -> Launch:
+    tiles = ceil_div(max(problem.count, 1), policy.tile)
+    sizes = (problem.count, problem.groups, policy.tile.bit_length() - 1)
+    count, scatter = (launcher(kernel, tiles, policy.warps, *sizes) for kernel in (count_groups, scatter_groups))
 
     def launch(ids: Tensor, order: Tensor, offsets: Tensor) -> None:
-        counts = ids.new_zeros(case.groups + 1, tiles, dtype=torch.int32)
+        counts = ids.new_zeros(problem.groups + 1, tiles, dtype=torch.int32)
         count(ids, counts)
         ends = counts.view(-1).cumsum(0)
         torch.sub(ends[::tiles], counts[:, 0], out=offsets)
         ends_in_tile = counts.cumsum(0, dtype=torch.int32)
-        place(ids, ends, ends_in_tile, order)
+        scatter(ids, ends, ends_in_tile, order)
 
     return launch

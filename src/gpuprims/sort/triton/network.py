@@ -1,4 +1,4 @@
-"""A bitonic network in registers."""
+"""A bitonic sorting network in registers."""
 
 import triton
 import triton.language as tl

@@ -1,6 +1,6 @@
-"""Sorts rows that fit a block, with a bitonic network in registers: each item is read and written once.
+"""A bitonic sort, in registers, of rows that fit one program. Each item is read from memory once and written once.
 
-The network sorts distinct integers, which makes it stable:
+No program waits for another. The network sorts distinct integers, which makes it stable and deterministic:
 
     | segment's start | key | position |
 
@@ -14,13 +14,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
+from gpuprims.runtime.architecture import WARP_SIZE, Gpu
 from gpuprims.runtime.offsets import assert_offsets
+from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.triton import count_offsets_up_to, to_bits
 from gpuprims.runtime.triton.launch import launcher
-from gpuprims.sort.case import Sort
 from gpuprims.sort.policy import Rows
+from gpuprims.sort.problem import Sort
 from gpuprims.sort.triton.network import sort_distinct
 
 FIRST_ROUND_BITS = 48
@@ -49,7 +49,7 @@ def sort_rows(
     Payload: tl.tensor,
     Offsets: tl.tensor,
     SortedKeys: tl.tensor,
-    SortedCargo: tl.tensor,
+    SortedValues: tl.tensor,
     rows: tl.tensor,
     length: tl.tensor,
     inner: tl.tensor,
@@ -98,38 +98,38 @@ def sort_rows(
     if SortedKeys is not None:
         tl.store(SortedKeys + target, tl.load(Row + order.to(tl.int64) * item_stride, inside), inside)
     if Payload is not None:
-        tl.store(SortedCargo + target, tl.load(Payload + start + order.to(tl.int64) * inner, inside), inside)
-    elif SortedCargo is not None:
-        tl.store(SortedCargo + target, order, inside)
+        tl.store(SortedValues + target, tl.load(Payload + start + order.to(tl.int64) * inner, inside), inside)
+    elif SortedValues is not None:
+        tl.store(SortedValues + target, order, inside)
 
 
-def declines(case: Sort, policy: Rows, gpu: Gpu) -> str | None:
-    return f"it sorts rows of up to {policy.longest} items" if case.length > policy.longest else None
+def declines(problem: Sort, policy: Rows, gpu: Gpu) -> str | None:
+    return f"it sorts rows of up to {policy.max_length} items" if problem.length > policy.max_length else None
 
 
-def prepare(case: Sort, policy: Rows, gpu: Gpu) -> Launch:
-    padded = max(next_power_of_two(case.length), 2)
-    rows = max(policy.least_items // padded, 1)
-    key_bits, position_bits = 8 * case.dtype.itemsize, padded.bit_length() - 1
-    word = tl.int32 if key_bits + position_bits * (2 if case.offset_count else 1) < 32 else tl.int64
+def prepare(problem: Sort, policy: Rows, gpu: Gpu) -> Launch:
+    padded = max(next_power_of_two(problem.length), 2)
+    rows = max(policy.min_items // padded, 1)
+    key_bits, position_bits = 8 * problem.dtype.itemsize, padded.bit_length() - 1
+    word = tl.int32 if key_bits + position_bits * (2 if problem.offset_count else 1) < 32 else tl.int64
     low_bits = FIRST_ROUND_BITS if key_bits == 64 else 0
     constants = (
         low_bits,
         key_bits - low_bits,
-        case.sign_bit,
-        case.infinity_bits,
-        case.descending,
+        problem.sign_bit,
+        problem.infinity_bits,
+        problem.descending,
         word,
         rows.bit_length() - 1,
         position_bits,
     )
-    sizes = (case.rows, case.length, case.inner, *case.key_strides, case.offset_count)
-    warps = rows * padded // policy.thread_items // 32
-    kernel = launcher(sort_rows, ceil_div(case.rows, rows), warps, *sizes, *constants)
+    sizes = (problem.rows, problem.length, problem.inner, *problem.key_strides, problem.offset_count)
+    warps = rows * padded // policy.thread_items // WARP_SIZE
+    kernel = launcher(sort_rows, ceil_div(problem.rows, rows), warps, *sizes, *constants)
 
     def launch(keys: Tensor, payload: Tensor | None, offsets: Tensor, *outputs: Tensor | None) -> None:
-        if case.offset_count:
-            assert_offsets(offsets, case.length)
-        kernel(keys, payload, offsets if case.offset_count else None, *outputs)
+        if problem.offset_count:
+            assert_offsets(offsets, problem.length)
+        kernel(keys, payload, offsets if problem.offset_count else None, *outputs)
 
     return launch

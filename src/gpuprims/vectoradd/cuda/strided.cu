@@ -1,20 +1,21 @@
-// Adds terms of any strides in one pass, walking the output in the order of its memory.
+// A vectorised elementwise sum of terms with any strides. It takes one pass, in the order of the output's memory.
 //
-// Where the output allows it, a thread takes 16 bytes of it at a time, and reads each term as vectors too, or item by
-// item if that term is broadcast or strided. Otherwise neighbouring threads take neighbouring items.
-#include <gpuprims/memory.cuh>
-#include <gpuprims/numeric.cuh>
-
-using namespace gpuprims;
-struct Number;
-PARAMETERS
+// Where the output allows it, a thread writes 16-byte vectors. It reads a term in vectors too, or gathers its items if
+// the term is broadcast or strided. Otherwise neighbouring threads take neighbouring items. strided.py defines the
+// access modes.
+//
+// Each term is read once and the output is written once. Blocks never wait for each other, and each result is summed
+// from left to right by one thread, so it is deterministic.
 #include "terms.cuh"
 
-enum Mode : Index {
-  kFlat,    // laid out as the flat index
-  kRows,    // each vector of the output is a vector here too
-  kGather,  // anything else
-};
+using namespace gpuprims;
+PARAMETERS
+
+using Access = vectoradd::Access<Index, kRank>;
+using Coordinates = vectoradd::Coordinates<Index, kRank>;
+using Layout = vectoradd::Layout<Index, kRank, kMaxTerms>;
+using SumParams = vectoradd::SumParams<Out, Compute, Index, kRank, kMaxTerms>;
+using vectoradd::sum_terms;
 
 constexpr int kWidth = kVectorBytes / sizeof(Out);
 constexpr int kTileItems = kThreads * kVectors * kWidth;
@@ -24,13 +25,16 @@ struct Tile {
   const Layout& layout;
   Index begin;
 
-  __device__ Index offset(const Access& access, Index flat) const { return Coordinates(layout, flat).offset(access); }
+  __device__ Index offset(const Access& access, Index flat) const {
+    return Coordinates(layout.extents, flat).offset(access);
+  }
 
   template <class Items>
-  __device__ void arrange(Items&, const Access&) const {}
+  __device__ void exchange(Items&, const Access&) const {}
 };
 
-// Where items may come one by one, narrow ones are unpacked as they arrive, and so each term waits for the last.
+// A full tile, accessed in vectors. Code that can gather unpacks narrow items as they arrive, which makes each term's
+// loads wait for those before. So narrow types also have a variant without it.
 template <bool kMayGather>
 struct VectorTile : Tile {
   __device__ Index flat(int vector) const { return begin + (vector * kThreads + threadIdx.x) * kWidth; }
@@ -62,7 +66,8 @@ struct VectorTile : Tile {
   }
 };
 
-struct ItemTile : Tile {
+// A tile in the striped arrangement, accessed one item at a time. It may be partial.
+struct StripedTile : Tile {
   Index end;
 
   template <class T, class Visit>
@@ -92,32 +97,36 @@ struct ItemTile : Tile {
 };
 
 template <bool kUsesVectors>
-__global__ __launch_bounds__(kThreads) void add_strided(const __grid_constant__ Job job, Index items, bool gathers) {
-  Tile tile{job.layout, Index(blockIdx.x) * kTileItems};
+__global__ __launch_bounds__(kThreads) void add_strided(const __grid_constant__ SumParams params, Index items,
+                                                        bool gathers) {
+  Tile tile{params.layout, Index(blockIdx.x) * kTileItems};
   if (kUsesVectors && tile.begin + kTileItems <= items) {
-    sizeof(Out) > 2 || gathers ? sum_terms(VectorTile<true>{tile}, job) : sum_terms(VectorTile<false>{tile}, job);
+    sizeof(Out) > 2 || gathers ? sum_terms<First, Rest>(VectorTile<true>{tile}, params)
+                               : sum_terms<First, Rest>(VectorTile<false>{tile}, params);
   } else {
-    sum_terms(ItemTile{tile, items}, job);
+    sum_terms<First, Rest>(StripedTile{tile, items}, params);
   }
 }
 
-cudaError_t run(cudaStream_t stream, const Layout& layout, Term alpha, Out* out, const Terms<kCapacity>& terms) {
-  Job job = make_job(layout, alpha, out, terms);
+cudaError_t run(cudaStream_t stream, const Layout& layout, TensorOrScalar alpha, Out* out,
+                const VarArgs<kMaxTerms>& terms) {
+  SumParams params = SumParams::make(layout, alpha, out, terms);
   Index items = 1;
   for (Index size : layout.sizes) items *= size;
 
+  // The modes follow from the strides. Alignment depends on the addresses, so it is checked at each launch.
   bool uses_vectors = layout.out.mode != kGather && is_aligned(out);
-  for (int term = 0; term < job.count; term++) {
-    Index& mode = job.layout.terms[term].mode;
-    if (mode == kGather || is_aligned(job.terms[term])) continue;
+  for (int term = 0; term < params.count; term++) {
+    Index& mode = params.layout.terms[term].mode;
+    if (mode == kGather || is_aligned(params.terms[term])) continue;
     uses_vectors &= mode != kFlat;
-    if (mode == kRows) mode = kGather;
+    if (mode == kVectorRows) mode = kGather;
   }
-  bool gathers =
-      std::any_of(job.layout.terms, job.layout.terms + job.count, [](Access term) { return term.mode == kGather; });
+  bool gathers = std::any_of(params.layout.terms, params.layout.terms + params.count,
+                             [](Access term) { return term.mode == kGather; });
   Grid grid{int64_t(ceil_div(items, kTileItems)), kThreads};
-  return uses_vectors ? launch<add_strided<true>>(grid, stream, job, items, gathers)
-                      : launch<add_strided<false>>(grid, stream, job, items, gathers);
+  return uses_vectors ? launch<add_strided<true>>(grid, stream, params, items, gathers)
+                      : launch<add_strided<false>>(grid, stream, params, items, gathers);
 }
 
 GPUPRIMS_EXPORT(run)

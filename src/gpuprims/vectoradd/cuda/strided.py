@@ -2,31 +2,44 @@
 
 import math
 
-from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch
-from gpuprims.runtime.cuda import VECTOR_BYTES
-from gpuprims.vectoradd.case import Sum
+from gpuprims.runtime.architecture import VECTOR_BYTES, Gpu
+from gpuprims.runtime.problem import Launch
 from gpuprims.vectoradd.cuda.terms import declines_rank, prepare_sum
 from gpuprims.vectoradd.policy import Strided
+from gpuprims.vectoradd.problem import Sum
 
-FLAT, ROWS, GATHER = range(3)  # as in strided.cu
+# A tensor's access mode.
+FLAT = 0  # its offsets equal the flat index
+VECTOR_ROWS = 1  # each vector of the output is a contiguous vector of this tensor too
+GATHER = 2  # any other strides
 
 
-def declines(case: Sum, policy: Strided, gpu: Gpu) -> str | None:
-    return declines_rank(case)
+def declines(problem: Sum, policy: Strided, gpu: Gpu) -> str | None:
+    return declines_rank(problem)
 
 
-def prepare(case: Sum, policy: Strided, gpu: Gpu) -> Launch:
-    width = VECTOR_BYTES // case.outputs[0].dtype.itemsize
-    sizes = [dimension.size for dimension in case.dimensions]
+def prepare(problem: Sum, policy: Strided, gpu: Gpu) -> Launch:
+    width = VECTOR_BYTES // problem.outputs[0].dtype.itemsize
+    sizes = [dimension.size for dimension in problem.dimensions]
     flat_strides = tuple(math.prod(sizes[:dim]) for dim in range(len(sizes)))
 
     def mode(strides: tuple[int, ...]) -> int:
         if strides == flat_strides:
             return FLAT
-        return ROWS if strides[0] == 1 and all(step % width == 0 for step in (sizes[0], *strides[1:])) else GATHER
+        has_vectors = strides[0] == 1 and all(step % width == 0 for step in (sizes[0], *strides[1:]))
+        return VECTOR_ROWS if has_vectors else GATHER
 
-    modes = [mode(strides) for strides in zip(*(dimension.strides for dimension in case.dimensions), strict=True)]
+    modes = [mode(strides) for strides in zip(*(dimension.strides for dimension in problem.dimensions), strict=True)]
     return prepare_sum(
-        __file__, case, gpu, case.dimensions, sizes, modes, kThreads=policy.threads, kVectors=policy.vectors
+        __file__,
+        problem,
+        gpu,
+        problem.dimensions,
+        sizes,
+        modes,
+        kThreads=policy.threads,
+        kVectors=policy.vectors,
+        kFlat=FLAT,
+        kVectorRows=VECTOR_ROWS,
+        kGather=GATHER,
     )

@@ -1,39 +1,50 @@
-// The sum of a list of terms over one tile, whatever the tile's shape. Include it after PARAMETERS.
+// The sum of a list of terms over one tile, in registers. The next term's loads are in flight while one is added.
+//
+// A Tile class decides which items a thread takes. It has:
+//   kItems                      the number of items in a thread's fragment;
+//   load(data, access)          reads a term's fragment, in whichever order suits that term's strides;
+//   exchange(items, access)     brings a loaded fragment into the output's order;
+//   store(data, access, items)  writes the output's fragment.
 #pragma once
 
+#include <gpuprims/memory.cuh>
+#include <gpuprims/numeric.cuh>
+
+namespace gpuprims::vectoradd {
+
+// The type of a term that is a Python number and not a tensor.
+struct Scalar;
+
+// How to address one tensor.
+template <class Index, int kRank>
 struct Access {
-  Index mode;  // each kernel has its own meanings
+  Index mode;  // each kernel defines its own modes
   Index strides[kRank];
 };
 
+// Dimensions are ordered fastest first.
+template <class Index, int kRank, int kMaxTerms>
 struct Layout {
   Index sizes[kRank];
-  Divisor<Index> counts[kRank];
-  Access out, terms[kCapacity];
+  Divisor<Index> extents[kRank];  // of the index space, which counts items or tiles as the kernel chooses
+  Access<Index, kRank> out, terms[kMaxTerms];
 };
 
-struct Job {
-  Layout layout;
-  Out* out;
-  int count;
-  Compute alpha, numbers[2];
-  const void* terms[kCapacity];
-};
-
+template <class Index, int kRank>
 struct Coordinates {
   Index along[kRank];
 
-  __device__ Coordinates(const Layout& layout, Index flat) {
+  __device__ Coordinates(const Divisor<Index> (&extents)[kRank], Index flat) {
 #pragma unroll
     for (int dim = 0; dim < kRank - 1; dim++) {
-      Index quotient = layout.counts[dim].divide(flat);
-      along[dim] = flat - quotient * layout.counts[dim].value;
+      Index quotient = extents[dim].divide(flat);
+      along[dim] = flat - quotient * extents[dim].value;
       flat = quotient;
     }
     along[kRank - 1] = flat;
   }
 
-  __device__ Index offset(const Access& access) const {
+  __device__ Index offset(const Access<Index, kRank>& access) const {
     Index offset = 0;
 #pragma unroll
     for (int dim = 0; dim < kRank; dim++) offset += along[dim] * access.strides[dim];
@@ -41,7 +52,28 @@ struct Coordinates {
   }
 };
 
-// One rounding, as in torch, whose `a + alpha * b` the compiler fuses.
+template <class Out, class Compute, class Index, int kRank, int kMaxTerms>
+struct SumParams {
+  Layout<Index, kRank, kMaxTerms> layout;
+  Out* out;
+  int count;
+  Compute alpha, scalars[2];  // only the first two terms can be scalars
+  const void* terms[kMaxTerms];
+
+  static SumParams make(const Layout<Index, kRank, kMaxTerms>& layout, const TensorOrScalar& alpha, Out* out,
+                        const VarArgs<kMaxTerms>& terms) {
+    SumParams params{layout, out, terms.count, widen(alpha), {widen(terms.items[0]), widen(terms.items[1])}};
+    for (int term = 0; term < terms.count; term++) params.terms[term] = terms.items[term].data;
+    return params;
+  }
+
+  // In a sum of bools, any scalar but 0 is true. A cast to Compute could wrap it to 0.
+  static Compute widen(const TensorOrScalar& scalar) {
+    return std::is_same_v<Out, Bool> ? Compute(scalar.as<bool>()) : scalar.as<Compute>();
+  }
+};
+
+// Rounds once, as torch does, whose `a + alpha * b` the compiler fuses.
 template <class T>
 __device__ T add_scaled(T total, T alpha, T term) {
   if constexpr (std::is_integral_v<T>) {
@@ -51,57 +83,59 @@ __device__ T add_scaled(T total, T alpha, T term) {
   }
 }
 
-// A term's items for one thread. Loading and using them are two steps, so that two terms can be in flight at once.
-template <class T, class Tile>
-struct Pending {
+// One thread's items of one term. Loading and exchanging are separate steps, so that two terms can be in flight.
+template <class T, class Compute, class Tile>
+struct Fragment {
   Vector<T, Tile::kItems> items;
 
-  __device__ Pending(const Tile& tile, const Job& job, int term)
-      : items(tile.load(static_cast<const T*>(job.terms[term]), job.layout.terms[term])) {}
-  __device__ void arrange(const Tile& tile, const Access& access) { tile.arrange(items, access); }
+  template <class Params>
+  __device__ Fragment(const Tile& tile, const Params& params, int term)
+      : items(tile.load(static_cast<const T*>(params.terms[term]), params.layout.terms[term])) {}
+
+  template <class TermAccess>
+  __device__ void exchange(const Tile& tile, const TermAccess& access) {
+    tile.exchange(items, access);
+  }
+
   __device__ Compute operator[](int i) const { return convert<Compute>(items[i]); }
 };
 
-template <class Tile>
-struct Pending<Number, Tile> {
-  Compute number;
+template <class Compute, class Tile>
+struct Fragment<Scalar, Compute, Tile> {
+  Compute value;
 
-  __device__ Pending(const Tile&, const Job& job, int term) : number(job.numbers[term != 0]) {}
-  __device__ void arrange(const Tile&, const Access&) {}
-  __device__ Compute operator[](int) const { return number; }
+  template <class Params>
+  __device__ Fragment(const Tile&, const Params& params, int term) : value(params.scalars[term != 0]) {}
+
+  template <class TermAccess>
+  __device__ void exchange(const Tile&, const TermAccess&) {}
+
+  __device__ Compute operator[](int) const { return value; }
 };
 
-template <class Tile>
-__device__ void sum_terms(const Tile& tile, const Job& job) {
-  int count = kCapacity == 2 ? 2 : job.count;
-  Pending<First, Tile> first(tile, job, 0);
-  Pending<Rest, Tile> next(tile, job, count > 1);
-  first.arrange(tile, job.layout.terms[0]);
+// First is the type of the first term, and Rest that of all the others.
+template <class First, class Rest, class Tile, class Out, class Compute, class Index, int kRank, int kMaxTerms>
+__device__ void sum_terms(const Tile& tile, const SumParams<Out, Compute, Index, kRank, kMaxTerms>& params) {
+  int count = kMaxTerms == 2 ? 2 : params.count;
+  Fragment<First, Compute, Tile> first(tile, params, 0);
+  Fragment<Rest, Compute, Tile> next(tile, params, count > 1);
+  first.exchange(tile, params.layout.terms[0]);
   Compute totals[Tile::kItems];
 #pragma unroll
   for (int i = 0; i < Tile::kItems; i++) totals[i] = first[i];
 
   for (int term = 1; term < count; term++) {
-    Pending<Rest, Tile> current = next;
-    if (term + 1 < count) next = Pending<Rest, Tile>(tile, job, term + 1);
-    current.arrange(tile, job.layout.terms[term]);
+    Fragment<Rest, Compute, Tile> current = next;
+    if (term + 1 < count) next = Fragment<Rest, Compute, Tile>(tile, params, term + 1);
+    current.exchange(tile, params.layout.terms[term]);
 #pragma unroll
-    for (int i = 0; i < Tile::kItems; i++) totals[i] = add_scaled(totals[i], job.alpha, current[i]);
+    for (int i = 0; i < Tile::kItems; i++) totals[i] = add_scaled(totals[i], params.alpha, current[i]);
   }
 
   Vector<Out, Tile::kItems> results;
 #pragma unroll
   for (int i = 0; i < Tile::kItems; i++) results[i] = convert<Out>(totals[i]);
-  tile.store(job.out, job.layout.out, results);
+  tile.store(params.out, params.layout.out, results);
 }
 
-// bool has no wrapping: any other alpha than 0 is true.
-inline Compute as_compute(const Term& number) {
-  return std::is_same_v<Out, Bool> ? Compute(number.as<bool>()) : number.as<Compute>();
-}
-
-inline Job make_job(const Layout& layout, const Term& alpha, Out* out, const Terms<kCapacity>& terms) {
-  Job job{layout, out, terms.count, as_compute(alpha), {as_compute(terms.items[0]), as_compute(terms.items[1])}};
-  for (int term = 0; term < terms.count; term++) job.terms[term] = terms.items[term].data;
-  return job;
-}
+}  // namespace gpuprims::vectoradd

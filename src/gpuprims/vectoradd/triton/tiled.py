@@ -1,7 +1,10 @@
-"""Adds terms of any strides in one pass.
+"""A tiled elementwise sum of terms with any strides, in one pass.
 
 A program takes a tile of two dimensions: the output's fastest, and either the one along which a transposed term is
 contiguous or the next fastest. Triton sees which strides are 1, and reads each term along its own rows.
+
+Each term is read once and the output is written once. Programs never wait for each other, and each result is summed
+from left to right, so it is deterministic.
 """
 
 import math
@@ -12,12 +15,12 @@ import triton.language as tl
 from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.case import Launch, ceil_div, next_power_of_two
+from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.triton import count_tiles, number_bits, number_from_bits, triton_dtype
 from gpuprims.runtime.triton.launch import launcher
-from gpuprims.vectoradd.case import Sum
-from gpuprims.vectoradd.layout import Dimension, crossing_dimension
+from gpuprims.vectoradd.layout import Dimension, transposed_dimension
 from gpuprims.vectoradd.policy import Tiled
+from gpuprims.vectoradd.problem import Sum
 
 
 @triton.jit
@@ -33,7 +36,7 @@ def _add(
     Tensors: tl.tuple,
     strides: tl.tuple,
     coordinates: tl.tuple,
-    inside: tl.tensor,
+    mask: tl.tensor,
     numbers: tl.tuple,
     NUMBERS: tl.constexpr,
     COMPUTE: tl.constexpr,
@@ -45,7 +48,7 @@ def _add(
             number = number_from_bits(numbers[1 if at == 1 else 2], COMPUTE)
             term = tl.broadcast_to(number, HEIGHT, WIDTH)
         else:
-            term = tl.load(Tensors[at] + _offsets(coordinates, strides[at]), inside).to(COMPUTE)
+            term = tl.load(Tensors[at] + _offsets(coordinates, strides[at]), mask).to(COMPUTE)
         if at == 1:
             total = term
         elif COMPUTE.is_floating():  # one rounding, as in torch
@@ -54,7 +57,7 @@ def _add(
             total += number_from_bits(numbers[0], COMPUTE) * term
     if Tensors[0].dtype.element_ty == tl.int1:
         total = total != 0
-    tl.store(Tensors[0] + _offsets(coordinates, strides[0]), total, inside)
+    tl.store(Tensors[0] + _offsets(coordinates, strides[0]), total, mask)
 
 
 @triton.jit(do_not_specialize=["alpha", "first_number", "second_number"])
@@ -82,24 +85,24 @@ def add_tiled(
         coordinates = coordinates + (batch % sizes[dim],)  # noqa: RUF005  (Triton 3.6 cannot unpack)
         batch = batch // sizes[dim]
 
-    # A mask would keep the loads of odd sizes from being vectors, so whole tiles go without.
+    # A mask would keep the loads of odd sizes from being vectors, so full tiles are not masked.
     numbers = (alpha, first_number, second_number)
     if (left + WIDTH <= sizes[0]) & (top + HEIGHT <= sizes[1]):
         _add(Tensors, strides, coordinates, None, numbers, NUMBERS, COMPUTE, WIDTH, HEIGHT)
     else:
-        inside = (x < sizes[0]) & (y < sizes[1])
-        _add(Tensors, strides, coordinates, inside, numbers, NUMBERS, COMPUTE, WIDTH, HEIGHT)
+        mask = (x < sizes[0]) & (y < sizes[1])
+        _add(Tensors, strides, coordinates, mask, numbers, NUMBERS, COMPUTE, WIDTH, HEIGHT)
 
 
-def declines(case: Sum, policy: Tiled, gpu: Gpu) -> str | None:
+def declines(problem: Sum, policy: Tiled, gpu: Gpu) -> str | None:
     return None
 
 
-def prepare(case: Sum, policy: Tiled, gpu: Gpu) -> Launch:
-    dimensions = list(case.dimensions)
-    items = policy.tile_bytes // case.outputs[0].dtype.itemsize
-    if crossing := crossing_dimension(dimensions, policy.least_size):
-        dimensions.insert(1, dimensions.pop(crossing))
+def prepare(problem: Sum, policy: Tiled, gpu: Gpu) -> Launch:
+    dimensions = list(problem.dimensions)
+    items = policy.tile_bytes // problem.outputs[0].dtype.itemsize
+    if across := transposed_dimension(dimensions, policy.min_size):
+        dimensions.insert(1, dimensions.pop(across))
         width = height = next_power_of_two(math.isqrt(items))
     else:
         if len(dimensions) == 1:
@@ -109,9 +112,9 @@ def prepare(case: Sum, policy: Tiled, gpu: Gpu) -> Launch:
     sizes = tuple(dimension.size for dimension in dimensions)
     strides = tuple(zip(*(dimension.strides for dimension in dimensions), strict=True))
     programs = ceil_div(sizes[0], width) * ceil_div(sizes[1], height) * math.prod(sizes[2:])
-    dtype, is_bool = case.compute_dtype, case.outputs[0].dtype == torch.bool
-    numbers = sum(1 << at for at, term in enumerate(case.terms, 1) if term is None)
-    constants = (numbers, triton_dtype(dtype), tl.int64 if case.needs_wide_index else tl.int32, width, height)
+    dtype, is_bool = problem.compute_dtype, problem.outputs[0].dtype == torch.bool
+    numbers = sum(1 << at for at, term in enumerate(problem.terms, 1) if term is None)
+    constants = (numbers, triton_dtype(dtype), tl.int64 if problem.needs_wide_index else tl.int32, width, height)
     kernel = launcher(add_tiled, programs, policy.warps, strides, sizes, *constants)
 
     def launch(alpha: float, out: Tensor, *terms: Tensor | float) -> None:

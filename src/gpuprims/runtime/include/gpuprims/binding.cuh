@@ -1,4 +1,4 @@
-// Exports a unit's `run` function to Python, without torch's headers, which take most of a minute to compile.
+// Exports a .cu file's `run` function to Python, without torch's headers, which take most of a minute to compile.
 // Arguments are converted by the types of run's parameters.
 #pragma once
 
@@ -6,6 +6,7 @@
 #include <cuda_runtime.h>
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <tuple>
@@ -15,7 +16,7 @@
 namespace gpuprims {
 
 // A tensor's address, or a Python number.
-struct Term {
+struct TensorOrScalar {
   void* data;
   bool is_integer;
   int64_t integer;
@@ -30,20 +31,20 @@ struct Term {
 
 // As a last parameter, takes all the remaining arguments.
 template <int kCapacity>
-struct Terms {
+struct VarArgs {
   int count;
-  Term items[kCapacity];
+  TensorOrScalar items[kCapacity];
 };
 
-// What `run` returns when it has a size to report.
-struct Answer {
+// What `run` returns: an error, or a number for Python, such as the size of its scratch.
+struct Status {
   cudaError_t error;
   int64_t value;
-  Answer(cudaError_t error, int64_t value = 0) : error(error), value(value) {}
+  Status(cudaError_t error, int64_t value = 0) : error(error), value(value) {}
 };
 
-// Hands out parts of one buffer. Called with None, `run` takes its parts and then answers with their size, so that
-// only the kernel knows its own layout. False stands for a buffer of no bytes.
+// A bump allocator over one buffer of temporary storage. As in CUB, `run` is first called with None: it then takes
+// its arrays and returns their size, so only the kernel knows its layout. False stands for a buffer of no bytes.
 struct Scratch {
   static constexpr int64_t kAlignment = 256;
   char* base;
@@ -57,7 +58,7 @@ struct Scratch {
     return part;
   }
 
-  Answer size() const { return {cudaSuccess, used}; }
+  Status size() const { return {cudaSuccess, used}; }
 };
 
 #define GPUPRIMS_TRY(call) \
@@ -87,8 +88,8 @@ void read(T& value, PyObject* const* arguments, Py_ssize_t) {
     value = T(PyLong_AsLongLong(object));
   } else if constexpr (std::is_same_v<T, Scratch>) {
     value = Scratch{object == Py_False ? nullptr : static_cast<char*>(data_of(object)), object == Py_None, 0};
-  } else if constexpr (std::is_same_v<T, Term>) {
-    value = Term{nullptr, PyLong_Check(object) != 0, 0, 0};
+  } else if constexpr (std::is_same_v<T, TensorOrScalar>) {
+    value = TensorOrScalar{nullptr, PyLong_Check(object) != 0, 0, 0};
     if (value.is_integer) {
       value.integer = PyLong_AsLongLong(object);
     } else if (PyFloat_Check(object)) {
@@ -104,7 +105,7 @@ void read(T& value, PyObject* const* arguments, Py_ssize_t) {
 }
 
 template <int kCapacity>
-void read(Terms<kCapacity>& terms, PyObject* const* arguments, Py_ssize_t remaining) {
+void read(VarArgs<kCapacity>& terms, PyObject* const* arguments, Py_ssize_t remaining) {
   if (remaining > kCapacity) return PyErr_SetString(PyExc_TypeError, "too many arguments");
   terms.count = int(remaining);
   for (int i = 0; i < terms.count && !PyErr_Occurred(); i++) read(terms.items[i], arguments + i, 1);
@@ -123,12 +124,22 @@ PyObject* call(Result (*run)(Parameters...), PyObject* const* arguments, Py_ssiz
   if (!std::apply([&](auto&... value) { return (read_next(value) && ...); }, values)) return nullptr;
 
   PyThreadState* thread = PyEval_SaveThread();  // a launch blocks when the GPU's queue is full
-  Answer answer = std::apply(run, values);
+  Status status = std::apply(run, values);
   PyEval_RestoreThread(thread);
-  if (answer.error == cudaSuccess) return PyLong_FromLongLong(answer.value);
+  if (status.error == cudaSuccess) return PyLong_FromLongLong(status.value);
   cudaGetLastError();  // or torch would report it again
-  return PyErr_Format(PyExc_RuntimeError, "CUDA error: %s", cudaGetErrorString(answer.error));
+  return PyErr_Format(PyExc_RuntimeError, "CUDA error: %s", cudaGetErrorString(status.error));
 }
+
+template <class Result, class... Parameters>
+std::tuple<std::decay_t<Parameters>...> parameters_of(Result (*)(Parameters...));
+
+// These two serve the assertions that check a struct against what Python packs.
+template <class T>
+constexpr bool kIsInteger = std::is_integral_v<std::decay_t<T>> || std::is_enum_v<std::decay_t<T>>;
+
+template <auto kRun, int kPosition>
+using ParameterOf = std::tuple_element_t<kPosition, decltype(parameters_of(kRun))>;
 
 template <auto kRun>
 PyObject* entry(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
@@ -143,7 +154,7 @@ PyObject* define_module() {
       {Py_mod_gil, Py_MOD_GIL_NOT_USED},  // `run` already works without the GIL, and an import would turn it on
 #endif
       {}};
-  static PyModuleDef module = {PyModuleDef_HEAD_INIT, "gpuprims_unit", nullptr, 0, methods, slots};
+  static PyModuleDef module = {PyModuleDef_HEAD_INIT, "gpuprims_kernel", nullptr, 0, methods, slots};
   return PyModuleDef_Init(&module);
 }
 
@@ -151,4 +162,4 @@ PyObject* define_module() {
 }  // namespace gpuprims
 
 #define GPUPRIMS_EXPORT(run) \
-  PyMODINIT_FUNC PyInit_gpuprims_unit() { return gpuprims::binding::define_module<run>(); }
+  PyMODINIT_FUNC PyInit_gpuprims_kernel() { return gpuprims::binding::define_module<run>(); }

@@ -1,4 +1,4 @@
-// Launches a kernel, and lets it start while the one before it is still running.
+// Launches a kernel. With programmatic dependent launch, it starts while the one before it is still running.
 #pragma once
 
 #include <algorithm>
@@ -6,10 +6,10 @@
 
 namespace gpuprims {
 
-constexpr int kWarpSize = 32;
+constexpr int kWarpSize = GPUPRIMS_WARP_SIZE;
 constexpr unsigned kAllLanes = ~0u;
 
-// Of one block, on the GPU that the unit is built for. It holds on a roomier one too, so that one can test the other.
+// The shared memory of one block, on the GPU that is built for. A larger GPU keeps to it too, so it can test the other.
 constexpr int kSharedLimit = GPUPRIMS_SHARED_LIMIT;
 
 // Programmatic dependent launch needs code that was compiled for sm_90 or newer.
@@ -27,6 +27,9 @@ struct Grid {
   // The kernel may start early, so it calls wait_for_previous_kernel() before it touches what that one writes.
   bool overlaps_previous = false;
 };
+
+__device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
+__device__ inline int warp_index() { return threadIdx.x / kWarpSize; }
 
 __device__ inline void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900

@@ -5,7 +5,7 @@
 
 namespace gpuprims {
 
-constexpr int kVectorBytes = 16;
+constexpr int kVectorBytes = GPUPRIMS_VECTOR_BYTES, kSectorBytes = GPUPRIMS_SECTOR_BYTES;
 
 template <class T, int kCount>
 struct alignas(sizeof(T) * kCount < kVectorBytes ? sizeof(T) * kCount : kVectorBytes) Vector {

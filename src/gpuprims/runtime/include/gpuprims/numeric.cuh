@@ -39,6 +39,12 @@ __host__ __device__ To convert(From value) {
   }
 }
 
+// Extends the sign if `To` is signed.
+template <class To, class From>
+__device__ To widen(From value) {
+  return std::is_signed_v<To> ? To(std::make_signed_t<From>(value)) : To(value);
+}
+
 template <class To, class From>
 __device__ To bit_cast(From value) {
   static_assert(sizeof(To) == sizeof(From));

@@ -29,32 +29,4 @@ __device__ inline void assert_offsets(bool valid) {
   assert(valid && "offsets must not decrease, and must lie between 0 and the size of the dimension");
 }
 
-// The first i in [low, high) for which `is_before(i)` is false, or `high`.
-template <class Index, class Predicate>
-__device__ Index partition_point(Index low, Index high, Predicate is_before) {
-  while (low < high) {
-    Index middle = low + (high - low) / 2;
-    if (is_before(middle)) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
-
-// The same by kLanes neighbouring lanes together, in fewer round trips to memory.
-template <int kLanes, class Predicate>
-__device__ int64_t cooperative_partition_point(int64_t low, int64_t high, Predicate is_before) {
-  int lane = threadIdx.x % kLanes;
-  unsigned group = (kAllLanes >> (kWarpSize - kLanes)) << (threadIdx.x % kWarpSize - lane);
-  while (low < high) {
-    int64_t step = (high - low) / (kLanes + 1) + 1, probe = low + (lane + 1) * step - 1;
-    int passed = __popc(__ballot_sync(group, probe < high && is_before(probe)) & group);
-    low += passed * step;
-    high = min(high, low + step - 1);
-  }
-  return low;
-}
-
 }  // namespace gpuprims

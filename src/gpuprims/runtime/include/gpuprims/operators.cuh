@@ -1,4 +1,10 @@
-// Associative operators over an accumulator type T. lift() makes a State of one item, and result() reads a State.
+// The CUDA forms of the shared associative operators, over an accumulator type T. An operator is a type with:
+//
+//   State                      what sums up a range of items
+//   identity()                 the State of no items
+//   lift(item)                 the State of one item
+//   combine(earlier, later)    the State of two adjacent ranges
+//   result(state)              the value that a State stands for
 #pragma once
 
 #include <gpuprims/numeric.cuh>
@@ -12,6 +18,7 @@ constexpr T kLowest = std::is_integral_v<T> ? std::numeric_limits<T>::lowest() :
 template <class T>
 constexpr T kLargestFinite = std::numeric_limits<T>::max();
 
+// The base of an operator whose state is just its value.
 template <class T>
 struct OfPlainValues {
   using State = T;
@@ -62,7 +69,7 @@ struct Prod<T, false> {
   }
 };
 
-// The hardware's float32 function is off by under 1e-6 where it matters, which a sum's own rounding matches.
+// The hardware's float32 approximation. Where it matters its error is under 1e-6, as is that of a sum's own rounding.
 __device__ inline float quick_exp(float x) {
   constexpr float kLog2E = 1.44269504f;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * kLog2E));
@@ -78,8 +85,8 @@ __device__ inline float max_or_nan(float one, float other) {
 
 __device__ inline double max_or_nan(double one, double other) { return Max<double>::combine(one, other); }
 
-// peak + log1p(others), kept apart so that no logarithm is taken until the result. The peak's own 1 stays out of the
-// sum, where it would round small items away.
+// An online logsumexp. The state stands for peak + log1p(others), so no logarithm is taken until the result. The peak's
+// own 1 stays out of the sum, where it would round small items away.
 template <class T>
 struct LogSumExp {
   struct State {

@@ -1,0 +1,1 @@
+"""Builds CUDA kernels, and keeps them on disk."""

@@ -1,0 +1,1 @@
+"""From a call to a launch: check and normalise, choose a kernel, and keep the plan."""

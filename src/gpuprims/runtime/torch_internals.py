@@ -1,0 +1,132 @@
+"""Every private name of torch's that gpuprims uses, so that a new version of torch has one file to break.
+
+Most have no public equivalent. The others keep a small call near the cost of torch's own.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import (
+    DispatchKey,
+    DispatchKeySet,
+    _are_functorch_transforms_active,
+    _functorch,
+    _is_torch_function_mode_enabled,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad, profiler
+
+_C: Any = torch._C
+
+# torch.compile knows these by identity, so they are not wrapped.
+check = torch._check
+assert_async = torch._assert_async
+are_transforms_active = _are_functorch_transforms_active  # of torch.func and vmap
+
+parse_schema = _C.parse_schema
+increment_version = _C._increment_version
+profiler_range = _C._profiler._RecordFunctionFast
+exchange_device, maybe_exchange_device = torch.cuda._exchange_device, torch.cuda._maybe_exchange_device
+
+# Inductor's allocator call: it skips the dispatcher, and so takes half the time of torch.empty. On the current device.
+empty_cuda: Callable[..., Tensor] = _C._dynamo.guards._empty_strided_cuda
+
+
+def raw_stream_getter() -> Callable[[int], int]:
+    """Gives a device's current stream as an integer. Only builds of torch for a GPU have it."""
+    return _C._cuda_getCurrentRawStream
+
+
+def metadata_guard(*tensors: Tensor) -> Callable[..., bool]:
+    """Checks that other tensors have the type, dtype, device, sizes, strides, requires_grad and dispatch keys of these.
+
+    The keys include the thread's, so tracing and torch.func fail the check, but not every mode does.
+    """
+    return _C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
+
+def is_profiling() -> bool:
+    return profiler._is_profiler_enabled
+
+
+def is_view(tensor: Tensor) -> bool:
+    return tensor._is_view()
+
+
+def is_lazy_or_wrapped(tensor: Tensor) -> bool:
+    is_wrapped = _functorch.is_legacy_batchedtensor(tensor) or _functorch.is_functorch_wrapped_tensor(tensor)
+    return tensor.is_neg() or tensor._is_zerotensor() or is_wrapped
+
+
+def is_in_forward_ad() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def is_in_a_mode() -> bool:
+    """Whether a dispatch mode, a function mode or forward-mode autograd is active on this thread.
+
+    Every call asks this, so it calls no other Python function.
+    """
+    return _len_torch_dispatch_stack() > 0 or _is_torch_function_mode_enabled() or forward_ad._current_level >= 0
+
+
+def is_in_backward_pass() -> bool:
+    return _C._current_graph_task_id() != -1
+
+
+def is_below_autograd() -> bool:
+    return _C._dispatch_tls_is_dispatch_key_excluded(DispatchKey.AutogradFunctionality)
+
+
+def are_all_transforms_vmap() -> bool:
+    return all(each.key() == _functorch.TransformType.Vmap for each in _functorch.get_interpreter_stack() or ())
+
+
+def direct_apply(function: type) -> Callable[..., Any]:
+    """The `apply` below autograd.Function's own, which adds only what torch.func needs."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+def remove_kernels(library: torch.library.Library) -> None:
+    library._destroy()
+
+
+# vmap
+
+is_batched = _functorch.is_batchedtensor
+
+
+def unwrap_batch(tensor: Tensor) -> tuple[Tensor, int | None]:
+    """The tensor with the innermost vmap's batch as a dimension, and that dimension if it has one."""
+    return _functorch._unwrap_batched(tensor, _functorch.current_level())
+
+
+def wrap_batch(tensor: Tensor) -> Tensor:
+    """Its first dimension becomes the innermost vmap's batch."""
+    return _functorch._add_batch_dim(tensor, 0, _functorch.current_level())
+
+
+def below_vmap() -> Any:
+    return _C._ExcludeDispatchKeyGuard(DispatchKeySet(DispatchKey.FuncTorchBatched))
+
+
+# torch.jit.trace
+
+traced_value = _C._get_value_trace
+
+
+def traced_graph() -> Any:
+    return _C._get_tracing_state().graph()
+
+
+@contextmanager
+def tracing_paused() -> Iterator[None]:
+    state = _C._get_tracing_state()
+    _C._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        _C._set_tracing_state(state)

@@ -1,0 +1,41 @@
+"""A vectorised binary search for the rank of evenly spaced rows: how many offsets lie at or before each.
+
+Other kernels then search only a few of the offsets, or none.
+"""
+
+from collections.abc import Callable
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from gpuprims.runtime.problem import ceil_div
+from gpuprims.runtime.triton import count_offsets_up_to
+from gpuprims.runtime.triton.launch import launcher
+
+WARPS, TILE = 2, 64
+
+
+@triton.jit(do_not_specialize=["offset_count", "count", "spacing"])
+def rank_rows(
+    Offsets: tl.tensor,
+    Ranks: tl.tensor,
+    offset_count: tl.int64,
+    count: tl.int64,
+    spacing: tl.int64,
+    TILE: tl.constexpr,
+) -> None:
+    at = tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE)
+    tl.store(Ranks + at, count_offsets_up_to(Offsets, at * spacing, 0, offset_count), at < count)
+
+
+def prepare_ranks(offset_count: int, count: int, spacing: int) -> Callable[[Tensor], Tensor]:
+    launch = launcher(rank_rows, ceil_div(count, TILE), WARPS, offset_count, count, spacing, TILE)
+
+    def find_ranks(offsets: Tensor) -> Tensor:
+        ranks = offsets.new_empty(count, dtype=torch.int64)
+        launch(offsets, ranks)
+        return ranks
+
+    return find_ranks

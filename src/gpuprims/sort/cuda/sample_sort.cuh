@@ -1,0 +1,193 @@
+// An MSD sample sort of rows or segments of any length, in one persistent kernel.
+//
+// Each round takes a batch of the buckets that are too long for a block, and partitions them all, in three phases:
+//
+//   sample     fit each bucket's splitter; beside that, sort the leaves that the last round made
+//   count      count each bucket's digits
+//   scatter    move the items to the other copy, and queue the new buckets
+//
+// A leaf is a bucket that fits a block. Large sorts defer most leaves to two later kernels, whose blocks suit them. A
+// round reads the keys twice and the values once, and writes both once; a leaf is read and written once more. Two
+// rounds serve 3e8 keys of a smooth distribution, whatever their width. Clusters and frequent keys cost more rounds
+// for their own items only. A bucket with a digit for every key is scattered straight to the result.
+//
+// Blocks wait only between phases, which cannot deadlock (see device/phases.cuh). The buckets depend on a random
+// sample, but the result does not: with values every partition is stable, and without them equal keys are equal bits.
+#pragma once
+
+#include <gpuprims/device/clear.cuh>
+
+#include "partition_pass.cuh"
+
+namespace gpuprims::sort {
+
+template <class Config>
+struct SampleSort {
+  using Params = SampleSortParams<Config>;
+  using Pass = PartitionPass<Config>;
+  using Traits = typename Config::Traits;
+  using Index = typename Config::Index;
+  using Fit = typename Config::Fit;
+  using LeafSort = BlockSort<Traits>;
+
+  enum Step { kSample, kCount, kScatter, kSteps };
+
+  static constexpr int kSharedBytes = std::max<int>(
+      {sizeof(typename Pass::Storage), sizeof(typename Fit::Storage), LeafSort::shared_bytes(Config::kThreads)});
+  static_assert(kSharedBytes + sizeof(Round) + sizeof(Task) <= kSharedLimit &&
+                LeafSort::shared_bytes(Config::kMaxLeafThreads) <= kSharedLimit);
+
+  // It must be called in the sample phase, in which the work queue does not grow.
+  __device__ static Round begin_round(const Params& params, uint32_t number) {
+    Round last = {};
+    uint32_t queued = uint32_t(params.sizes.rows), leaves = 0;
+    if (number > 0 || !params.queues_rows) {
+      last = params.progress->rounds[(number + 1) % 2];
+      queued = uint32_t(params.work.totals->queued), leaves = params.work.totals->leaves;
+    }
+    uint32_t first = last.first_bucket + last.buckets;
+    return {number, first, min(queued - first, uint32_t(params.sizes.max_batch)), last.end_leaf, leaves, queued == 1};
+  }
+
+  // Returns whether another phase follows.
+  __device__ static bool run_step(const Params& params, const Round& round, uint32_t step, uint32_t task) {
+    extern __shared__ uint4 shared[];
+    auto& storage = *reinterpret_cast<typename Pass::Storage*>(shared);
+    if (step == kSample) {
+      if (task == 0 && threadIdx.x == 0) params.progress->rounds[round.number % 2] = round;
+      if (round.number == 0 && params.queues_rows) queue_rows(params, task);
+      for (int number = task; number < round.buckets; number += gridDim.x) {
+        Bucket<Index> bucket = params.work.queued(round.first_bucket + number);
+        Fit::fit(params.order, params.source_of(bucket), bucket.begin, bucket.count,
+                 digits_for(bucket.count, params.sizes), needs_two_levels(bucket.count, params.sizes),
+                 *reinterpret_cast<typename Fit::Storage*>(shared), params.tables[number]);
+      }
+      sort_leaves(params, round, task);
+      return round.buckets > 0;
+    }
+    if (step == kCount) {
+      Pass::count(params, round, task, storage);
+      return true;
+    }
+    if (Traits::kNarrows && params.work.totals->has_wide_key) return false;
+    Pass::scatter(params, round, task, storage);
+    // One exact partition of the whole input needs no further phase to learn that nothing is left.
+    return !(round.is_whole_input && params.tables->splitter.is_final());
+  }
+
+  __device__ static void sort_leaf(const Params& params, const Bucket<Index>& leaf) {
+    extern __shared__ uint4 shared[];
+    using Value = typename Traits::Value;
+    using SortRange = typename LeafSort::template SortRange<UnitStride>;
+    Value position =
+        Traits::kHasPositions && leaf.buffer == kInput ? Value(leaf.begin % Index(params.sizes.length)) : 0;
+    SortRange range{int64_t(leaf.begin), int64_t(leaf.begin), {}, {}, int(leaf.count), position};
+    LeafSort::sort(params.order, params.source_of(leaf), params.result, range, shared);
+  }
+
+  __device__ static void prefetch_leaf(const Params& params, Bucket<Index> leaf) {
+    Pass::prefetch_items(params.source_of(leaf), leaf.begin, leaf.count);
+  }
+
+ private:
+  static constexpr int kThreads = Config::kThreads;
+  static constexpr int kMinDigits = 4, kMaxDigits = Config::BlockPartition::kUsableDigits;
+
+  // The factor leaves room for the sample's noise.
+  __device__ static bool needs_two_levels(Index count, const SampleSortSizes& sizes) {
+    return count > 0.65f * kMaxDigits * max(Config::kBlockItems, int(sizes.deferred[1].threads) * kSortItemsPerThread);
+  }
+
+  // As many as give leaves at once. For two levels, about the square root of that, since fewer digits make longer runs.
+  __device__ static uint32_t digits_for(Index count, const SampleSortSizes& sizes) {
+    float leaves = float(count) / sizes.leaf_items,
+          digits = needs_two_levels(count, sizes) ? 1.25f * sqrtf(leaves) : leaves;
+    return uint32_t(clamp(ceilf(digits), kMinDigits, kMaxDigits));
+  }
+
+  // The highest tasks take the first leaves, because the lowest have just drawn samples.
+  __device__ static void sort_leaves(const Params& params, const Round& round, uint32_t task) {
+    for (uint32_t number = round.first_leaf + gridDim.x - 1 - task; number < round.end_leaf; number += gridDim.x) {
+      if (threadIdx.x == kThreads - 1 && number + gridDim.x < round.end_leaf) {
+        prefetch_leaf(params, params.work.leaf(number + gridDim.x));
+      }
+      sort_leaf(params, params.work.leaf(number));
+    }
+  }
+
+  __device__ static Bucket<Index> whole_row(const Params& params, uint32_t row) {
+    Bucket<Index> bucket{Index(row * params.sizes.length), Index(params.sizes.length), kInput, 0};
+    bucket.first_chunk = row * bucket.chunks();
+    return bucket;
+  }
+
+  // Each task queues the rows that it is about to sample, so this needs no phase of its own.
+  __device__ static void queue_rows(const Params& params, uint32_t task) {
+    uint32_t rows = uint32_t(params.sizes.rows);
+    for (uint32_t row = task + threadIdx.x * gridDim.x; row < rows; row += kThreads * gridDim.x) {
+      params.work.queued(row) = whole_row(params, row);
+    }
+    if (task == 0 && threadIdx.x == 0) {
+      params.work.totals->queued = uint64_t(whole_row(params, rows).first_chunk) << 32 | rows;
+    }
+    __syncthreads();
+  }
+};
+
+template <class Config>
+__global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void sample_sort(
+    const __grid_constant__ SampleSortParams<Config> params) {
+  using Sort = SampleSort<Config>;
+  constexpr bool kNarrows = Config::Traits::kNarrows;
+  __shared__ Round round;  // in registers it would make the scatter spill
+  if (!kNarrows && params.needs_wide_sort && !*params.needs_wide_sort) return wait_for_previous_kernel();
+  if (threadIdx.x == 0) round.number = ~0u;
+  params.progress->tasks.run_phases([&](const Task& task) {
+    uint32_t number = task.phase / Sort::kSteps, step = task.phase % Sort::kSteps;
+    if (threadIdx.x == 0 && round.number != number) {
+      round = step == Sort::kSample ? Sort::begin_round(params, number) : params.progress->rounds[number % 2];
+    }
+    __syncthreads();
+    return Sort::run_step(params, round, step, task.index);
+  });
+  if (kNarrows && threadIdx.x == 0) *params.needs_wide_sort = params.work.totals->has_wide_key;
+}
+
+template <class Config>
+__global__ __launch_bounds__(Config::kMaxLeafThreads) void sort_deferred_leaves(
+    const __grid_constant__ SampleSortParams<Config> params, int leaf_class) {
+  constexpr int kSmallLeavesAhead = 96;  // that are prefetched; measured on an H100
+  wait_for_previous_kernel();
+  const auto* leaves = params.work.deferred[leaf_class].leaves;
+  uint32_t count = min(params.work.totals->deferred[leaf_class], params.work.deferred[leaf_class].capacity),
+           ahead = leaf_class ? gridDim.x : kSmallLeavesAhead;
+  for (uint32_t number = blockIdx.x; number < count; number += gridDim.x) {
+    auto leaf = leaves[number];
+    if (threadIdx.x == blockDim.x - 1 && number + ahead < count) {
+      SampleSort<Config>::prefetch_leaf(params, leaves[number + ahead]);
+    }
+    SampleSort<Config>::sort_leaf(params, leaf);
+  }
+}
+
+inline cudaError_t clear_progress(Progress* progress, cudaStream_t stream) {
+  return clear(stream, progress, sizeof(Progress) / 8);
+}
+
+// It must follow clear_progress.
+template <class Config>
+cudaError_t launch_sample_sort(const SampleSortParams<Config>& params, cudaStream_t stream) {
+  Grid grid{params.sizes.blocks, Config::kThreads, SampleSort<Config>::kSharedBytes, true};
+  GPUPRIMS_TRY(launch<sample_sort<Config>>(grid, stream, params));
+  if constexpr (Config::kMaxLeafThreads > 0) {
+    for (int leaf_class = 0; leaf_class < kLeafClasses; leaf_class++) {
+      int threads = int(params.sizes.deferred[leaf_class].threads);
+      int shared_bytes = SampleSort<Config>::LeafSort::shared_bytes(threads);
+      Grid leaf_grid{params.sizes.deferred[leaf_class].blocks, threads, shared_bytes, true};
+      GPUPRIMS_TRY(launch<sort_deferred_leaves<Config>>(leaf_grid, stream, params, leaf_class));
+    }
+  }
+  return cudaSuccess;
+}
+
+}  // namespace gpuprims::sort
