@@ -131,7 +131,7 @@ def _build_kernels(table: PolicyTable, variants: Sequence[Any], use: Use) -> Non
     gpu, builds = _gpu(), set()
     for variant in variants:
         with dry_run(gpu), with_policy(table, variant, gpu.key):
-            builds.update(spec for call in use.calls for spec in _choose_again(call).builds)
+            builds.update(build.alone for call in use.calls for build in _choose_again(call).builds)
     list(build_in_parallel([spec for spec in builds if not cache.is_built(spec)]))
 
 

@@ -48,7 +48,7 @@ def _features(call):
     """What selects other code in a kernel: its op, policy, operator or formula, and a CUDA build's flags and types."""
     values = [getattr(call.problem, field, None) for field in ("operator", "formula")]
     features = {call.name, call.policy, *[str(getattr(value, "name", value)) for value in values]}
-    for name, value in (parameter for build in call.builds for parameter in build.parameters):
+    for name, value in (parameter for build in call.builds for parameter in build.unit.parameters + build.variant):
         if isinstance(value, (bool, str)):
             features.add((name, str(value).partition("<")[0]))
     return frozenset(features)

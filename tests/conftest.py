@@ -13,6 +13,7 @@ from gpuprims import acceleration
 
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
+os.environ["GPUPRIMS_BACKGROUND_JOBS"] = "0"  # each test builds just what it needs, and waits for it
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 

@@ -10,7 +10,9 @@ from torch.cuda.green_contexts import GreenContext
 import gpuprims
 from gpuprims import sort
 from gpuprims.runtime.architecture import KIB, gpu_of
-from gpuprims.runtime.cuda import entry_point
+from gpuprims.runtime.compiler import cache
+from gpuprims.runtime.compiler.spec import Build, BuildSpec
+from gpuprims.runtime.cuda import stream_getter
 
 
 def _calls():
@@ -41,13 +43,13 @@ def _assert_same(actual, expected):
 def beside_a_waiting_kernel():
     """First one block waits for the results, and then blocks that leave three multiprocessors free."""
     calls, gpu, side = _calls(), gpu_of(torch.device("cuda", 0)), torch.cuda.Stream()
-    occupy = entry_point(str(Path(__file__).with_name("occupy.cu")), gpu)
+    occupy = cache.load(Build(BuildSpec(Path(__file__).with_name("occupy.cu"), (), gpu)))
     expected = [call() for call in calls]  # loading a kernel may wait for the whole GPU
     for blocks, threads, shared_bytes in [(1, 640, 82 * KIB), (gpu.multiprocessors - 3, 1024, gpu.shared_bytes)]:
         flags = torch.zeros(3, dtype=torch.int32, device="cuda")
         torch.cuda.synchronize()
         with torch.cuda.stream(side):
-            occupy(blocks, threads, shared_bytes, flags)
+            occupy(stream_getter(gpu), blocks, threads, shared_bytes, flags)
         while flags.tolist()[1] < blocks:
             pass
         actual = [call() for call in calls]

@@ -10,7 +10,6 @@ import sys
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
@@ -54,7 +53,7 @@ def _build_cuda(spec, folder, launches):
 
     def run(*arguments):
         (folder / "launches").write_text("")
-        result = module.run(*arguments)
+        result = module.run0(*arguments)
         for line in (folder / "launches").read_text().splitlines():
             threads, dynamic, name = re.match(r"(\d+) (\d+) .*kKernel = (?:\w+::)*(\w+)", line).groups()
             registers, static = map(
@@ -78,7 +77,7 @@ def _compile_triton(function, gpu, args, kwargs):
     return Launch(kernel.name, 32 * options.num_warps, int(re.search(r"REG:(\d+)", report)[1]), kernel.metadata.shared)
 
 
-def _empty_meta(shape, strides, dtype):
+def empty_meta(shape, strides, dtype):
     return torch.empty_strided(shape, strides, dtype=dtype, device="meta")
 
 
@@ -89,12 +88,12 @@ def without_a_gpu(gpu, current_call):
     with ExitStack() as stack:
 
         @functools.cache
-        def built(spec):
-            return _build_cuda(spec, stack.enter_context(build.build_folder()), launches)
+        def built(wanted):
+            return _build_cuda(wanted.alone, stack.enter_context(build.build_folder()), launches)
 
-        def run_cuda(spec, *arguments):
+        def run_cuda(wanted, *arguments):
             call = current_call()
-            return built(spec)(*arguments) if call and spec in call.builds else 0
+            return built(wanted)(*arguments) if call and wanted in call.builds else 0
 
         def run_triton(function, *args, grid, warmup, **kwargs):
             call = current_call()
@@ -105,9 +104,9 @@ def without_a_gpu(gpu, current_call):
         modules = [module for name, module in sys.modules.items() if name.startswith("gpuprims.")]
         for owner, name, stand_in in [
             (registry, "find_target", lambda device, preferred: gpu),
-            (cache, "load", lambda spec: SimpleNamespace(run=functools.partial(run_cuda, spec))),
+            (cache, "find", lambda wanted: functools.partial(run_cuda, wanted)),
             (cuda, "stream_getter", lambda gpu: int),
-            *[(module, "empty_cuda", _empty_meta) for module in modules if hasattr(module, "empty_cuda")],
+            *[(module, "empty_cuda", empty_meta) for module in modules if hasattr(module, "empty_cuda")],
             (JITFunction, "run", run_triton),
         ]:
             stack.enter_context(mock.patch.object(owner, name, stand_in))

@@ -17,5 +17,3 @@ __global__ void wait_for_flag(int* flags) {
 cudaError_t run(cudaStream_t stream, int64_t blocks, int threads, int shared_bytes, int* flags) {
   return gpuprims::launch<wait_for_flag>({blocks, threads, shared_bytes}, stream, flags);
 }
-
-GPUPRIMS_EXPORT(run)

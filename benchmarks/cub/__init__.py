@@ -11,7 +11,7 @@ import torch
 
 from gpuprims.runtime.architecture import gpu_of
 from gpuprims.runtime.compiler import cache
-from gpuprims.runtime.compiler.spec import BuildSpec, Parameter
+from gpuprims.runtime.compiler.spec import Build, BuildSpec, Parameter
 from gpuprims.runtime.compiler.toolkit import pypi_homes, require_toolkit
 from gpuprims.runtime.cuda import stream_getter
 
@@ -47,6 +47,6 @@ def prepare(name: str, *arguments: object, **parameters: Parameter) -> Callable[
     headers = find_headers()
     flags = (f"-I{headers.folder}", f"-DCUB_HEADERS_{'_'.join(map(str, headers.version))}")  # a new one builds again
     spec = BuildSpec(Path(__file__).with_name(f"{name}.cu"), tuple(parameters.items()), gpu, flags)
-    run = functools.partial(cache.load(spec).run, stream_getter(gpu))
+    run = functools.partial(cache.load(Build(spec)), stream_getter(gpu))
     scratch = torch.empty(run(None, 0, *arguments), dtype=torch.uint8, device="cuda")
     return functools.partial(run, scratch, scratch.numel(), *arguments)

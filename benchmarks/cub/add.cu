@@ -12,5 +12,3 @@ Status run(cudaStream_t stream, void* scratch, size_t, const T* left, const T* r
   if (!scratch) return {cudaSuccess, 1};
   return cub::DeviceTransform::Transform(cuda::std::make_tuple(left, right), output, count, Add(), stream);
 }
-
-GPUPRIMS_EXPORT(run)

@@ -8,5 +8,3 @@ Status run(cudaStream_t stream, void* scratch, size_t bytes, const T* input, int
   GPUPRIMS_TRY(cub::DeviceHistogram::HistogramEven(scratch, bytes, input, counts, bins + 1, 0, bins, count, stream));
   return {cudaSuccess, int64_t(bytes)};
 }
-
-GPUPRIMS_EXPORT(run)

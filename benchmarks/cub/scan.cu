@@ -8,5 +8,3 @@ Status run(cudaStream_t stream, void* scratch, size_t bytes, const T* input, T* 
   GPUPRIMS_TRY(cub::DeviceScan::InclusiveSum(scratch, bytes, input, output, count, stream));
   return {cudaSuccess, int64_t(bytes)};
 }
-
-GPUPRIMS_EXPORT(run)

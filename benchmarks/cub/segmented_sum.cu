@@ -9,5 +9,3 @@ Status run(cudaStream_t stream, void* scratch, size_t bytes, const T* input, T* 
   GPUPRIMS_TRY(cub::DeviceSegmentedReduce::Sum(scratch, bytes, input, output, segments, offsets, offsets + 1, stream));
   return {cudaSuccess, int64_t(bytes)};
 }
-
-GPUPRIMS_EXPORT(run)

@@ -8,5 +8,3 @@ Status run(cudaStream_t stream, void* scratch, size_t bytes, const T* input, T* 
   GPUPRIMS_TRY(cub::DeviceRadixSort::SortKeys(scratch, bytes, input, output, count, 0, 8 * sizeof(T), stream));
   return {cudaSuccess, int64_t(bytes)};
 }
-
-GPUPRIMS_EXPORT(run)

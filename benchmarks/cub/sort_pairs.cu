@@ -10,5 +10,3 @@ Status run(cudaStream_t stream, void* scratch, size_t bytes, const T* input, con
                                                8 * sizeof(T), stream));
   return {cudaSuccess, int64_t(bytes)};
 }
-
-GPUPRIMS_EXPORT(run)

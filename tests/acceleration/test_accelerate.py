@@ -253,10 +253,9 @@ def test_empty_segments_keep_torchs_results(accelerated, shape, name, boundaries
     assert_close(call(accelerated.put(torch.ones(shape))), expected, check_device=False)
 
 
-def test_small_exact_calls_go_to_torch_when_new_or_on_triton(accelerated, monkeypatch):
+def test_small_exact_calls_go_to_torch_on_triton(accelerated, monkeypatch):
     monkeypatch.setattr(overrides, "MANY_ITEMS", 99)
     small, large = (accelerated.put(torch.ones(size, dtype=torch.int64)) for size in (98, 99))
-    assert not served_by_us(torch.cumsum, small, 0)[1]
     assert served_by_us(torch.cumsum, small, 0)[1] == (accelerated.name == "cuda")
     assert served_by_us(torch.cumsum, large, 0)[1]
 
@@ -272,14 +271,12 @@ def test_small_exact_calls_go_to_torch_when_new_or_on_triton(accelerated, monkey
     ids=["dtype", "0-d", "ours"],
 )
 def test_the_record_says_why_a_call_is_left_to_torch(accelerated, call, reasons):
-    for _ in range(2):  # the second finds its route in the cache
-        assert why_left_to_torch(call, accelerated.put(random(5))) == reasons
+    assert why_left_to_torch(call, accelerated.put(random(5))) == reasons
 
 
 def test_the_record_shows_small_calls_and_the_torch_backend(accelerated, monkeypatch):
     monkeypatch.setattr(overrides, "MANY_ITEMS", 99)
     x = accelerated.put(torch.ones(97, dtype=torch.int64))
-    assert why_left_to_torch(torch.cumsum, x, 0) == {"aten::cumsum": "it is small, and its shape is new"}
     if accelerated.name == "triton":
         assert "only the CUDA backend" in why_left_to_torch(torch.cumsum, x, 0)["aten::cumsum"]
     with gpuprims.use_backend("torch"):
@@ -320,7 +317,7 @@ def test_other_threads_and_graphs_take_it(accelerated, monkeypatch):
     thread.start()
     thread.join()
     assert choices == ["scan.cuda.rows"]
-    x.sort(), x.long().cumsum(0)  # the second goes to torch this time, so its kernel loads during the capture
+    x.sort(), x.long().cumsum(0)
     with torch.cuda.graph(graph):
         result = x.long().cumsum(0).float().sort(descending=True).values
     x.fill_(2)
@@ -342,13 +339,6 @@ def test_it_may_end_while_other_threads_call(acceleration_backend):
                 time.sleep(0.001)
         is_done.set()
         assert [worker.exception() for worker in workers] == [None, None]
-
-
-def test_a_sort_into_empty_tensors_is_routed_once(accelerated, monkeypatch):
-    x = accelerated.put(random(13, torch.int32))
-    torch.sort(x, out=pair(x))
-    monkeypatch.setattr(gpuprims.acceleration, "explain", None)
-    assert_equal(torch.sort(x, out=pair(x)).values, sorted(x.tolist()))
 
 
 @pytest.mark.parametrize("name", ["cumsum", "cumprod", "cummax", "sort"])

@@ -1,20 +1,22 @@
 """The package as users get it: from a wheel, and with a cache filled ahead of time."""
 
+import itertools
+import random
 import shutil
 import subprocess
 import sys
 
 import pytest
 import torch
+from random_shapes import draw_case
 from support import HAS_GPU, ROOT, environment, registered_kernels, run_python
 
 import gpuprims
-from gpuprims import scan, segment_reduce, sort
 from gpuprims.commands.build import function_names, list_builds
 from gpuprims.runtime.architecture import MODELS, describe_gpu
 from gpuprims.runtime.backend import AUTOMATIC
-from gpuprims.runtime.dispatch.preparation import dry_run
 from gpuprims.runtime.dispatch.registry import REGISTRY
+from gpuprims.runtime.samples import load_samples
 
 H100 = describe_gpu(*MODELS["sm_90"], 132)
 
@@ -52,47 +54,35 @@ def test_build_reaches_every_cuda_kernel():
     assert {".".join(spec.source.with_suffix("").parts[-3:]) for spec in specs} == kernels
 
 
-def builds_of(function):
-    with gpuprims.use_backend(AUTOMATIC), dry_run(H100), gpuprims.record_calls() as calls:
-        function()
-    return {spec for call in calls for spec in call.builds}
+def test_build_is_small():
+    assert len(list_builds([H100], function_names(), [torch.float32, torch.int64])) <= 300
 
 
-def test_build_covers_usual_calls():
-    def usual_calls():
-        x, ids = torch.empty(20_000, device="meta"), torch.empty(20_000, dtype=torch.int64, device="meta")
-        scan.cumsum(ids, exclusive=True)
-        scan.cummax(x, reverse=True)
-        scan.linear_recurrence(x, x, initial=x[0])
-        for groups in (8, 64, 500, 5000):
-            sort.group_by(ids, groups, index_dtype=torch.int32)
-        for size in (300_000, 300_001, 1_200_000, 1_200_001):
-            sort.sort(x.new_empty(size))
-            sort.sort_values(ids.new_empty(size))
-        data = x.view(10, 500, 4).requires_grad_()
-        segment_reduce.segment_reduce(data, "max", offsets=ids[:9], axis=1).sum().backward()
-
-    functions = ["cumsum", "cummax", "linear_recurrence", "group_by", "sort", "sort_values", "segment_max"]
-    assert builds_of(usual_calls) <= set(list_builds([H100], functions, [torch.float32, torch.int64]))
-
-
-def test_the_copies_of_large_strided_inputs_are_built_ahead():
-    x = torch.empty(9, 999, 777, device="meta")
-    specs = builds_of(lambda: [scan.cumsum(view) for view in (x[0].t(), x.mT, x[..., :64], x[0, 0, 0].expand_as(x))])
-    copies = {spec for spec in specs if "vectoradd" in spec.source.parts}
-    assert {spec.source.stem for spec in copies} == {"strided", "transposed"}
-    assert copies <= set(list_builds([H100], ["cumsum"], [torch.float32]))
+@pytest.mark.parametrize(("model", "multiprocessors"), [("sm_90", 132), ("sm_89", 24)])
+def test_random_calls_find_all_their_kernels_in_a_filled_cache(model, multiprocessors, pytestconfig):
+    """The cache is the set of names that `build` would fill it with, since compiling them takes a core half an hour."""
+    gpu, rng = describe_gpu(*MODELS[model], multiprocessors), random.Random(model)
+    for sample, dtype in itertools.product(load_samples(), (torch.int64, torch.bfloat16, torch.float32)):
+        if dtype in sample.dtypes:
+            function = sample.build_name or sample.function.__name__
+            filled = {unit.name for unit in list_builds([describe_gpu(*MODELS[model], 100)], [function], [dtype])}
+            for _ in range(500 if pytestconfig.option.stress else 15):
+                with gpuprims.use_backend(AUTOMATIC):
+                    calls = sample.list_calls(case := draw_case(rng, sample), dtype, gpu)
+                for build in (build for call in calls for build in call.builds):
+                    assert build.unit.name in filled, (case, dtype, build)
+                    assert build.variant in build.unit.variants, (case, dtype, build)
 
 
 def test_a_cache_built_ahead_needs_no_gpu_to_fill_and_no_tools_to_use(tmp_path):
     architecture = "sm_{}{}".format(*torch.cuda.get_device_capability()) if HAS_GPU else "sm_90"
-    command = ("-m", "gpuprims", "build", "--arch", architecture, "--function", "add_n", "--dtype", "float32")
+    command = ("-m", "gpuprims", "build", "--arch", architecture, "--function", "add_n", "--dtype", "int64")
     variables = {"GPUPRIMS_CACHE_DIR": tmp_path, "CUDA_VISIBLE_DEVICES": ""}
-    assert "2 kernels, of which 2 are" in run(*command, **variables).stdout
-    assert len(list(tmp_path.glob("*.so"))) == 2
+    assert "4 kernels, of which 4 are" in run(*command, **variables).stdout
+    assert len(list(tmp_path.glob("*.so"))) == 4
     assert "of which 0 are" in run(*command, **variables, PATH="").stdout
     if HAS_GPU:
-        code = "import torch, gpuprims; assert gpuprims.vectoradd.add_n([torch.ones(99).cuda()] * 3)[0] == 3"
+        code = "import torch, gpuprims; assert gpuprims.vectoradd.add_n([torch.ones(99).long().cuda()] * 3)[0] == 3"
         assert not run_python(
             code, GPUPRIMS_CACHE_DIR=tmp_path, GPUPRIMS_BACKEND="cuda", GPUPRIMS_ARCH=None, PATH=""
         ).stderr

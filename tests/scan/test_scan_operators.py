@@ -65,7 +65,7 @@ def test_a_new_operators_cuda_kernel_builds():
     with dry_run(describe_gpu(*MODELS["sm_90"], 132)), gpuprims.record_calls() as calls:
         running_or(torch.empty(99_999, dtype=torch.int64, device="meta"), 0)
     assert [call.kernel for call in calls] == ["scan.cuda.rows"]
-    assert cache.load(*calls[0].builds).run
+    assert cache.load(*calls[0].builds)
 
 
 def test_tritons_cache_tells_all_forms_apart():

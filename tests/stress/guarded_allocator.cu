@@ -1,7 +1,6 @@
 // An allocator for torch that poisons all it hands out, between guard bytes that it checks when the memory is freed.
-#include <cuda_runtime.h>
-
 #include <cassert>
+#include <gpuprims/binding.cuh>
 
 constexpr int kGuardBytes = 1024;
 constexpr unsigned char kPoison = 0xff;  // NaN in every float type
@@ -24,3 +23,5 @@ extern "C" void release(unsigned char* memory, size_t size, int, cudaStream_t st
   cudaFreeAsync(memory - kGuardBytes, stream);
 }
 #pragma GCC visibility pop
+
+cudaError_t run() { return cudaSuccess; }  // every unit exports one

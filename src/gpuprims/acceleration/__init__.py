@@ -2,9 +2,10 @@
 
 import functools
 import threading
+import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,15 +14,24 @@ from torch import Tensor
 
 from gpuprims.acceleration.overrides import OVERRIDES, Override
 from gpuprims.runtime.backend import preference
-from gpuprims.runtime.dispatch.plan_cache import MAX_KEYS, PlanCache
-from gpuprims.runtime.dispatch.recording import Call, explain, is_inside_a_call, observed, observers
+from gpuprims.runtime.compiler.fallback import is_available
+from gpuprims.runtime.dispatch.building import NotBuiltError, caller
+from gpuprims.runtime.dispatch.recording import Call, is_inside_a_call, observed, observers
 from gpuprims.runtime.dispatch.registry import find_target
 from gpuprims.runtime.problem import KERNEL_DTYPES
-from gpuprims.runtime.torch_internals import remove_kernels
+from gpuprims.runtime.torch_internals import has_names, remove_kernels, set_grad_enabled
 
 DISPATCH_KEY = "CUDA"
+RETRY_SECONDS = 0.25  # between looks for a kernel that is being built, each of which costs many calls' time
 
 Route = Callable[..., Any]  # takes the dispatch keys, and then the op's arguments
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+
+
+@functools.cache
+def _has_kernels(device: torch.device, preferred: str) -> bool:
+    return find_target(device, preferred) is not None
 
 
 class _Router:
@@ -31,40 +41,50 @@ class _Router:
 
     def __init__(self, name: str, override: Override) -> None:
         self._name, self._override = f"aten::{name}", override
-        self._routes: PlanCache[Route] = PlanCache()
-        self._seen: set[Hashable] = set()
+        self._next_try = 0.0
 
     @functools.cached_property
     def kernel(self) -> Route:
         return torch.compiler.disable(self._call)  # which imports dynamo
 
     def _call(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if preference.backend == "torch":
+        override, preferred = self._override, preference.backend
+        if preferred == "torch":
             if observers and not is_inside_a_call():
                 return self._record_original("the torch backend was asked for", keys, *args, **kwargs)
             return self.original(keys, *args, **kwargs)
-        values = (*args, *kwargs.values())
-        key = (preference.backend, *kwargs, *[value.shape if isinstance(value, Tensor) else value for value in values])
-        route = self._routes.find(key, values)
-        if route is None:
-            self._override.check_metadata(*args, **kwargs)
-            is_required = self._override.is_required(*args, **kwargs)
-            if not is_required and args[0].numel() < self._override.few_items and self._is_new(key):
-                return self._leave_to_torch("it is small, and its shape is new", keys, *args, **kwargs)
-            reason = self._why_refused(args, kwargs)
-            if not reason and not is_required and not self._takes_cuda(args, kwargs):
-                reason = "torch is right here, and only the CUDA backend would be faster"
-            route = functools.partial(self._leave_to_torch, reason) if reason else self._take
-            self._routes.add(key, values, route)
-        return route(keys, *args, **kwargs)
+        if reason := self._why_refused(preferred, args, kwargs):
+            return self._leave_to_torch(reason, keys, args, kwargs)
+        if not override.is_exact(*args, **kwargs):
+            return self._take(args, kwargs)
 
-    def _take(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with torch.no_grad():  # torch's own derivative lies above this kernel
+        # torch gives our very bits, so such a call is not worth a wait.
+        if preferred != "triton" and time.monotonic() >= self._next_try:
+            caller.will_wait = False
+            try:
+                return self._take(args, kwargs)
+            except NotBuiltError:
+                self._next_try = time.monotonic() + RETRY_SECONDS
+            finally:
+                caller.will_wait = True
+        if preferred != "triton" and is_available("cuda"):
+            reason = "torch gives the same result, and our kernel is still being built"
+        elif override.repays_triton(args[0]):
+            return self._take(args, kwargs)
+        else:
+            reason = "torch gives the same result, and only the CUDA backend would be faster"
+        return self._leave_to_torch(reason, keys, args, {**kwargs, **override.exact_options})
+
+    def _take(self, args: Arguments, kwargs: Keywords) -> Any:
+        was_enabled = torch.is_grad_enabled()
+        set_grad_enabled(False)  # torch's own derivative lies above this kernel
+        try:
             return self._override.run(*args, **kwargs)
+        finally:
+            set_grad_enabled(was_enabled)
 
-    def _leave_to_torch(self, reason: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self._override.check_contents:
-            self._override.check_contents(*args, **kwargs)
+    def _leave_to_torch(self, reason: str, keys: Any, args: Arguments, kwargs: Keywords) -> Any:
+        self._override.check(*args, **kwargs)
         if observers:
             return self._record_original(reason, keys, *args, **kwargs)
         return self.original(keys, *args, **kwargs)
@@ -73,31 +93,21 @@ class _Router:
         with observed(Call(self._name, "torch", self._name, reasons=(reason,))):
             return self.original(*args, **kwargs)
 
-    def _is_new(self, key: Hashable) -> bool:
-        if key in self._seen:
-            return False
-        if len(self._seen) >= MAX_KEYS:
-            self._seen.clear()
-        self._seen.add(key)
-        return True
-
-    def _why_refused(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
-        for tensor in (value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)):
-            if tensor.dtype not in KERNEL_DTYPES:
-                return f"no kernel takes {tensor.dtype}"
-            if any(getattr(tensor, "names", ())):
+    def _why_refused(self, preferred: str, args: Arguments, kwargs: Keywords) -> str | None:
+        for value in (*args, *kwargs.values()) if kwargs else args:
+            if not isinstance(value, Tensor):
+                continue
+            if value.dtype not in KERNEL_DTYPES:
+                return f"no kernel takes {value.dtype}"
+            if has_names(value):
                 return "no kernel takes named tensors"
-        if find_target(args[0].device, preference.backend) is None:
+        input = args[0]
+        if not _has_kernels(input.device, preferred):
             return "there are no kernels for this device"
-        if not (args[0].dim() and args[0].numel()):  # torch is then right, and takes dtypes that it otherwise refuses
+        if not (input.dim() and input.numel()):  # torch is then right, and takes dtypes that it otherwise refuses
             return "the input is empty or 0-d"
-        return None if self._override.accepts(*args, **kwargs) else "no kernel takes these arguments as torch does"
-
-    def _takes_cuda(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """Whether the CUDA backend takes this call; only it beats forwarding to torch."""
-        options = {name: value for name, value in kwargs.items() if name not in ("values", "indices")}  # or they resize
-        with torch.no_grad():
-            return explain(self._override.run, *args, **options).backend == "cuda"
+        accepts = self._override.accepts
+        return None if accepts is None or accepts(*args, **kwargs) else "no kernel takes these arguments as torch does"
 
 
 _ROUTERS = {name: _Router(name, override) for name, override in OVERRIDES.items()}

@@ -59,3 +59,8 @@ def check_boundaries(data: Tensor, reduce: str, lengths: Any = None, offsets: An
     described = check_segments(data, reduce, lengths, offsets, **options)
     segments = without_lengths(described.holding(lengths if offsets is None else None, offsets, None))
     assert_offsets(segments.given, segments.length)
+
+
+def check_boundaries_of_gradient(upstream: Tensor, result: Tensor, *args: Any, **kwargs: Any) -> None:
+    check_segment_gradient(upstream, result, *args, **kwargs)
+    check_boundaries(*args, **kwargs, unsafe=True)

@@ -1,6 +1,6 @@
 """torch's ops in terms of ours. Each function has the signature of its op's schema."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -8,42 +8,41 @@ from torch import Tensor
 
 from gpuprims import bincount, scan, segment_reduce, sort
 from gpuprims.acceleration import checks
+from gpuprims.runtime.problem import INTEGERS
 from gpuprims.segment_reduce.backward import Forward
 from gpuprims.segment_reduce.operators import OPERATORS
 from gpuprims.segment_reduce.segments import Segments, without_lengths
 
 # A Triton launch takes 15 us more host time than torch's, which an H100 wins back on about this many items.
 MANY_ITEMS = 2**24
-# Planning a call takes about 80 us, which a scan of fewer items wins back only if its shape comes again.
-FEW_ITEMS = 2**14
 _TORCH_REDUCTIONS = ("sum", "mean", "prod", "max", "min", "amax", "amin")
 
 
-def _always(*args: Any, **kwargs: Any) -> bool:
-    return True
+def _never(*args: Any, **kwargs: Any) -> bool:
+    return False
+
+
+def _is_large(input: Tensor) -> bool:
+    return input.numel() >= MANY_ITEMS
 
 
 class Override(NamedTuple):
     run: Callable[..., Any]
-    # Whether torch may be wrong or unrepeatable, or is slower than any backend of ours.
-    is_required: Callable[..., bool] = _always
-    accepts: Callable[..., bool] = _always
-    few_items: int = 0  # a smaller call that is not required goes to torch the first time that its shape comes
-    # These raise where torch's kernel would touch foreign memory. Contents are checked only in calls that go to torch.
-    check_metadata: Callable[..., object] = _always
-    check_contents: Callable[..., object] | None = None
+    accepts: Callable[..., bool] | None = None
+    # Raises where torch's kernel would touch foreign memory. It is for calls that go to torch.
+    check: Callable[..., object] = _never
+    # Whether torch gives our very bits, once it is given `exact_options`. Then only speed is at stake.
+    is_exact: Callable[..., bool] = _never
+    exact_options: Mapping[str, Any] = {}
+    repays_triton: Callable[[Tensor], bool] = _is_large
 
 
-def _is_large(input: Tensor, *args: Any, **kwargs: Any) -> bool:
-    return input.numel() >= MANY_ITEMS
+def _gives_integers(input: Tensor, dim: int, dtype: torch.dtype | None = None, out: Any = None) -> bool:
+    return not (dtype or (input if out is None else out).dtype).is_floating_point
 
 
-def _has_floats(input: Tensor, *args: Any, dtype: torch.dtype | None = None, out: Any = None, **kwargs: Any) -> bool:
-    return (dtype or (input if out is None else out).dtype).is_floating_point
-
-
-def _rounds_or_is_large(*args: Any, **kwargs: Any) -> bool:
-    return _has_floats(*args, **kwargs) or _is_large(*args)
+def _holds_integers(input: Tensor, *args: Any, **kwargs: Any) -> bool:
+    return input.dtype in INTEGERS  # torch's kernels tell true bools apart by their bytes
 
 
 def _forms_of_scan(name: str, function: Callable[..., Tensor]) -> dict[str, Override]:
@@ -51,14 +50,15 @@ def _forms_of_scan(name: str, function: Callable[..., Tensor]) -> dict[str, Over
         return function(input, dim, dtype=dtype, out=input)
 
     forms = {name: function, f"{name}.out": function, f"{name}_": in_place}
-    return {form: Override(run, _rounds_or_is_large, few_items=FEW_ITEMS) for form, run in forms.items()}
+    return {form: Override(run, is_exact=_gives_integers) for form, run in forms.items()}
 
 
 def _extreme(function: Callable[..., Any]) -> Override:
     def run(input: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
+        checks.check_extreme(input, values, indices, dim)
         function(input, dim, out=(values, indices))
 
-    return Override(run, _is_large, few_items=FEW_ITEMS, check_metadata=checks.check_extreme)
+    return Override(run, check=checks.check_extreme, is_exact=lambda input, *others: input.dtype != torch.bool)
 
 
 def _sort(
@@ -83,12 +83,14 @@ def _sort(
 
 
 def _takes_segments(
-    data: Tensor, reduce: str, lengths: Any = None, indices: Any = None, offsets: Any = None, **_: Any
+    data: Tensor, reduce: str, lengths: Any = None, indices: Any = None, offsets: Any = None, axis: int = 0, **_: Any
 ) -> bool:
     """A call that only gpuprims accepts goes to torch, and stays an error."""
     boundaries = lengths if offsets is None else offsets
-    has_boundaries = indices is None and boundaries is not None and boundaries.numel() > 0
-    return has_boundaries and data.is_floating_point() and reduce in _TORCH_REDUCTIONS
+    if indices is not None or boundaries is None or not boundaries.numel():
+        return False
+    is_last = boundaries.dim() - 1 == (axis if axis >= 0 else axis + data.dim())
+    return is_last and data.is_floating_point() and reduce in _TORCH_REDUCTIONS
 
 
 def _reduce_segments(data: Tensor, reduce: str, lengths: Any = None, offsets: Any = None, **options: Any) -> Tensor:
@@ -106,6 +108,7 @@ def _segment_gradient(
     axis: int = 0,
     initial: Any = None,
 ) -> Tensor:
+    checks.check_segment_gradient(upstream, result, data, reduce, lengths=lengths, offsets=offsets, axis=axis)
     axis %= data.dim()
     segments = Segments(lengths if offsets is None else None, offsets, None, axis, data.shape[axis], result.shape[axis])
     differentiate = OPERATORS[reduce].gradient
@@ -114,6 +117,8 @@ def _segment_gradient(
     return gradient.to(data.dtype).contiguous()
 
 
+_SORT = Override(_sort, is_exact=_holds_integers, exact_options={"stable": True}, repays_triton=_never)
+
 OVERRIDES = {
     **_forms_of_scan("cumsum", scan.cumsum),
     **_forms_of_scan("cumprod", scan.cumprod),
@@ -121,19 +126,15 @@ OVERRIDES = {
     "_logcumsumexp.out": Override(scan.logcumsumexp),
     "_cummax_helper": _extreme(scan.cummax),
     "_cummin_helper": _extreme(scan.cummin),
-    "sort.stable": Override(_sort, _has_floats),
-    "sort.values_stable": Override(_sort, _has_floats),
-    "bincount": Override(bincount.bincount, check_contents=checks.check_bins),
-    "segment_reduce": Override(
-        _reduce_segments,
-        accepts=_takes_segments,
-        check_metadata=checks.check_segments,
-        check_contents=checks.check_boundaries,
+    "sort.stable": _SORT,
+    "sort.values_stable": _SORT,
+    "bincount": Override(
+        bincount.bincount, check=checks.check_bins, is_exact=lambda input, weights=None, minlength=0: weights is None
     ),
+    "segment_reduce": Override(_reduce_segments, _takes_segments, checks.check_boundaries),
     "_segment_reduce_backward": Override(
         _segment_gradient,
-        accepts=lambda upstream, result, *args, **kwargs: _takes_segments(*args, **kwargs),
-        check_metadata=checks.check_segment_gradient,
-        check_contents=lambda upstream, result, *args, **kwargs: checks.check_boundaries(*args, **kwargs, unsafe=True),
+        lambda upstream, result, *args, **kwargs: _takes_segments(*args, **kwargs),
+        checks.check_boundaries_of_gradient,
     ),
 }

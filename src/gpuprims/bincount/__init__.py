@@ -35,4 +35,6 @@ def bincount(
         length = needed_length(input, minlength)
     elif minlength:
         raise RuntimeError("length and minlength cannot both be given")
+    elif type(length) is not int:
+        length = as_integer(length, "length")
     return operations.bincount.call(input=input, weights=weights, length=length, dim=dim, out=out)

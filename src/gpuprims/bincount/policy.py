@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import KIB, MIB
 from gpuprims.runtime.dispatch.registry import PolicyTable, register
 
@@ -69,12 +70,21 @@ TRITON_SUMS = PolicyTable(
     interpreter=Programs(warps=1, items=64, programs_per_sm=3, replicated_bins=16),
 )
 
+
+def _counts(problem: Count) -> bool:
+    return problem.weight_dtype is None
+
+
+def _sums(problem: Count) -> bool:
+    return problem.weight_dtype is not None
+
+
 # These two come first where the bins are too many, or too sparsely filled, to be worth privatising.
-register("bincount.cuda.in_memory", IN_MEMORY, lambda problem: problem.bins > max(8192, problem.items // 16))
-register("bincount.cuda.runs", RUNS, lambda problem: problem.bins > 2**23)
-register("bincount.cuda.on_chip", ON_CHIP_COUNTS, lambda problem: problem.weight_dtype is None)
-register("bincount.cuda.on_chip", ON_CHIP_SUMS, lambda problem: problem.weight_dtype is not None)
-register("bincount.cuda.in_memory", IN_MEMORY)
+register("bincount.cuda.in_memory", IN_MEMORY, _counts, lambda problem: problem.bins > max(8192, problem.items // 16))
+register("bincount.cuda.runs", RUNS, _sums, lambda problem: problem.bins > 2**23)
+register("bincount.cuda.on_chip", ON_CHIP_COUNTS, _counts)
+register("bincount.cuda.on_chip", ON_CHIP_SUMS, _sums)
+register("bincount.cuda.in_memory", IN_MEMORY, _counts)
 register("bincount.cuda.bands", BANDS)
 register("bincount.triton.counts", TRITON_COUNTS)
 register("bincount.triton.weighted", TRITON_SUMS)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gpuprims.runtime import torch_internals
-from gpuprims.runtime.checks import as_integer, check_result_size, check_tensor, split_at, wrap_dim
+from gpuprims.runtime.checks import as_integer, check_result_size, check_tensor, require, split_at, wrap_dim
 from gpuprims.runtime.problem import TensorSpec, is_integral
 from gpuprims.vectoradd.copying import QuicklyCopied
 
@@ -51,7 +50,7 @@ def check_operands(input: Tensor, weights: Tensor | None, dim: int | None) -> No
 def describe(input: Tensor, weights: Tensor | None, length: int, dim: int | None, out: tuple[Tensor, ...]) -> Count:
     check_operands(input, weights, dim)
     length = as_integer(length, "length")
-    torch_internals.check(length >= 0, lambda: f"length should be >= 0, but is {length}")
+    require(length >= 0, lambda: f"length should be >= 0, but is {length}")
     dim = wrap_dim(0 if dim is None else dim, input.dim())
     shape = (*input.shape[:dim], length, *input.shape[dim + 1 :])
     check_result_size(shape, "length, minlength or the largest value of input")

@@ -2,11 +2,11 @@
 
 import argparse
 import itertools
-import logging
-import multiprocessing
+import os
 from collections.abc import Generator
-from concurrent.futures import Future, ProcessPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,14 +17,13 @@ from gpuprims.runtime.architecture import MODELS, Gpu, describe_gpu, gpu_of
 from gpuprims.runtime.backend import AUTOMATIC, use_backend
 from gpuprims.runtime.compiler import cache
 from gpuprims.runtime.compiler.fallback import BuildError
-from gpuprims.runtime.compiler.spec import BuildSpec
-from gpuprims.runtime.compiler.toolkit import require_toolkit
+from gpuprims.runtime.compiler.spec import BuildSpec, longest_first
+from gpuprims.runtime.dispatch.registry import possible_builds
 from gpuprims.runtime.problem import KERNEL_DTYPES
 from gpuprims.runtime.samples import Sample, load_samples
 
 DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in sorted(KERNEL_DTYPES, key=str)}
-# Their number moves the sizes at which a call changes kernel, and the samples have sizes on both sides of those.
-_MULTIPROCESSORS = 128
+_MULTIPROCESSORS = 128  # any number gives the same kernels
 
 
 def _name_of(sample: Sample) -> str:
@@ -36,26 +35,21 @@ def function_names() -> list[str]:
 
 
 def list_builds(gpus: list[Gpu], functions: list[str], dtypes: list[torch.dtype]) -> list[BuildSpec]:
-    """All that the samples of `functions` need, in their nested calls and backward passes too."""
-    specs: dict[BuildSpec, None] = {}
+    """All that `functions` can need at any size, with each option of their samples, nested and backward calls too."""
+    specs: list[BuildSpec] = []
     with use_backend(AUTOMATIC):
         for gpu, sample, dtype in itertools.product(gpus, load_samples(), dtypes):
             if _name_of(sample) in functions and dtype in sample.dtypes:
-                calls = (call for case in sample.cases for call in sample.list_calls(case, dtype, gpu))
-                specs.update((spec, None) for call in calls for spec in call.builds)
-    return list({spec.name: spec for spec in specs}.values())  # GPUs of one model share their builds
+                cases = {tuple(case.options.items()): case for case in reversed(sample.cases)}.values()
+                specs += possible_builds((call for case in cases for call in sample.list_calls(case, dtype, gpu)), gpu)
+    return list({spec.name: spec for spec in dict.fromkeys(specs)}.values())  # GPUs of one model share their builds
 
 
-def _build_quietly(spec: BuildSpec) -> None:
-    cache.logger.setLevel(logging.ERROR)
-    cache.ensure_built(spec)
-
-
-def build_in_parallel(specs: list[BuildSpec], jobs: int | None = None) -> Generator[Future[None], None, None]:
-    """Gives each build as it ends. They are processes, since load_inline reads settings that threads would share."""
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"))  # a fork is unsafe once CUDA has threads
+def build_in_parallel(specs: list[BuildSpec], jobs: int | None = None) -> Generator[Future[Path], None, None]:
+    """Gives each build as it ends."""
+    pool = ThreadPoolExecutor(jobs or len(os.sched_getaffinity(0)))
     try:
-        yield from as_completed([pool.submit(_build_quietly, spec) for spec in specs])
+        yield from as_completed([pool.submit(cache.ensure_built, spec) for spec in longest_first(specs)])
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -92,7 +86,7 @@ def main(options: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     if options.dry_run or not missing:
         return 0
     try:
-        require_toolkit()
+        cache.require_buildable()
         with closing(build_in_parallel(missing, options.jobs)) as builds:
             for finished in track(builds, "Building", len(missing), console=console):
                 finished.result()

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
@@ -10,13 +10,15 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime import torch_internals
+from gpuprims.runtime.problem import ANY_TENSOR
+from gpuprims.runtime.symbolic import Size, pin
 
 INDEX_DTYPES = (torch.int32, torch.int64)
 INT64_LIMIT = 2**63
 
 
 def check_tensor(value: object, name: str, device: torch.device | None = None) -> None:
-    if not isinstance(value, Tensor):
+    if not isinstance(value, ANY_TENSOR):
         raise TypeError(f"{name} must be a Tensor, not {type(value).__name__}")
     if value.layout != torch.strided or value.is_nested:
         raise NotImplementedError(f"{name} must be a strided tensor, not a sparse or nested one")
@@ -24,6 +26,11 @@ def check_tensor(value: object, name: str, device: torch.device | None = None) -
         raise RuntimeError(
             f"Expected all tensors to be on the same device, but {name} is on {value.device}, not {device}"
         )
+
+
+def require(condition: bool, message: Callable[[], str]) -> None:
+    """For a condition on sizes. Where a compiled graph cannot know them yet, it is checked as the graph runs."""
+    torch_internals.check(pin(condition), message)
 
 
 def check_flags(**flags: object) -> None:
@@ -41,7 +48,7 @@ def _is_traced_number(value: Any) -> bool:
 def as_integer(value: Any, name: str) -> int:
     if isinstance(value, bool):
         raise TypeError(f"{name} must be an int, not bool")
-    if isinstance(value, (int, torch.SymInt)) or _is_traced_number(value):
+    if isinstance(value, (int, Size, torch.SymInt)) or _is_traced_number(value):
         return value
     try:
         return operator.index(value)
@@ -75,7 +82,7 @@ def check_fits(number: float, dtype: torch.dtype, name: str) -> None:
 
 def check_result_size(shape: Sequence[int], cause: str) -> None:
     """For a shape that comes from a number. Items are counted as 8 bytes, the width of offsets and accumulators."""
-    if 8 * math.prod(max(size, 1) for size in shape if type(size) is int) >= INT64_LIMIT:
+    if 8 * math.prod(max(size, 1) for size in shape if isinstance(size, (int, Size))) >= INT64_LIMIT:
         raise RuntimeError(f"{cause} is too large: the size of a result of shape {list(shape)} overflows int64")
 
 

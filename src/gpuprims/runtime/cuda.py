@@ -1,56 +1,90 @@
-"""What a CUDA kernel's Python half needs: its compiled entry point, and scratch memory."""
+"""What a CUDA kernel's Python half needs: its compiled entry point, its variants, and scratch memory."""
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.compiler import cache
-from gpuprims.runtime.compiler.spec import BuildSpec, Parameter
+from gpuprims.runtime.compiler.fallback import require_available
+from gpuprims.runtime.compiler.spec import Build, BuildSpec, Parameter, Parameters
 from gpuprims.runtime.compiler.structs import Struct
 from gpuprims.runtime.dispatch.preparation import current_preparation, dry_run_gpu
 from gpuprims.runtime.problem import Launch
+from gpuprims.runtime.symbolic import is_symbolic, later, pin
 from gpuprims.runtime.torch_internals import empty_cuda, raw_stream_getter
 
-# A struct's layout follows from the file and its parameters, so it is worked out once.
-_specs: dict[tuple[Any, ...], BuildSpec] = {}
+BOTH = (False, True)
+
+
+class Variants(NamedTuple):
+    """The compile-time parameters that depend on sizes: those of this problem, and those of any other."""
+
+    chosen: Parameters = ()
+    all: tuple[Parameters, ...] = ((),)
+
+
+_ONE_VARIANT = Variants()
+
+
+def specialize(
+    parameters_of: Callable[..., dict[str, Parameter]], size_class: tuple[Any, ...], classes: Iterable[tuple[Any, ...]]
+) -> Variants:
+    """`parameters_of` must see the sizes only through its arguments: `size_class`, which is one of `classes`."""
+    variants = dict.fromkeys(tuple(parameters_of(*each).items()) for each in classes)
+    return Variants(tuple(parameters_of(*pin(size_class)).items()), tuple(variants))
+
+
+def specialize_on(**flags: bool) -> Variants:
+    """For parameters that are independent flags."""
+    classes = itertools.product(BOTH, repeat=len(flags))
+    return specialize(lambda *values: dict(zip(flags, values, strict=True)), tuple(flags.values()), classes)
 
 
 def stream_getter(gpu: Gpu) -> Callable[[], int]:
     return functools.partial(raw_stream_getter(), gpu.index)
 
 
-def entry_point(module_file: str, gpu: Gpu, /, *arguments: Any, **parameters: Parameter) -> Callable[..., Any]:
-    """The `run` function of the .cu file beside `module_file`, built with `parameters`.
+def _not_built(*arguments: Any) -> None:
+    raise AssertionError("a plan is made again once its kernels are built")
+
+
+def entry_point(
+    module_file: str, gpu: Gpu, /, *arguments: Any, variants: Variants = _ONE_VARIANT, **parameters: Parameter
+) -> Launch:
+    """The `run` function of the .cu file beside `module_file`, built with `parameters` and the chosen variant.
 
     It has been given the current stream and then `arguments`, which are integers and Structs.
     """
-    key = (module_file, gpu, tuple(parameters.items()))
-    if (spec := _specs.get(key)) is None:
-        layouts = tuple((at, value.layout) for at, value in enumerate(arguments, 1) if isinstance(value, Struct))
-        spec = _specs[key] = BuildSpec(Path(module_file).with_suffix(".cu"), key[2], gpu, struct_layouts=layouts)
-    if preparation := current_preparation.get(None):
-        preparation.builds.append(spec)
+    if is_symbolic(tuple(parameters.values())):
+        raise TypeError("a parameter that depends on a size must be part of a variant")
+    unit = BuildSpec(Path(module_file).with_suffix(".cu"), tuple(parameters.items()), gpu, variants=variants.all)
+    layouts = tuple((at, value.layout) for at, value in enumerate(arguments, 1) if isinstance(value, Struct))
+    build = Build(unit, variants.chosen, layouts)
+    current_preparation.get().builds.append(build)
     if dry_run_gpu.get():
-        return lambda *arguments: None
-    packed = [value.pack() if isinstance(value, Struct) else value for value in arguments]
-    return functools.partial(cache.load(spec).run, stream_getter(gpu), *packed)
+        return _not_built
+    if (run := cache.find(build)) is None:  # it is built later, beside all else that the call lacks
+        require_available("cuda")
+        return _not_built
+    leading = later(
+        (stream_getter(gpu), *[value.pack() if isinstance(value, Struct) else value for value in arguments])
+    )
+    return lambda *others: run(*leading(), *others)
 
 
-def with_scratch(run: Callable[..., int]) -> Launch:
+def _allocate_scratch(size: int) -> Tensor:
+    return empty_cuda((size,), (1,), torch.uint8)
+
+
+def with_scratch(run: Launch) -> Launch:
     """Give `run` its scratch from torch's allocator, which reuses it only for later work on the same stream."""
-    size = None
-
-    def launch(*arguments: Any) -> None:
-        nonlocal size
-        if size is None:  # only the kernel knows its layout, and a dry run has no kernel
-            size = run(None, *arguments)
-        run(size > 0 and empty_cuda((size,), (1,), torch.uint8), *arguments)
-
-    return launch
+    return functools.partial(run, _allocate_scratch)
 
 
 def divisor(value: int, bits: int = 64) -> Struct:

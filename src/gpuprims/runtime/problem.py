@@ -8,6 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from gpuprims.runtime.symbolic import later, opaque
+from gpuprims.runtime.torch_internals import empty_cuda
+
 # Takes the operands and then the outputs, and queues the work on the current stream.
 Launch = Callable[..., object]
 
@@ -23,7 +26,7 @@ def strides_in_order(shape: Sequence[int], fastest_first: Sequence[int]) -> tupl
     for dim in fastest_first:
         strides[dim] = step
         size = shape[dim]
-        step = step * (max(size, 1) if type(size) is int else torch.sym_max(size, 1))  # type: ignore[assignment]
+        step = step * (torch.sym_max(size, 1) if isinstance(size, torch.SymInt) else max(size, 1))
     return tuple(strides)
 
 
@@ -35,7 +38,7 @@ class TensorSpec(NamedTuple):
     dtype: torch.dtype
 
     @staticmethod
-    def of(tensor: Tensor) -> "TensorSpec":
+    def of(tensor: "Tensor | TensorStandIn") -> "TensorSpec":
         return TensorSpec(tuple(tensor.shape), tensor.stride(), tensor.dtype)
 
     @staticmethod
@@ -65,7 +68,7 @@ class TensorSpec(NamedTuple):
             reach += (size - 1) * step
         return False
 
-    def matches(self, tensor: Tensor) -> bool:
+    def matches(self, tensor: "Tensor | TensorStandIn") -> bool:
         if tensor.dtype != self.dtype or tensor.shape != self.shape:
             return False
         strides = tensor.stride()
@@ -73,11 +76,64 @@ class TensorSpec(NamedTuple):
             size == 1 or mine == theirs for size, mine, theirs in zip(self.shape, self.strides, strides, strict=True)
         )
 
-    def meta(self) -> Tensor:
-        return self.empty(_META)
+    def permute(self, *dims: int) -> "TensorSpec":
+        shape, strides = (tuple([each[dim] for dim in dims]) for each in (self.shape, self.strides))
+        return TensorSpec(shape, strides, self.dtype)
+
+    def movedim(self, source: int, destination: int) -> "TensorSpec":
+        dims = list(range(len(self.shape)))
+        if dims:
+            dims.insert(destination % len(dims), dims.pop(source))
+        return self.permute(*dims)
+
+    def is_contiguous(self) -> bool:
+        return not self.numel or TensorSpec.contiguous(self.shape, self.dtype).matches(TensorStandIn(self, _META))
 
     def empty(self, device: torch.device) -> Tensor:
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
+
+
+class TensorStandIn:
+    """Takes a tensor's place in the planning, where its sizes may be symbolic. It has only what planning may ask."""
+
+    layout, is_nested = torch.strided, False
+
+    def __init__(self, spec: TensorSpec, device: torch.device) -> None:
+        self.spec, self.device, self.shape, self.dtype = spec, device, spec.shape, spec.dtype
+        self.is_cpu, self.is_contiguous = device.type == "cpu", spec.is_contiguous
+
+    def dim(self) -> int:
+        return len(self.shape)
+
+    def stride(self) -> tuple[int, ...]:
+        return self.spec.strides
+
+    def permute(self, *dims: int) -> "TensorStandIn":
+        return TensorStandIn(self.spec.permute(*dims), self.device)
+
+    def is_floating_point(self) -> bool:
+        return self.dtype.is_floating_point
+
+    def is_complex(self) -> bool:
+        return self.dtype.is_complex
+
+
+ANY_TENSOR = (Tensor, TensorStandIn)
+
+
+def result_type(*operands: Any) -> torch.dtype:
+    """torch's, for stand-ins too."""
+    return torch.result_type(
+        *(
+            torch.empty((1,) * each.dim(), dtype=each.dtype, device=_META) if isinstance(each, TensorStandIn) else each
+            for each in operands
+        )
+    )
+
+
+def empty_on(device: torch.device) -> Callable[..., Tensor]:
+    """It takes the fields of a TensorSpec."""
+    return empty_cuda if device.type == "cuda" else lambda *spec: TensorSpec(*spec).empty(device)
 
 
 @dataclass
@@ -106,18 +162,31 @@ class Problem:
         """For kernels that need another layout or dtype. The launch takes such a source, and then such a target."""
         return lambda source, target: target.copy_(source)
 
+    def prepare_possible_copies(self) -> None:
+        """Prepares each kind of copy that other layouts of this problem could need, to list its kernels."""
+
+    def allocator(self, spec: TensorSpec) -> Callable[[], Tensor]:
+        """For a launch's temporary tensors."""
+        empty, fields = empty_on(self.device), later(tuple(spec))
+        return lambda: empty(*fields())
+
 
 def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
+    return (dividend + (divisor - 1)) // divisor
 
 
+@opaque
 def next_power_of_two(value: int) -> int:
-    return 1 << max(value - 1, 0).bit_length()
+    return 1 << (value - 1).bit_length() if value > 1 else 1
 
 
 def previous_power_of_two(value: int) -> int:
     """At or below `value`; 0 stays 0."""
     return 1 << value.bit_length() >> 1
+
+
+def powers_of_two_up_to(limit: int) -> list[int]:
+    return [1 << bits for bits in range(limit.bit_length())]
 
 
 def at_least_float32(dtype: torch.dtype) -> torch.dtype:

@@ -23,6 +23,8 @@ from gpuprims.runtime.problem import KERNEL_DTYPES, TensorSpec
 
 Shape = tuple[int, ...]
 
+_META = torch.device("meta")
+
 
 def main_dim(x: Tensor) -> int:
     """Shapes are [length], [outer, length] or [outer, length, *inner]."""
@@ -135,7 +137,7 @@ class Sample:
 
     def run_on_meta(self, case: Case, dtype: torch.dtype) -> None:
         """Without a gradient, and then with its backward pass, since the forward kernels may differ."""
-        x = TensorSpec(case.shape, case.strides or TensorSpec.contiguous(case.shape, dtype).strides, dtype).meta()
+        x = TensorSpec(case.shape, case.strides or TensorSpec.contiguous(case.shape, dtype).strides, dtype).empty(_META)
         self.function(**self.keywords(x, _MetaIndexer(), case.options))
         if dtype.is_floating_point:
             result = self.function(**self.keywords(x.requires_grad_(), _MetaIndexer(), case.options))

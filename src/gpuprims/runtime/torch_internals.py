@@ -18,6 +18,7 @@ from torch._C import (
     _len_torch_dispatch_stack,
 )
 from torch.autograd import forward_ad, profiler
+from torch.utils._device import DeviceContext
 
 _C: Any = torch._C
 
@@ -28,6 +29,8 @@ are_transforms_active = _are_functorch_transforms_active  # of torch.func and vm
 
 parse_schema = _C.parse_schema
 increment_version = _C._increment_version
+set_grad_enabled = _C._set_grad_enabled  # torch.no_grad() takes five times as long
+without_function_modes = _C.DisableTorchFunction
 profiler_range = _C._profiler._RecordFunctionFast
 exchange_device, maybe_exchange_device = torch.cuda._exchange_device, torch.cuda._maybe_exchange_device
 
@@ -40,16 +43,20 @@ def raw_stream_getter() -> Callable[[int], int]:
     return _C._cuda_getCurrentRawStream
 
 
-def metadata_guard(*tensors: Tensor) -> Callable[..., bool]:
-    """Checks that other tensors have the type, dtype, device, sizes, strides, requires_grad and dispatch keys of these.
+def guard_of_any_size(*tensors: Tensor) -> Callable[..., bool]:
+    """Checks that other tensors have the type, dtype, device, rank, requires_grad and dispatch keys of these.
 
     The keys include the thread's, so tracing and torch.func fail the check, but not every mode does.
     """
-    return _C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    unknown = [[None] * tensor.dim() for tensor in tensors]
+    return _C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=unknown, dynamic_dims_strides=unknown).check
 
 
 def is_profiling() -> bool:
     return profiler._is_profiler_enabled
+
+
+has_names: Callable[[Tensor], bool] = getattr(Tensor, "has_names", lambda tensor: False)  # newer versions have none
 
 
 def is_view(tensor: Tensor) -> bool:
@@ -71,6 +78,12 @@ def is_in_a_mode() -> bool:
     Every call asks this, so it calls no other Python function.
     """
     return _len_torch_dispatch_stack() > 0 or _is_torch_function_mode_enabled() or forward_ad._current_level >= 0
+
+
+def is_only_mode_a_default_device() -> bool:
+    """Given that a mode is active. `torch.set_default_device` and `with torch.device(...)` are one function mode."""
+    is_alone = _C._len_torch_function_stack() == 1 and not _len_torch_dispatch_stack() and not is_in_forward_ad()
+    return is_alone and type(_C._get_function_stack_at(0)) is DeviceContext
 
 
 def is_in_backward_pass() -> bool:

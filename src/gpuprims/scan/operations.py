@@ -50,4 +50,5 @@ gradient_step = Operation(
     "scan_pointwise(Tensor first, Tensor second, Tensor? third, str formula, SymInt shift, ScalarType dtype) -> Tensor",
     pointwise.describe,
     pointwise.reference,
+    title="a scan's gradient",
 )

@@ -104,7 +104,7 @@ def _is_monotone_logsumexp(problem: object) -> bool:
 
 
 register("scan.cuda.rows", CUDA_MONOTONE_ROWS, _is_monotone_logsumexp)
-register("scan.cuda.rows", CUDA_ROWS, _is_scan)
+register("scan.cuda.rows", CUDA_ROWS, lambda problem: _is_scan(problem) and not _is_monotone_logsumexp(problem))
 register("scan.cuda.lines", CUDA_LINES, _is_scan)
 register("scan.cuda.columns", CUDA_COLUMNS, _is_scan)
 register("scan.cuda.pointwise", CUDA_POINTWISE, _is_pointwise)

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from gpuprims.runtime.checks import check_flags, check_tensor, split_at, wrap_dim
 from gpuprims.runtime.offsets import Segmented, describe_offsets
-from gpuprims.runtime.problem import INTEGERS, Launch, TensorSpec, at_least_float32, is_integral
+from gpuprims.runtime.problem import INTEGERS, Launch, TensorSpec, at_least_float32, is_integral, result_type
+from gpuprims.runtime.symbolic import later
 from gpuprims.scan.operators import AFFINE, AFFINE_OR_STEP, SUM_OF_LENGTHS, ScanOperator
 from gpuprims.vectoradd.copying import QuicklyCopied
 
@@ -64,8 +65,17 @@ class Scan(QuicklyCopied, Segmented):
         return 128 if self.outputs[0].dtype == torch.float32 else 4096
 
     @property
-    def step_dtype(self) -> torch.dtype:
-        return torch.int32 if self.length < 2**31 - 2**16 else torch.int64
+    def is_long(self) -> bool:
+        """Whether steps need 64 bits."""
+        return self.length >= 2**31 - 2**16
+
+    @property
+    def slopes_vary(self) -> bool:
+        """Along a line."""
+        return self.slope_strides[1] != 0
+
+    def operator_for(self, slopes_vary: bool) -> ScanOperator:
+        return self.operator
 
     @property
     def slope_strides(self) -> tuple[int, int, int]:
@@ -93,16 +103,20 @@ class LengthsScan(Scan):
         if self.outer == 1:
             return lambda lengths, out: launch(lengths, None, 0, None, out, None)
         # Kernels can leave out the last row of the whole input, but not one row in each line.
-        return lambda lengths, out: launch(self.padded(lengths), None, 0, None, out, None)
+        current = later(self)
+        return lambda lengths, out: launch(current().padded(lengths), None, 0, None, out, None)
 
     def padded(self, lengths: Tensor) -> Tensor:
         return torch.nn.functional.pad(lengths.reshape(self.outer, self.length - 1, self.inner), (0, 0, 0, 1))
 
 
 class Recurrence(Scan):
+    def operator_for(self, slopes_vary: bool) -> ScanOperator:
+        may_turn_infinite = self.slopes and self.slopes.dtype.is_floating_point and slopes_vary
+        return AFFINE_OR_STEP if may_turn_infinite else AFFINE
+
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
-        may_turn_infinite = self.slopes and self.slopes.dtype.is_floating_point and self.slope_strides[1]
-        launch = prepare(replace(self, operator=AFFINE_OR_STEP) if may_turn_infinite else self)
+        launch = prepare(replace(self, operator=self.operator_for(self.slopes_vary)))
         return lambda b, a, number, initial, out: launch(b, None, float(number) if a is None else a, initial, out, None)
 
 
@@ -184,9 +198,9 @@ def _slopes_shape(a: Tensor, shape: tuple[int, ...], dim: int) -> tuple[int, ...
 
 
 def _recurrence_dtype(b: Tensor, a: Tensor | complex, initial: Tensor | None) -> torch.dtype:
-    dtype = torch.result_type(b, a)
+    dtype = result_type(b, a)
     dtype = torch.get_default_dtype() if is_integral(dtype) else dtype
-    return dtype if initial is None else torch.result_type(torch.empty(1, dtype=dtype, device="meta"), initial)
+    return dtype if initial is None else result_type(torch.empty(1, dtype=dtype, device="meta"), initial)
 
 
 def describe_recurrence(

@@ -42,11 +42,7 @@ def _recurrence(
 
 _SHAPES = [*ROWS, *COLUMNS]
 _BOTH_WAYS = [*grid(_SHAPES, segmented=[False], reverse=[False, True]), *STRIDED]
-_INCLUSIVE_OR_NOT = [
-    *grid(_SHAPES, exclusive=[False], reverse=[False, True]),
-    *grid(_SHAPES, exclusive=[True]),
-    *STRIDED,
-]
+_INCLUSIVE_OR_NOT = [*grid(_SHAPES, segmented=[False], exclusive=[False, True], reverse=[False, True]), *STRIDED]
 _RECURRENCES = [*grid(_SHAPES, has_initial=[False, True], reverse=[False, True]), *STRIDED]
 
 SAMPLES = [
@@ -84,7 +80,7 @@ SAMPLES = [
         _scan,
         {"segmented": True},
         dtypes=FLOATS,
-        cases=_BOTH_WAYS,
+        cases=_INCLUSIVE_OR_NOT,
         tolerance=1e-4,
         saves_result=True,
     ),

@@ -26,6 +26,7 @@ reduce_with_aux = Operation(
     reference.reduce,
     gradient.REDUCE,
     Batching(("data",), "axis"),
+    title="segment_reduce",
 )
 softmax = Operation(
     "segment_reduce",
@@ -42,4 +43,5 @@ spread = Operation(
     describe_spread,
     reference.spread,
     gradient.SPREAD,
+    title="segment_reduce",
 )

@@ -28,6 +28,14 @@ class Small:
 
 
 @dataclass(frozen=True)
+class FewIndices:
+    """One warp to each result, which picks its rows from all the indices."""
+
+    max_length: int
+    max_comparisons: int  # of an index with a segment, over all the results
+
+
+@dataclass(frozen=True)
 class ShortAxis:
     """One thread to each vector of results."""
 
@@ -55,6 +63,7 @@ class Levels(Tiles):
     steps: int  # that a program takes through a block
 
 
+FEW_INDICES = PolicyTable(FewIndices(max_length=2048, max_comparisons=2**23))
 SHORT_AXIS = PolicyTable(ShortAxis(max_length=128, max_stride_bytes=64))
 SMALL = PolicyTable(Small(max_length=2048, max_items=2**17, max_results=2**14))
 MERGE_PATH = PolicyTable(MergePath(threads=256, thread_bytes=128, strip_bytes=128, blocks_per_sm=6, min_tiles=3))
@@ -69,20 +78,23 @@ TRITON_SPREAD = PolicyTable(Tiles(warps=2, items=512, columns=128), interpreter=
 _reduces, _spreads = of_kind(Reduction, Softmax), of_kind(Spread)
 
 
+def _reduces_by_unsorted_indices(problem: Any) -> bool:
+    return _reduces(problem) and reduction_of(problem).segments.needs_grouping
+
+
 def _has_many_results(problem: Any) -> bool:
     """So many that a thread for each beats a warp for each."""
-    return _reduces(problem) and reduction_of(problem).outputs[0].numel > 2**13
+    return reduction_of(problem).outputs[0].numel > 2**13
 
 
-def _spreads_narrow_rows(problem: Any) -> bool:
-    return _spreads(problem) and problem.row_bytes < SECTOR_BYTES
-
-
-register("segment_reduce.cuda.direct", SHORT_AXIS, _has_many_results)
+register("segment_reduce.cuda.direct", FEW_INDICES, _reduces_by_unsorted_indices)
+register("segment_reduce.cuda.direct", SHORT_AXIS, _reduces, when=_has_many_results)
 register("segment_reduce.cuda.direct", SMALL, _reduces)
 register("segment_reduce.cuda.direct", SHORT_AXIS, _reduces)
 register("segment_reduce.cuda.merge_path", MERGE_PATH, _reduces)
-register("segment_reduce.cuda.spread", SPREAD_NARROW_ROWS, _spreads_narrow_rows)
+register(
+    "segment_reduce.cuda.spread", SPREAD_NARROW_ROWS, _spreads, when=lambda problem: problem.row_bytes < SECTOR_BYTES
+)
 register("segment_reduce.cuda.spread", SPREAD, _spreads)
 register("segment_reduce.triton.levels", TRITON_LEVELS, _reduces)
 register("segment_reduce.triton.spread", TRITON_SPREAD, _spreads)

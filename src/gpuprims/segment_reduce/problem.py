@@ -11,6 +11,7 @@ from torch import Tensor
 from gpuprims import segment_reduce
 from gpuprims.runtime.checks import check_fits, check_tensor, split_at
 from gpuprims.runtime.problem import Launch, TensorSpec, at_least_float32, is_integral
+from gpuprims.runtime.symbolic import later
 from gpuprims.segment_reduce import formulas
 from gpuprims.segment_reduce.operators import SOFTMAX_STATISTICS, Epilogue, SegmentOperator, find_operator
 from gpuprims.segment_reduce.segments import (
@@ -41,18 +42,13 @@ class SegmentedProblem(QuicklyCopied):
 
 @dataclass
 class Reduction(SegmentedProblem):
-    """Kernels are launched as `launch(data, offsets, order, initial, empty, *outputs)`.
+    """Kernels are launched as `launch(data, boundaries, initial, empty, *outputs)`. An empty segment gives `empty`.
 
-    The offsets divide the rows `data[order]`, or `data` if there is no order. An empty segment gives `empty`. Kernels
-    check indices by whether the offsets that come from them cover all the rows.
+    The boundaries are the indices if the call has them, and else offsets.
     """
 
     dtype: torch.dtype
     operator: SegmentOperator
-
-    @property
-    def gathers(self) -> bool:
-        return self.segments.indices is not None and not self.segments.are_sorted
 
     @property
     def gives_positions(self) -> bool:
@@ -75,16 +71,26 @@ class Reduction(SegmentedProblem):
         return rounded, rounded
 
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
-        find_offsets = None if self.segments.offsets else prepare_offsets(self.segments)
+        find_offsets = prepare_offsets(self.segments) if self.segments.lengths else None
         launch, defaults = prepare(self), self.starting_values(None)
 
         def reduce(data: Tensor, lengths: Any, offsets: Any, indices: Any, initial: Any, *outputs: Tensor) -> None:
-            values, order = defaults if initial is None else self.starting_values(initial), None
-            if find_offsets:
-                offsets, order = find_offsets(lengths if indices is None else indices)
-            launch(data, offsets, order, *values, *outputs)
+            values = defaults if initial is None else self.starting_values(initial)
+            boundaries = find_offsets(lengths)[0] if find_offsets else offsets if indices is None else indices
+            launch(data, boundaries, *values, *outputs)
 
         return reduce
+
+    def by_offsets(self, launch: Launch) -> Launch:
+        """For a kernel that is launched as `launch(data, offsets, order, initial, empty, *outputs)`.
+
+        The offsets divide the rows `data[order]`, or `data` if there is no order. Such a kernel checks indices by
+        whether the offsets that come from them cover all the rows.
+        """
+        if self.segments.indices is None:
+            return lambda data, offsets, *others: launch(data, offsets, None, *others)
+        find_offsets = prepare_offsets(self.segments)
+        return lambda data, indices, *others: launch(data, *find_offsets(indices), *others)
 
 
 @dataclass
@@ -95,8 +101,7 @@ class Softmax(QuicklyCopied):
 
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
         statistics, segments = self.statistics, self.statistics.segments
-        needs_offsets = segments.lengths or (segments.indices and segments.count)
-        find_offsets = prepare_offsets(segments) if needs_offsets else None
+        find_offsets = prepare_offsets(segments) if segments.lengths else None
         reduce, defaults = prepare(statistics) if segments.count else None, statistics.starting_values(None)
         spread = segment_reduce.operations.spread.nest(
             centre=statistics.outputs[0],
@@ -109,15 +114,16 @@ class Softmax(QuicklyCopied):
             length=segments.length,
             out=self.outputs[0],
         )
+        allocators, current_segments = list(map(self.allocator, statistics.outputs)), later(segments)
 
         def softmax(data: Tensor, lengths: Any, offsets: Any, indices: Any, out: Tensor) -> None:
-            found, order = find_offsets(lengths if indices is None else indices) if find_offsets else (offsets, None)
-            peaks, sums = (spec.empty(self.device) for spec in statistics.outputs)
+            boundaries = find_offsets(lengths)[0] if find_offsets else offsets if indices is None else indices
+            peaks, sums = (allocate() for allocate in allocators)
             if reduce:
-                reduce(data, found, order, *defaults, peaks, sums)
+                reduce(data, boundaries, *defaults, peaks, sums)
             else:
-                assert_contents(segments.holding(lengths, offsets, indices))
-            spread(peaks, sums, data, found if indices is None else indices, out)
+                assert_contents(current_segments().holding(lengths, offsets, indices))
+            spread(peaks, sums, data, boundaries, out)
 
         return softmax
 

@@ -7,7 +7,6 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
-from gpuprims.runtime import torch_internals
 from gpuprims.runtime.checks import (
     as_integer,
     assert_on_device,
@@ -15,11 +14,13 @@ from gpuprims.runtime.checks import (
     check_result_size,
     check_tensor,
     of_whole_batch,
+    require,
     wrap_dim,
 )
 from gpuprims.runtime.dispatch.jit_trace import traceable_size
 from gpuprims.runtime.offsets import assert_offsets, describe_boundaries
 from gpuprims.runtime.problem import TensorSpec
+from gpuprims.runtime.symbolic import later
 from gpuprims.scan import operations as scans
 from gpuprims.sort import operations as sorts
 
@@ -49,6 +50,10 @@ class Segments(Generic[Held]):
     @property
     def given(self) -> Held:
         return next(each for each in (self.lengths, self.offsets, self.indices) if each is not None)
+
+    @property
+    def needs_grouping(self) -> bool:
+        return self.indices is not None and not self.are_sorted
 
     @property
     def checks_offsets(self) -> bool:
@@ -102,7 +107,7 @@ def _check_shape(data: Tensor, axis: int, name: str, shape: tuple[int, ...], num
         if shape != (data.shape[axis],):
             raise RuntimeError(f"indices must have the shape [{data.shape[axis]}] of the axis, not {list(shape)}")
         assert num_segments is not None
-        torch_internals.check(num_segments >= 0, lambda: f"num_segments must not be negative, but is {num_segments}")
+        require(num_segments >= 0, lambda: f"num_segments must not be negative, but is {num_segments}")
         check_result_size((*data.shape[:axis], num_segments, *data.shape[axis + 1 :]), "num_segments or an index")
         return num_segments
     if num_segments is not None:
@@ -177,25 +182,27 @@ def prepare_offsets(segments: Segments[TensorSpec]) -> Callable[[Tensor], tuple[
     It gives the offsets, and the order that gathers each segment's rows, or None if they lie together already. A row
     whose index is out of range falls before the first offset or after the last.
     """
-    count, length, unsafe = segments.count, segments.length, segments.unsafe
+    count, unsafe = segments.count, segments.unsafe
     if segments.lengths:
         scan = scans.lengths_to_offsets.nest(lengths=segments.lengths, dim=-1, dtype=torch.int64, checks=False)
+        length = later(segments.length)
 
         def from_lengths(lengths: Tensor) -> tuple[Tensor, None]:
             offsets = scan(lengths)
             if not unsafe:
-                _check_lengths(lengths, offsets, length)
+                _check_lengths(lengths, offsets, length())
             return offsets, None
 
         return from_lengths
 
     if segments.are_sorted:
         dtype = segments.given.dtype if count < 2**31 - 1 else torch.int64  # searchsorted would widen the indices
+        slots = later(count + 1)
 
         def from_sorted_indices(indices: Tensor) -> tuple[Tensor, None]:
             if not unsafe:
                 _assert_sorted(indices)
-            return torch.searchsorted(indices, torch.arange(count + 1, dtype=dtype, device=indices.device)), None
+            return torch.searchsorted(indices, torch.arange(slots(), dtype=dtype, device=indices.device)), None
 
         return from_sorted_indices
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from gpuprims.bincount import operations as counting
 from gpuprims.runtime.checks import split_at
 from gpuprims.runtime.problem import Launch, TensorSpec
+from gpuprims.runtime.symbolic import later
 from gpuprims.segment_reduce.formulas import FORMULAS, Formula
 from gpuprims.segment_reduce.problem import SegmentedProblem
 from gpuprims.segment_reduce.segments import Segments
@@ -45,12 +46,13 @@ class Spread(SegmentedProblem):
         if not (self.formula.divides_by_length and self.has_indices):
             return launch
         bincount = counting.bincount.nest(input=self.segments.indices, length=self.segments.count)
+        outer = later(self.outer)
 
         def launch_with_lengths(
             scale: Tensor, centre: None, _: None, items: None, upstream: None, offsets: None, indices: Any, out: Tensor
         ) -> None:
             lengths = bincount(indices)
-            divisor = lengths.repeat(self.outer) if self.outer > 1 else lengths
+            divisor = lengths.repeat(outer()) if outer() > 1 else lengths
             launch(scale, centre, divisor, items, upstream, offsets, indices, out)
 
         return launch_with_lengths

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from gpuprims.runtime.dispatch.registry import PolicyTable, register
+from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
 from gpuprims.sort.problem import GroupBy, Sort
 
 
@@ -18,6 +19,7 @@ class Block:
 class SampleSort(Block):
     thread_items: int = 16  # in a tile of the partition; fewer shorten a small sort
     leaf_threads: tuple[int, int] | None = None  # of the kernels for small and large leaves; None launches neither
+    max_items: float = math.inf
     leaf_fill: float = 0.85  # the fraction of a block's capacity that a leaf should fill
     max_samples: int = 8192
     narrowed: "SampleSort | None" = None  # for a first try of int64 keys as int32
@@ -32,6 +34,7 @@ class Counting:
 class FewGroups(Block):
     thread_items: int = 16
     max_groups: int = 1024
+    max_items: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Groups:
     warps: int
 
 
+TINY_ITEMS, SMALL_ITEMS = 300_000, 1_200_000
+
 SHORT_ROWS = PolicyTable(Block(threads=256, blocks_per_sm=3))
 COUNTING = PolicyTable(Counting(min_items_per_key=16))
 
@@ -56,9 +61,9 @@ BLOCK_1_WORD = PolicyTable(Block(threads=1024))
 BLOCK_2_WORDS = PolicyTable(Block(threads=768))
 BLOCK_3_WORDS = PolicyTable(Block(threads=512))
 
-TINY = PolicyTable(SampleSort(threads=512, thread_items=4, leaf_fill=0.62))
-SMALL = PolicyTable(SampleSort(threads=768, thread_items=8, leaf_fill=0.62))
-SMALL_3_WORDS = PolicyTable(SampleSort(threads=512, thread_items=8, leaf_fill=0.62))
+TINY = PolicyTable(SampleSort(threads=512, thread_items=4, max_items=TINY_ITEMS, leaf_fill=0.62))
+SMALL = PolicyTable(SampleSort(threads=768, thread_items=8, max_items=SMALL_ITEMS, leaf_fill=0.62))
+SMALL_3_WORDS = PolicyTable(SampleSort(threads=512, thread_items=8, max_items=SMALL_ITEMS, leaf_fill=0.62))
 LARGE_1_WORD = PolicyTable(SampleSort(threads=384, blocks_per_sm=2, leaf_threads=(256, 1024)))
 LARGE_2_WORDS = PolicyTable(SampleSort(threads=384, blocks_per_sm=2, leaf_threads=(256, 768)))
 LARGE_WIDE_KEYS = PolicyTable(
@@ -74,8 +79,8 @@ LARGE_3_WORDS = PolicyTable(
     )
 )
 
-GROUPS_TINY = PolicyTable(FewGroups(threads=512, blocks_per_sm=2, thread_items=4))
-GROUPS_MEDIUM = PolicyTable(FewGroups(threads=256, blocks_per_sm=2))
+GROUPS_TINY = PolicyTable(FewGroups(threads=512, blocks_per_sm=2, thread_items=4, max_items=TINY_ITEMS))
+GROUPS_MEDIUM = PolicyTable(FewGroups(threads=256, blocks_per_sm=2, max_items=2**24))
 GROUPS_LARGE = PolicyTable(FewGroups(threads=256, blocks_per_sm=2, max_groups=256))
 
 TRITON_SHORT_ROWS = PolicyTable(Rows(max_length=4096, min_items=1024, thread_items=8))
@@ -84,53 +89,47 @@ TRITON_GROUPS = PolicyTable(
     Groups(max_groups=1024, tile=1024, warps=4), interpreter=Groups(max_groups=1024, tile=32, warps=4)
 )
 
-TINY_ITEMS, SMALL_ITEMS = 300_000, 1_200_000
 
-
-def _sorts(*words: int, max_items: float = math.inf, max_length: float = math.inf) -> Callable[[object], bool]:
-    """Sorts whose items take one of these numbers of words, or any number if none is given."""
+def _sorts(*words: int, segmented: bool | None = False, has_values: bool | None = None) -> Callable[[object], bool]:
+    """Sorts whose items take one of these numbers of words, or any number if none is given. None is either way."""
     return lambda problem: (
         isinstance(problem, Sort)
         and (not words or problem.item_words in words)
-        and problem.keys.numel <= max_items
-        and problem.length <= max_length
+        and segmented in (None, problem.offset_count > 0)
+        and has_values in (None, problem.has_values)
     )
 
 
-def _sorts_wide_keys_alone(problem: object) -> bool:
-    return isinstance(problem, Sort) and problem.dtype.itemsize == 8 and not problem.has_values
+def _sorts_narrow_keys_alone(problem: Any) -> bool:
+    return _sorts(has_values=False)(problem) and problem.dtype.itemsize <= 2
 
 
-def _groups(max_items: float = math.inf) -> Callable[[object], bool]:
-    return lambda problem: isinstance(problem, GroupBy) and problem.count <= max_items
+def _register_sample_sort(policies: PolicyTable, *words: int, has_values: bool | None = None) -> None:
+    register("sort.cuda.long_rows", policies, _sorts(*words, has_values=has_values))
+    register("sort.cuda.segments", policies, _sorts(*words, segmented=True, has_values=has_values))
 
+
+_groups = of_kind(GroupBy)
 
 register("sort.cuda.short_rows", SHORT_ROWS, _sorts())
-register("sort.cuda.counting", COUNTING, _sorts(1))
+register("sort.cuda.counting", COUNTING, _sorts_narrow_keys_alone)
 register("sort.cuda.block_rows", BLOCK_1_WORD, _sorts(1))
 register("sort.cuda.block_rows", BLOCK_2_WORDS, _sorts(2))
 register("sort.cuda.block_rows", BLOCK_3_WORDS, _sorts(3))
 
-register("sort.cuda.long_rows", TINY, _sorts(max_items=TINY_ITEMS))
-register("sort.cuda.segments", TINY, _sorts(max_items=TINY_ITEMS))
-register("sort.cuda.long_rows", SMALL, _sorts(1, 2, max_items=SMALL_ITEMS))
-register("sort.cuda.segments", SMALL, _sorts(1, 2, max_items=SMALL_ITEMS))
-register("sort.cuda.long_rows", SMALL_3_WORDS, _sorts(3, max_items=SMALL_ITEMS))
-register("sort.cuda.segments", SMALL_3_WORDS, _sorts(3, max_items=SMALL_ITEMS))
-register("sort.cuda.long_rows", LARGE_3_WORDS, _sorts(3))
-register("sort.cuda.segments", LARGE_3_WORDS, _sorts(3))
-register("sort.cuda.long_rows", LARGE_WIDE_KEYS, _sorts_wide_keys_alone)
-register("sort.cuda.segments", LARGE_WIDE_KEYS, _sorts_wide_keys_alone)
-register("sort.cuda.long_rows", LARGE_2_WORDS, _sorts(2))
-register("sort.cuda.segments", LARGE_2_WORDS, _sorts(2))
-register("sort.cuda.long_rows", LARGE_1_WORD, _sorts(1))
-register("sort.cuda.segments", LARGE_1_WORD, _sorts(1))
+_register_sample_sort(TINY)
+_register_sample_sort(SMALL, 1, 2)
+_register_sample_sort(SMALL_3_WORDS, 3)
+_register_sample_sort(LARGE_1_WORD, 1)
+_register_sample_sort(LARGE_2_WORDS, 2, has_values=True)
+_register_sample_sort(LARGE_WIDE_KEYS, 2, has_values=False)
+_register_sample_sort(LARGE_3_WORDS, 3)
 
-register("sort.cuda.few_groups", GROUPS_TINY, _groups(max_items=TINY_ITEMS))
-register("sort.cuda.few_groups", GROUPS_MEDIUM, _groups(max_items=2**24))
-register("sort.cuda.few_groups", GROUPS_LARGE, _groups())
-register("sort.cuda.many_groups", where=_groups())
+register("sort.cuda.few_groups", GROUPS_TINY, _groups)
+register("sort.cuda.few_groups", GROUPS_MEDIUM, _groups)
+register("sort.cuda.few_groups", GROUPS_LARGE, _groups)
+register("sort.cuda.many_groups", where=_groups)
 
-register("sort.triton.rows", TRITON_SHORT_ROWS, _sorts(max_length=64))
-register("sort.triton.rows", TRITON_ROWS, _sorts())
-register("sort.triton.groups", TRITON_GROUPS, _groups())
+register("sort.triton.rows", TRITON_SHORT_ROWS, _sorts(segmented=None), when=lambda problem: problem.length <= 64)
+register("sort.triton.rows", TRITON_ROWS, _sorts(segmented=None))
+register("sort.triton.groups", TRITON_GROUPS, _groups)

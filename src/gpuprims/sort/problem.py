@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.runtime import torch_internals
 from gpuprims.runtime.checks import (
     INDEX_DTYPES,
     as_integer,
     check_flags,
     check_result_size,
     check_tensor,
+    require,
     split_at,
     wrap_dim,
 )
@@ -88,6 +88,10 @@ class Sort(QuicklyCopied, Segmented):
         merged = [_merged_stride(shape[part], strides[part]) for part in parts]
         return () if None in merged else tuple(merged)  # type: ignore[arg-type]
 
+    @property
+    def copied_specs(self) -> tuple[TensorSpec | None, ...]:
+        return self.inputs + self.outputs
+
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
         launch = prepare(self) if self.key_strides else self.through_contiguous_rows(prepare)
         if not self.has_values:
@@ -111,12 +115,13 @@ class Sort(QuicklyCopied, Segmented):
         payload_as_rows = self._prepare_as_rows(self.payload)
         result_specs = [self._spec_as_rows(spec) for spec in self.outputs]
         copies_back = [
-            self.prepare_copy(TensorSpec.of(result.meta().movedim(-1, self.dim)), output)
+            self.prepare_copy(result.movedim(-1, self.dim), output)
             for result, output in zip(result_specs, self.outputs, strict=True)
         ]
+        allocators = list(map(self.allocator, result_specs))
 
         def launch_on_copies(keys: Tensor, payload: Tensor | None, offsets: Tensor | None, *outputs: Any) -> None:
-            results = [spec.empty(self.device) for spec in result_specs]
+            results = [allocate() for allocate in allocators]
             sorted_keys = results[0] if self.gives_keys else None
             sorted_values = results[-1] if self.has_values else None
             launch(keys_as_rows(keys), payload_as_rows(payload), offsets, sorted_keys, sorted_values)
@@ -127,17 +132,17 @@ class Sort(QuicklyCopied, Segmented):
         return launch_on_copies
 
     def _spec_as_rows(self, spec: TensorSpec) -> TensorSpec:
-        return TensorSpec.contiguous(spec.meta().movedim(self.dim, -1).shape, spec.dtype)
+        return TensorSpec.contiguous(spec.movedim(self.dim, -1).shape, spec.dtype)
 
     def _prepare_as_rows(self, spec: TensorSpec | None) -> Callable[[Any], Any]:
         """A function from such an input to a tensor whose memory holds its rows one after another."""
-        if spec is None or (moved := spec.meta().movedim(self.dim, -1)).is_contiguous():
+        if spec is None or (moved := spec.movedim(self.dim, -1)).is_contiguous():
             return lambda tensor: tensor
         wanted = self._spec_as_rows(spec)
-        copy = self.prepare_copy(TensorSpec.of(moved), wanted)
+        allocate, copy = self.allocator(wanted), self.prepare_copy(moved, wanted)
 
         def as_rows(tensor: Tensor) -> Tensor:
-            rows = wanted.empty(self.device)
+            rows = allocate()
             copy(tensor.movedim(self.dim, -1), rows)
             return rows
 
@@ -166,9 +171,7 @@ def _check_index_dtype(index_dtype: torch.dtype, largest_index: int) -> None:
     if index_dtype not in INDEX_DTYPES:
         raise RuntimeError(f"index_dtype must be torch.int32 or torch.int64, not {index_dtype}")
     if index_dtype == torch.int32:
-        torch_internals.check(
-            largest_index < 2**31, lambda: f"index_dtype torch.int32 cannot hold the position {largest_index}"
-        )
+        require(largest_index < 2**31, lambda: f"index_dtype torch.int32 cannot hold the position {largest_index}")
 
 
 def describe(
@@ -225,15 +228,10 @@ def describe_groups(ids: Tensor, num_groups: int, index_dtype: torch.dtype, *, o
     if ids.is_floating_point() or ids.is_complex():
         raise RuntimeError(f"ids must be integers, not {ids.dtype}")
     groups, count = as_integer(num_groups, "num_groups"), ids.shape[0]
-    torch_internals.check(groups >= 0, lambda: f"num_groups must not be negative, but is {groups}")
+    require(groups >= 0, lambda: f"num_groups must not be negative, but is {groups}")
     check_result_size((groups + 1,), "num_groups")
     _check_index_dtype(index_dtype, count)
-    # A negative id, read as unsigned, must lie past the last group.
-    id_dtype = (
-        torch.int32
-        if ids.dtype in (torch.bool, *INTEGERS[:-1]) and type(groups) is int and groups < 2**31
-        else torch.int64
-    )
+    id_dtype = torch.int32 if ids.dtype in (torch.bool, *INTEGERS[:-1]) else torch.int64
     outputs = (TensorSpec.contiguous((count,), index_dtype), TensorSpec.contiguous((groups + 1,), index_dtype))
     return GroupBy(
         ids.device, (TensorSpec.contiguous(ids.shape, id_dtype),), outputs, count, groups, id_dtype, index_dtype

@@ -20,7 +20,10 @@ def add(input: Tensor | complex, other: Tensor | complex, *, alpha: complex = 1,
     if not isinstance(input, Tensor):
         if not isinstance(other, Tensor):
             other = torch.tensor(as_number(other, "other", _OPERAND))
-        return operations.add.call(other=other, number=as_number(input, "input", _OPERAND), alpha=alpha, out=out)
+        number = as_number(input, "input", _OPERAND)
+        if type(alpha) is int and alpha == 1:  # the terms commute, so this needs no kernel of its own
+            return operations.add.call(input=other, number=number, alpha=alpha, out=out)
+        return operations.add.call(other=other, number=number, alpha=alpha, out=out)
     if not isinstance(other, Tensor):
         return operations.add.call(input=input, number=as_number(other, "other", _OPERAND), alpha=alpha, out=out)
     return operations.add.call(input=input, other=other, alpha=alpha, out=out)

@@ -30,3 +30,12 @@ class QuicklyCopied(Problem):
             input=source._replace(dtype=dtype), number=0, alpha=1, out=target._replace(dtype=dtype)
         )
         return lambda source, target: add(source.view(dtype), target.view(dtype))
+
+    def prepare_possible_copies(self) -> None:
+        for spec in filter(None, self.copied_specs):
+            large = TensorSpec.contiguous((MIN_ITEMS,), _integer_like(spec.dtype))
+            self.prepare_copy(large, large)
+
+    @property
+    def copied_specs(self) -> tuple[TensorSpec | None, ...]:
+        return self.inputs

@@ -89,6 +89,10 @@ def coalesce_dimensions(output: TensorSpec, terms: Sequence[TensorSpec | None]) 
     return merged or [Dimension(1, (1,) * len(columns))]
 
 
+def at_least_two(dimensions: Sequence[Dimension]) -> list[Dimension]:
+    return [*dimensions, *[Dimension(1, (0,) * len(dimensions[0].strides))] * (2 - len(dimensions))]
+
+
 def transposed_dimension(dimensions: Sequence[Dimension], min_size: int) -> int | None:
     """A dimension along which some term is contiguous though the output is not, as in `a + b.t()`."""
     if dimensions[0].size >= min_size:

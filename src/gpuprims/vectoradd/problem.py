@@ -10,7 +10,17 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import INT64_LIMIT, check_fits, check_tensor
-from gpuprims.runtime.problem import Launch, Problem, TensorSpec, at_least_float32, is_integral, strides_in_order
+from gpuprims.runtime.problem import (
+    ANY_TENSOR,
+    Launch,
+    Problem,
+    TensorSpec,
+    at_least_float32,
+    is_integral,
+    result_type,
+    strides_in_order,
+)
+from gpuprims.runtime.symbolic import sym_max
 from gpuprims.vectoradd.layout import Dimension, coalesce_dimensions, result_spec
 
 MAX_TERMS = 32  # of one launch; their addresses and strides must fit the 4 KiB of a kernel's parameters
@@ -37,7 +47,7 @@ class Sum(Problem):
     @property
     def needs_wide_index(self) -> bool:
         """Whether offsets need 64 bits. The margin leaves room for the rest of the last item's tile."""
-        return max(spec.span for spec in (*self.outputs, *self.terms) if spec) > 2**31 - 2**20
+        return sym_max(*[spec.span for spec in (*self.outputs, *self.terms) if spec]) > 2**31 - 2**20
 
 
 def _item_size(dtype: torch.dtype) -> int:
@@ -101,10 +111,10 @@ class AddN(Sum):
             ]
             for start in starts
         ]
-        launches = list(map(prepare_batch, batches))
+        launches, allocate_total = list(map(prepare_batch, batches)), self.allocator(total)
 
         def add_in_batches(*arguments: Tensor) -> None:
-            tensors = (arguments[-1], *arguments[:-1], total.empty(self.device))
+            tensors = (arguments[-1], *arguments[:-1], allocate_total())
             for batch, launch in zip(batches, launches, strict=True):
                 launch(1, *(tensors[at] for at in batch))
 
@@ -122,7 +132,7 @@ def _check_alpha_type(alpha: Any, dtype: torch.dtype) -> None:
 
 def _as_written(result: TensorSpec, out: tuple[Tensor, ...]) -> TensorSpec:
     """Kernels write through any strides, so they take those of an `out=` that is otherwise the result."""
-    if out and isinstance(out[0], Tensor):
+    if out and isinstance(out[0], ANY_TENSOR):
         given = TensorSpec.of(out[0])
         if (given.shape, given.dtype) == (result.shape, result.dtype) and not given.may_overlap_itself:
             return given
@@ -141,14 +151,14 @@ def describe_add(input: Tensor | None, other: Tensor | None, number: Any, alpha:
     tensors = list(named.values())
     # A 0-d CPU tensor may join tensors on any device, as a number.
     placed = [
-        tensor for tensor in (*tensors, *out) if isinstance(tensor, Tensor) and (tensor.dim() or not tensor.is_cpu)
+        tensor for tensor in (*tensors, *out) if isinstance(tensor, ANY_TENSOR) and (tensor.dim() or not tensor.is_cpu)
     ]
     device = (placed or tensors)[0].device
     for name, tensor in named.items():
         check_tensor(tensor, name, None if tensor.is_cpu and not tensor.dim() else device)
 
     kind = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}.get(type(number), number)
-    dtype = torch.result_type(kind if input is None else input, kind if other is None else other)
+    dtype = result_type(kind if input is None else input, kind if other is None else other)
     _check_alpha_type(alpha, dtype)
     result = result_spec(tensors, len(tensors) == 1, dtype)
     terms = tuple(_as_read(t, result) if t is not None and t.device == device else None for t in (input, other))

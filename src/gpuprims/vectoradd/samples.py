@@ -22,6 +22,10 @@ def _add(x: Tensor, indexer: Indexer, other: str = "alike") -> dict[str, Any]:
     return {"input": x, "other": _OTHER_OPERANDS[other](x), "alpha": 2}
 
 
+def _add_number(x: Tensor, indexer: Indexer, number: float, is_first: bool = False) -> dict[str, Any]:
+    return {"input": number, "other": x} if is_first else {"input": x, "other": number}
+
+
 def _add_n(x: Tensor, indexer: Indexer, count: int = 3) -> dict[str, Any]:
     return {"tensors": [x.flip(0) if at % 2 else x for at in range(count)]}
 
@@ -37,15 +41,15 @@ SAMPLES = [
     Sample(
         "add_number",
         vectoradd.add,
-        lambda x, indexer, number: {"input": x, "other": number},
+        _add_number,
         {"number": 0.5},
-        cases=grid(COLUMNS, number=[1, True]),
+        cases=grid(COLUMNS, number=[0.5, 1, True], is_first=[False, True]),
     ),
     Sample(
         "add_n",
         vectoradd.add_n,
         _add_n,
-        cases=grid([(2**20,)], count=range(2, 17)),
+        cases=grid([(2**20,)], count=[2, 3, 33, 40]),
         random_cases=[RandomCase(dtype=torch.float16)],
     ),
 ]

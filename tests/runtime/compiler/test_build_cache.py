@@ -19,15 +19,14 @@ from support import environment, python_command, run_python
 from gpuprims import use_backend
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.compiler import build, fallback, toolkit
-from gpuprims.runtime.compiler.cache import ensure_built, load
+from gpuprims.runtime.compiler.cache import ensure_built, find, load
 from gpuprims.runtime.compiler.fallback import BuildError
-from gpuprims.runtime.compiler.spec import INCLUDE, BuildSpec
+from gpuprims.runtime.compiler.spec import INCLUDE, Build, BuildSpec
 from gpuprims.runtime.compiler.toolkit import pypi_homes, require_toolkit
 
 SOURCE = """#include <gpuprims/binding.cuh>
 PARAMETERS
 gpuprims::Status run(int64_t value) { return {cudaSuccess, value * kFactor}; }
-GPUPRIMS_EXPORT(run)
 """
 GPU = Gpu("sm_90", 90, 0, 1)
 HIDE_PYPI = "from gpuprims.runtime.compiler import toolkit; toolkit.pypi_homes = list\n"
@@ -52,9 +51,9 @@ def program(cache, factor=3):
 from pathlib import Path
 from gpuprims.runtime.compiler import cache
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.compiler.spec import BuildSpec
+from gpuprims.runtime.compiler.spec import Build, BuildSpec
 spec = BuildSpec(Path({str(cache.parent / "times.cu")!r}), (("kFactor", {factor}),), {GPU!r})
-assert cache.load(spec).run(14) == 14 * {factor}
+assert cache.load(Build(spec))(14) == 14 * {factor}
 """
 
 
@@ -103,21 +102,44 @@ def test_a_filled_cache_needs_no_tools(cache):
     run_python(HIDE_PYPI + program(cache) + program(cache, factor=5) + unused, PATH="", CUDA_HOME=cache)
 
 
-def test_a_first_build_says_what_it_is_doing(cache):
-    assert "building the kernel times for sm_90" in run_python(program(cache)).stderr
-    assert not run_python(program(cache)).stderr
+def test_a_unit_serves_each_of_its_variants_and_one_alone_serves_itself(cache, spec):
+    unit = replace(spec, parameters=(), variants=tuple((("kFactor", factor),) for factor in (2, 5, 7)))
+    first, second, third = (Build(unit, variant) for variant in unit.variants)
+    assert load(second)(10) == 50
+    assert find(first) is None
+    ensure_built(unit)
+    assert [find(each)(10) for each in (first, second, third)] == [20, 50, 70]
+    assert len(list(cache.glob("*.so"))) == 2
+
+
+def test_scratch_has_the_size_that_the_kernel_takes(spec):
+    spec.source.write_text("""#include <gpuprims/binding.cuh>
+gpuprims::Status run(gpuprims::Scratch scratch, int64_t count) {
+  int* first = scratch.take<int>(count);
+  int* second = scratch.take<int>(count);
+  if (scratch.is_query) return scratch.size();
+  if (count) *first = 1, *second = 2;
+  return cudaSuccess;
+}""")
+    run, memory = load(Build(spec)), torch.zeros(128, dtype=torch.int32)
+    allocate = mock.Mock(return_value=memory)
+    run(allocate, 0), run(allocate, 3)
+    allocate.assert_called_once_with(512)
+    assert memory[::64].tolist() == [1, 2]
+    with pytest.raises(torch.OutOfMemoryError):
+        run(mock.Mock(side_effect=torch.OutOfMemoryError), 3)
 
 
 def test_a_cache_that_cannot_be_written_is_like_no_compiler(spec, monkeypatch):
     monkeypatch.setattr(os, "access", lambda path, mode, real=os.access: not mode & os.W_OK and real(path, mode))
     with pytest.raises(BuildError, match="GPUPRIMS_CACHE_DIR"):
-        load(spec)
+        load(Build(spec))
 
 
 def test_a_home_that_cannot_be_found_is_like_no_compiler(spec, monkeypatch):
     monkeypatch.setenv("GPUPRIMS_CACHE_DIR", "~no such user/cache")
     with pytest.raises(BuildError, match="home directory"):
-        load(spec)
+        load(Build(spec))
 
 
 def test_a_build_in_odd_surroundings(tmp_path, monkeypatch):
@@ -136,7 +158,7 @@ def test_a_build_in_odd_surroundings(tmp_path, monkeypatch):
     monkeypatch.setattr("gpuprims.runtime.compiler.cache.require_toolkit", lambda: moved)
     monkeypatch.setattr(torch.ops, "load_library", mock.Mock(side_effect=OSError("as on a noexec mount")))
     newer_than_nvcc = replace(GPU, capability=990)
-    assert load(BuildSpec(odd / "times.cu", (("kFactor", 3),), newer_than_nvcc)).run(14) == 42
+    assert load(Build(BuildSpec(odd / "times.cu", (("kFactor", 3),), newer_than_nvcc)))(14) == 42
 
 
 def fake_build(monkeypatch, meanwhile):
@@ -237,7 +259,7 @@ def test_the_extra_is_found_and_needs_no_activated_environment(cache):
 def test_a_source_that_does_not_compile_gives_one_line_and_a_log(cache, spec):
     spec.source.write_text(SOURCE.replace("value *", "misspelt *"))
     with pytest.raises(BuildError) as caught:
-        load(spec)
+        load(Build(spec))
     log = re.fullmatch(r'error: identifier "misspelt" is undefined \(the log is (.+)\)', caught.value.cause)[1]
     assert "misspelt * kFactor" in Path(log).read_text()
     assert not list(cache.glob("*.so"))

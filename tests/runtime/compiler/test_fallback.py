@@ -40,7 +40,7 @@ def triton_run(monkeypatch, tmp_path):
     monkeypatch.setattr(type(scan_boxes), "run", run)
     monkeypatch.setattr(build, "build", mock.Mock(side_effect=RuntimeError(NVCC_OUTPUT)))
     monkeypatch.setattr(registry, "find_target", lambda device, preferred: describe_gpu(*MODELS["sm_90"], 7))
-    monkeypatch.setattr(cache, "load", cache.load.__wrapped__)
+    monkeypatch.setattr(cache, "_loaded", {})
     monkeypatch.setattr(fallback, "_unavailable", {})
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setenv("GPUPRIMS_CACHE_DIR", str(tmp_path))
@@ -59,7 +59,8 @@ def test_torch_serves_after_one_warning_for_each_backend(name, triton_run):
     for result, wanted in zip(results, [expected, expected, torch.ones(5)], strict=True):
         assert_equal(result, wanted)
     assert [re.search(r"its (\w+) kernels", str(each.message))[1] for each in caught] == ["cuda", "triton"]
-    assert (build.build.call_count, triton_run.call_count) == (1, 1)
+    assert triton_run.call_count == 1
+    assert build.build.call_count == 1
 
 
 def test_the_warning_and_explain_give_the_cause_and_the_log():
@@ -87,10 +88,7 @@ def test_the_suite_fails_on_every_build_that_fails():
 
 @pytest.mark.filterwarnings("ignore:gpuprims cannot build")
 def test_a_nested_call_falls_back_by_itself(monkeypatch):
-    def load(spec, real=cache.load):
-        return mock.Mock() if spec.source.stem == "many_groups" else real(spec)
-
-    monkeypatch.setattr(cache, "load", load)
+    monkeypatch.setattr(cache, "find", lambda wanted: mock.Mock() if "many_groups" in wanted.unit.name else None)
     monkeypatch.setattr(cuda, "stream_getter", mock.Mock())
     choice = gpuprims.explain(sort.group_by, IDS, 10**6)
     assert [call.backend for call in choice.walk()] == ["cuda", "triton"]

@@ -1,11 +1,14 @@
 """Structs that Python fills, against their declarations in C++."""
 
 import pytest
+import torch
 
 from gpuprims.runtime import cuda
 from gpuprims.runtime.architecture import Gpu
+from gpuprims.runtime.compiler import cache
 from gpuprims.runtime.compiler.fallback import BuildError
 from gpuprims.runtime.compiler.structs import Struct
+from gpuprims.runtime.dispatch.preparation import Preparation, preparing
 
 SOURCE = """#include <gpuprims/binding.cuh>
 struct Shape {
@@ -15,7 +18,6 @@ struct Shape {
 gpuprims::Status run(cudaStream_t, int64_t scale, const Shape& shape) {
   return {cudaSuccess, scale * (shape.rows - shape.columns) + shape.ranges[1].low};
 }
-GPUPRIMS_EXPORT(run)
 """
 
 
@@ -24,12 +26,20 @@ def entry_point(tmp_path, monkeypatch):
     (tmp_path / "shape.cu").write_text(SOURCE)
     monkeypatch.setenv("GPUPRIMS_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(cuda, "stream_getter", lambda gpu: int)
-    return lambda shape: cuda.entry_point(str(tmp_path / "shape.py"), Gpu("sm_90", 90, 0, 1), 10, shape)
+
+    def build_and_bind(shape):
+        arguments = (str(tmp_path / "shape.py"), Gpu("sm_90", 90, 0, 1), 10, shape)
+        with preparing(preparation := Preparation(torch.device("cpu"), "cuda")):
+            cuda.entry_point(*arguments)
+            cache.load(*preparation.builds)
+            return cuda.entry_point(*arguments)
+
+    return build_and_bind
 
 
 def test_a_struct_arrives_field_by_field(entry_point):
     ranges = [Struct(4, low=1, high=2), Struct(4, low=3, high=2**32 - 1)]
-    assert entry_point(Struct(rows=5, columns=-2, ranges=ranges))() == 73
+    assert entry_point(Struct(rows=5, columns=2**64 - 2, ranges=ranges))() == 73
 
 
 def test_swapped_fields_of_one_size_do_not_compile(entry_point):

@@ -1,6 +1,7 @@
 """Operation takes its arity from the schema. The one here has a list between two tensors, and three results."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -14,10 +15,13 @@ from gpuprims.runtime.dispatch.schema import Schema
 from gpuprims.runtime.problem import Problem, TensorSpec
 
 
+@dataclass
+class Scaled(Problem):
+    factor: int
+
+
 def describe(first, rest, last, factor, *, out):
-    problem = Problem(first.device, (), (TensorSpec.contiguous(first.shape, first.dtype),) * 3)
-    problem.factor = factor
-    return problem
+    return Scaled(first.device, (), (TensorSpec.contiguous(first.shape, first.dtype),) * 3, factor)
 
 
 def reference(problem, first, rest, last):

@@ -10,7 +10,6 @@ from support import HAS_GPU, run_python
 import gpuprims
 from gpuprims.runtime.architecture import KIB, MODELS, describe_gpu, gpu_of
 from gpuprims.runtime.backend import preference
-from gpuprims.runtime.dispatch import plan_cache
 from gpuprims.runtime.dispatch.preparation import dry_run
 from gpuprims.runtime.dispatch.registry import REGISTRY, PolicyTable
 from gpuprims.scan import cumsum
@@ -32,7 +31,7 @@ def test_a_key_may_have_a_policy_of_its_own():
     (table,) = (entry.policies for entry in REGISTRY["vectoradd"] if entry.kernel == usual.kernel)
     with mock.patch.dict(table, sm_80=own):
         assert [call_on(model).policy for model in ("sm_80", "sm_86", "sm_89")] == [own, own, usual.policy]
-        assert call_on("sm_80").builds[0].name != usual.builds[0].name
+        assert call_on("sm_80").builds[0].unit.name != usual.builds[0].unit.name
     with pytest.raises(ValueError, match="sm_75"):
         PolicyTable(own, sm_75=own)
 
@@ -114,13 +113,6 @@ def test_backward_uses_the_backend_of_its_forward(backend):
     assert [(call.backend, call.reasons[0]) for call in calls] == [
         (backend.name, f"the {backend.name} backend was asked for")
     ]
-
-
-def test_the_plans_are_bounded(monkeypatch):
-    monkeypatch.setattr(plan_cache, "MAX_KEYS", 8)
-    for size in range(7001, 7040):
-        cumsum(torch.ones(size))
-    assert len(gpuprims.scan.operations.cumsum._plans) <= 8
 
 
 def test_importing_has_no_side_effects(tmp_path):

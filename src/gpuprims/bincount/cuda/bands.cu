@@ -251,5 +251,3 @@ Status run(cudaStream_t stream, const Sizes& sizes, const bincount::HistogramSha
   return bincount::launch_histogram(stream, source, params,
                                     (sizes.buckets + sizes.count / sizes.slice_items) * source.windows, global_blocks);
 }
-
-GPUPRIMS_EXPORT(run)

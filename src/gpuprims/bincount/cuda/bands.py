@@ -1,21 +1,29 @@
 """Launches bands.cu."""
 
+import itertools
+import math
+
 import torch
 
 from gpuprims.bincount.cuda.histogram import (
     EXACT,
+    Accumulator,
+    accumulator_variant,
     choose_accumulator,
     even_window,
     histogram_parameters,
     histogram_shape,
+    possible_accumulators,
     scratch_budget,
 )
 from gpuprims.bincount.policy import Bands
 from gpuprims.bincount.problem import MAX_BLOCK_ITEMS, Count
 from gpuprims.runtime.architecture import KIB, Gpu
+from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
-from gpuprims.runtime.cuda import divisor, entry_point, with_scratch
+from gpuprims.runtime.cuda import BOTH, divisor, entry_point, specialize, with_scratch
 from gpuprims.runtime.problem import Launch, ceil_div
+from gpuprims.runtime.symbolic import sym_max, sym_min
 
 MAX_BUCKETS = 2047  # and one more takes the out-of-range values
 THREAD_ITEMS = 16  # of a tile that is being partitioned
@@ -35,17 +43,30 @@ def prepare(problem: Count, policy: Bands, gpu: Gpu) -> Launch:
     accumulator = choose_accumulator(problem, prefers_exact)
     max_bins = accumulator.max_bins(gpu, RESERVED_BYTES)
     waves = ceil_div(bins, max_bins * gpu.multiprocessors)
-    bucket_bins = ceil_div(bins, min(waves * gpu.multiprocessors, MAX_BUCKETS))
+    bucket_bins = ceil_div(bins, sym_min(waves * gpu.multiprocessors, MAX_BUCKETS))
     buckets, window = ceil_div(bins, bucket_bins), even_window(bucket_bins, max_bins)
 
     # A bucket that is split into slices needs global accumulators. Longer slices leave fewer such buckets.
     within_budget = ceil_div(problem.count * bucket_bins * accumulator.scratch_bytes, scratch_budget(problem))
-    balanced = int(SLACK * problem.count / (gpu.multiprocessors * min(waves, 2)))
-    slice_items = min(max(balanced, within_budget, MIN_SLICE_ITEMS), MAX_BLOCK_ITEMS // 2)
+    balanced = math.floor(SLACK * problem.count / (gpu.multiprocessors * sym_min(waves, 2)))
+    slice_items = sym_min(sym_max(balanced, within_budget, MIN_SLICE_ITEMS), MAX_BLOCK_ITEMS // 2)
 
-    bits = 32 if max(problem.count, bins + 2 * bucket_bins) < 2**30 else 64
+    bits = 32 if sym_max(problem.count, bins + 2 * bucket_bins) < 2**30 else 64
     local_bin_bytes = 1 if bucket_bins <= 2**8 else 2 if bucket_bins <= 2**16 else 4
-    tile_bytes = policy.tile_threads * THREAD_ITEMS * (local_bin_bytes + problem.item_bytes - problem.dtype.itemsize)
+    size_class = (accumulator, bits, local_bin_bytes, problem.outer * problem.inner > 1)
+    classes = itertools.product(possible_accumulators(problem), (32, 64), (1, 2, 4), BOTH)
+
+    def variant(accumulator: Accumulator, bits: int, local_bin_bytes: int, has_lines: bool) -> dict[str, Parameter]:
+        local_bin_bytes = local_bin_bytes if bits == 32 else max(local_bin_bytes, 2)  # which saves a rare variant
+        staged_bytes = local_bin_bytes + problem.item_bytes - problem.dtype.itemsize
+        tile_bytes = policy.tile_threads * THREAD_ITEMS * staged_bytes
+        return {
+            **accumulator_variant(accumulator),
+            "Index": torch.uint32 if bits == 32 else torch.uint64,
+            "LocalBin": f"uint{8 * local_bin_bytes}_t",
+            "kHasLines": has_lines,
+            "kTileThreads": policy.tile_threads // ceil_div(tile_bytes + RESERVED_BYTES, gpu.shared_bytes),
+        }
 
     def divisor_in_64_bit_fields(value: int) -> Struct:
         return Struct(8, **divisor(value, bits).fields)
@@ -57,7 +78,7 @@ def prepare(problem: Count, policy: Bands, gpu: Gpu) -> Launch:
         buckets=buckets,
         bucket_bins=bucket_bins,
         slice_items=slice_items,
-        max_split_buckets=min(buckets, problem.count // (slice_items + 1)),
+        max_split_buckets=sym_min(buckets, problem.count // (slice_items + 1)),
         by_bucket=divisor_in_64_bit_fields(bucket_bins),
         by_plane=divisor_in_64_bit_fields(max(problem.items, 1) * problem.inner),
         by_inner=divisor_in_64_bit_fields(problem.inner),
@@ -66,13 +87,12 @@ def prepare(problem: Count, policy: Bands, gpu: Gpu) -> Launch:
         __file__,
         gpu,
         sizes,
-        histogram_shape(accumulator, window, min(gpu.shared_bytes - RESERVED_BYTES - KIB, problem.count // buckets)),
-        **histogram_parameters(problem, accumulator),
-        Index=torch.uint32 if bits == 32 else torch.uint64,
-        LocalBin=f"uint{8 * local_bin_bytes}_t",
-        kHasLines=problem.outer * problem.inner > 1,
+        histogram_shape(
+            accumulator, window, sym_min(gpu.shared_bytes - RESERVED_BYTES - KIB, problem.count // buckets)
+        ),
+        variants=specialize(variant, size_class, classes),
+        **histogram_parameters(problem),
         kThreads=policy.threads,
-        kTileThreads=policy.tile_threads // ceil_div(tile_bytes + RESERVED_BYTES, gpu.shared_bytes),
         kTileBlocksPerSm=policy.tile_blocks_per_sm,
         kThreadItems=THREAD_ITEMS,
         kCounters=MAX_BUCKETS + 1,

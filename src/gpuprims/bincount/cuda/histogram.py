@@ -8,7 +8,9 @@ from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import MIB, VECTOR_BYTES, WARP_SIZE, Gpu
 from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
+from gpuprims.runtime.cuda import BOTH
 from gpuprims.runtime.problem import ceil_div
+from gpuprims.runtime.symbolic import sym_max, sym_min
 
 WORD_BYTES = torch.uint32.itemsize
 VECTOR_WORDS = VECTOR_BYTES // WORD_BYTES
@@ -39,11 +41,16 @@ def choose_accumulator(problem: Count, prefers_exact: bool) -> Accumulator:
     return EXACT if fits_float32 and prefers_exact else SCALED
 
 
-def histogram_parameters(problem: Count, accumulator: Accumulator) -> dict[str, Parameter]:
+def possible_accumulators(problem: Count) -> list[Accumulator]:
+    return [choose_accumulator(problem, prefers_exact) for prefers_exact in BOTH]
+
+
+def histogram_parameters(problem: Count) -> dict[str, Parameter]:
+    return {"Value": problem.dtype, "Weight": problem.weight_dtype or torch.bool, "Out": problem.outputs[0].dtype}
+
+
+def accumulator_variant(accumulator: Accumulator) -> dict[str, Parameter]:
     return {
-        "Value": problem.dtype,
-        "Weight": problem.weight_dtype or torch.bool,
-        "Out": problem.outputs[0].dtype,
         "kAccumulator": f"bincount::Kind::{accumulator.enumerator}",
         "kBinSharedBytes": accumulator.shared_bytes,
         "kBinScratchBytes": accumulator.scratch_bytes,
@@ -62,7 +69,7 @@ def even_window(bins: int, max_bins: int) -> int:
 
 def histogram_shape(accumulator: Accumulator, window: int, budget_bytes: int) -> Struct:
     """Replicas spread a warp over the banks, but each must be cleared and summed, so the caller gives them a budget."""
-    replicas = min(max(budget_bytes // (accumulator.shared_bytes * (window + 1)), 1), WARP_SIZE)
+    replicas = sym_min(sym_max(budget_bytes // (accumulator.shared_bytes * (window + 1)), 1), WARP_SIZE)
     replica_bits = replicas.bit_length() - 1
     return Struct(
         window=window,

@@ -47,5 +47,3 @@ cudaError_t run(cudaStream_t stream, const bincount::RowShape& shape, const Valu
   GPUPRIMS_TRY(clear(stream, counts, shape.rows * shape.bins));
   return launch<count_in_memory>({shape.rows * shape.row_blocks, kThreads, 0, true}, stream, shape, values, counts);
 }
-
-GPUPRIMS_EXPORT(run)

@@ -6,12 +6,13 @@ from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.cuda import entry_point
 from gpuprims.runtime.problem import Launch
+from gpuprims.runtime.symbolic import sym_max
 
 
 def declines(problem: Count, policy: InMemory, gpu: Gpu) -> str | None:
-    if problem.weight_dtype or problem.inner > 1 or problem.outer > gpu.multiprocessors:
-        return "it counts a few contiguous rows, without weights"
-    max_items = max(policy.small_input_items, problem.outer * problem.bins // policy.bins_per_item)
+    if problem.inner > 1 or problem.outer > gpu.multiprocessors:
+        return "it counts a few contiguous rows"
+    max_items = sym_max(policy.small_input_items, problem.outer * problem.bins // policy.bins_per_item)
     return "there are enough items to partition them by bin range" if problem.count > max_items else None
 
 

@@ -70,5 +70,3 @@ Status run(cudaStream_t stream, const bincount::RowShape& shape, const bincount:
   return bincount::launch_histogram(stream, rows, params, shape.rows * shape.row_blocks * rows.windows,
                                     ceil_div(global_bins, kThreads));
 }
-
-GPUPRIMS_EXPORT(run)

@@ -1,14 +1,18 @@
 """Launches on_chip.cu."""
 
+import itertools
+
 import torch
 
 from gpuprims.bincount.cuda.histogram import (
     EXACT,
     Accumulator,
+    accumulator_variant,
     choose_accumulator,
     even_window,
     histogram_parameters,
     histogram_shape,
+    possible_accumulators,
     scratch_budget,
 )
 from gpuprims.bincount.cuda.rows import blocks_per_row, row_shape
@@ -16,8 +20,10 @@ from gpuprims.bincount.length import BYTE_VALUES
 from gpuprims.bincount.policy import OnChip
 from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import KIB, Gpu
-from gpuprims.runtime.cuda import entry_point, with_scratch
+from gpuprims.runtime.compiler.spec import Parameter
+from gpuprims.runtime.cuda import BOTH, entry_point, specialize, with_scratch
 from gpuprims.runtime.problem import Launch, ceil_div
+from gpuprims.runtime.symbolic import sym_max, sym_min
 
 
 def _accumulator(problem: Count, policy: OnChip, gpu: Gpu) -> Accumulator:
@@ -37,12 +43,18 @@ def declines(problem: Count, policy: OnChip, gpu: Gpu) -> str | None:
     return None if reads <= policy.max_reads or is_little_work else "so many bins would take too many passes"
 
 
+def _variant(accumulator: Accumulator, covers_every_value: bool) -> dict[str, Parameter]:
+    return {**accumulator_variant(accumulator), "kCoversEveryValue": covers_every_value}
+
+
 def prepare(problem: Count, policy: OnChip, gpu: Gpu) -> Launch:
     accumulator = _accumulator(problem, policy, gpu)
     window = even_window(problem.bins, accumulator.max_bins(gpu))
     # A bin for every value of a byte saves the range check, whose cost shows at 16 items to a load.
-    covers_every_value = problem.dtype == torch.uint8 and problem.weight_dtype is None and window == problem.bins
-    window = max(window, BYTE_VALUES) if covers_every_value else window
+    counts_bytes = problem.dtype == torch.uint8 and problem.weight_dtype is None
+    covers_every_value = counts_bytes and window == problem.bins
+    classes = itertools.product(possible_accumulators(problem), BOTH if counts_bytes else [False])
+    window = sym_max(window, BYTE_VALUES) if covers_every_value else window
 
     # The grid is one wave of resident blocks.
     window_bytes, block_bytes = window * accumulator.shared_bytes, gpu.shared_bytes // policy.blocks_per_sm - KIB
@@ -52,7 +64,7 @@ def prepare(problem: Count, policy: OnChip, gpu: Gpu) -> Launch:
     if problem.outputs[0].numel * accumulator.scratch_bytes > max_scratch_bytes:
         blocks = 0  # which leaves one block to each row and window, and so needs no global accumulators
     row_blocks = blocks_per_row(
-        problem, blocks // ceil_div(problem.bins, window), max(policy.min_block_bytes, window_bytes)
+        problem, blocks // ceil_div(problem.bins, window), sym_max(policy.min_block_bytes, window_bytes)
     )
 
     slice_bytes = problem.items * problem.item_bytes // row_blocks
@@ -60,9 +72,9 @@ def prepare(problem: Count, policy: OnChip, gpu: Gpu) -> Launch:
         __file__,
         gpu,
         row_shape(problem, row_blocks),
-        histogram_shape(accumulator, window, min(block_bytes, policy.max_replica_bytes, slice_bytes // 4)),
-        **histogram_parameters(problem, accumulator),
-        kCoversEveryValue=covers_every_value,
+        histogram_shape(accumulator, window, sym_min(block_bytes, policy.max_replica_bytes, slice_bytes // 4)),
+        variants=specialize(_variant, (accumulator, covers_every_value), classes),
+        **histogram_parameters(problem),
         kThreads=policy.threads,
         kBlocksPerSm=policy.blocks_per_sm,
         kVectors=policy.vectors,

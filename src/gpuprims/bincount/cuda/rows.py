@@ -3,12 +3,13 @@
 from gpuprims.bincount.problem import MAX_BLOCK_ITEMS, Count
 from gpuprims.runtime.compiler.structs import Struct
 from gpuprims.runtime.problem import ceil_div
+from gpuprims.runtime.symbolic import sym_max, sym_min
 
 
 def blocks_per_row(problem: Count, blocks: int, min_block_bytes: int) -> int:
     """`blocks` is how many all the rows may have together."""
     worthwhile = problem.items * problem.item_bytes // min_block_bytes
-    return max(min(blocks // problem.outer, worthwhile), ceil_div(problem.items, MAX_BLOCK_ITEMS), 1)
+    return sym_max(sym_min(blocks // problem.outer, worthwhile), ceil_div(problem.items, MAX_BLOCK_ITEMS), 1)
 
 
 def row_shape(problem: Count, row_blocks: int) -> Struct:

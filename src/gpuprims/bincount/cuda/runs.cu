@@ -156,5 +156,3 @@ Status run(cudaStream_t stream, int64_t count, int64_t bins, int64_t huge_blocks
   GPUPRIMS_TRY(launch<accumulate_huge_runs<false>>({huge_blocks, kThreads, 0, true}, stream, count, weights, huge));
   return launch<round_huge_runs>({1, kMaxHugeRuns, 0, true}, stream, values, huge, output);
 }
-
-GPUPRIMS_EXPORT(run)

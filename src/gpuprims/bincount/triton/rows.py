@@ -13,13 +13,16 @@ from gpuprims.bincount.policy import Programs
 from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div
+from gpuprims.runtime.symbolic import later, sym_max, sym_min
 
 MAX_PROGRAM_ITEMS = 2**30  # a program's counters are int32
 
 
 def programs_per_row(problem: Count, policy: Programs, gpu: Gpu) -> int:
-    wanted = min(gpu.multiprocessors * policy.programs_per_sm // problem.outer, ceil_div(problem.items, policy.items))
-    return max(wanted, ceil_div(problem.items, MAX_PROGRAM_ITEMS), 1)
+    wanted = sym_min(
+        gpu.multiprocessors * policy.programs_per_sm // problem.outer, ceil_div(problem.items, policy.items)
+    )
+    return sym_max(wanted, ceil_div(problem.items, MAX_PROGRAM_ITEMS), 1)
 
 
 def through_rows(problem: Count, prepare: Callable[[Count], Launch]) -> Launch:
@@ -34,10 +37,11 @@ def through_rows(problem: Count, prepare: Callable[[Count], Launch]) -> Launch:
     def prepare_transpose(dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
         given = TensorSpec.contiguous((problem.outer, problem.items, problem.inner), dtype)
         wanted = transposed_spec(problem.items, dtype)
-        copy = problem.prepare_copy(TensorSpec.of(given.meta().mT), wanted)
+        copy = problem.prepare_copy(given.permute(0, 2, 1), wanted)
+        shape, allocate = later(given.shape), problem.allocator(wanted)
 
         def transpose(tensor: Tensor) -> Tensor:
-            copy(tensor.view(given.shape).mT, rows := wanted.empty(problem.device))
+            copy(tensor.view(shape()).mT, rows := allocate())
             return rows
 
         return transpose
@@ -46,12 +50,13 @@ def through_rows(problem: Count, prepare: Callable[[Count], Launch]) -> Launch:
     transpose_weights = prepare_transpose(problem.weight_dtype) if problem.weight_dtype else lambda weights: None
     result_rows = transposed_spec(problem.bins, problem.outputs[0].dtype)
     output = TensorSpec.contiguous((problem.outer, problem.bins, problem.inner), result_rows.dtype)
-    copy_back = problem.prepare_copy(TensorSpec.of(result_rows.meta().mT), output)
+    copy_back = problem.prepare_copy(result_rows.permute(0, 2, 1), output)
+    output_shape, allocate_result = later(output.shape), problem.allocator(result_rows)
 
     def launch_on_copies(input: Tensor, weights: Any, out: Tensor) -> None:
-        result = result_rows.empty(problem.device)
+        result = allocate_result()
         launch(transpose_input(input), transpose_weights(weights), result)
-        copy_back(result.mT, out.view(output.shape))
+        copy_back(result.mT, out.view(output_shape()))
 
     return launch_on_copies
 

@@ -16,6 +16,7 @@ from gpuprims.bincount.problem import Count
 from gpuprims.bincount.triton.rows import load_bins, program_slice, programs_per_row, through_rows
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import Launch, ceil_div
+from gpuprims.runtime.symbolic import later, sym_max, sym_min
 from gpuprims.runtime.triton.launch import launcher
 
 FRACTION_BITS = tl.constexpr(52)
@@ -97,20 +98,21 @@ def prepare(problem: Count, policy: Programs, gpu: Gpu) -> Launch:
 
 def _prepare_rows(problem: Count, policy: Programs, gpu: Gpu) -> Launch:
     bins = problem.outer * problem.bins
-    replicas = max(min(policy.replicated_bins // bins, policy.items, problem.items // policy.items), 1)
+    replicas = sym_max(sym_min(policy.replicated_bins // bins, policy.items, problem.items // policy.items), 1)
     row_programs = programs_per_row(problem, policy, gpu)
     sizes = (problem.items, problem.bins, row_programs, replicas, policy.items)
     find_exponents, add_limbs = (
         launcher(accumulate_weights, problem.outer * row_programs, policy.warps, *sizes) for _ in range(2)
     )
     round_bins = launcher(round_sums, ceil_div(bins, policy.items), policy.warps, bins, policy.items)
+    limbs_shape = later((bins, replicas, 2))
 
     def launch(input: Tensor, weights: Tensor, out: Tensor) -> None:
         # A float32 result overwrites its own bin's exponent, which saves scratch.
         exponents = (out.view(torch.int32) if out.itemsize == 4 else torch.empty_like(out, dtype=torch.int32)).zero_()
-        limbs = torch.zeros(bins, replicas, 2, dtype=torch.int64, device=problem.device)
+        limbs = torch.zeros(limbs_shape(), dtype=torch.int64, device=problem.device)
         find_exponents(input, weights, exponents, None)
         add_limbs(input, weights, exponents, limbs)
-        round_bins(exponents, limbs.sum(1) if replicas > 1 else limbs, out)
+        round_bins(exponents, limbs.sum(1) if limbs.shape[1] > 1 else limbs, out)
 
     return launch

@@ -8,10 +8,11 @@ import logging
 import os
 import re
 import shlex
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,8 +24,8 @@ from gpuprims.runtime.compiler.spec import INCLUDE, BuildSpec
 from gpuprims.runtime.compiler.toolkit import Toolkit, host_compiler
 
 _TOOLKIT_LINK = "toolkit"  # in the build folder, where the commands run
+_NVCC_SCRIPT = "nvcc.sh"  # there too
 _PLAIN_PATH = re.compile(r"[\w/.+-]+", re.ASCII)
-_settings_lock = threading.Lock()
 
 
 def _quote(word: str) -> str:
@@ -41,35 +42,57 @@ def _set_variables(variables: Mapping[str, str | None]) -> None:
 
 
 @contextmanager
-def _using(toolkit: Toolkit, folder: Path) -> Iterator[None]:
+def _our_settings() -> Iterator[None]:
     """load_inline reads its tools from process-wide settings, which the user's own extensions must get back."""
+    compiler = host_compiler("CC")
+    variables = {
+        "PYTORCH_NVCC": f"sh {_NVCC_SCRIPT}",
+        "CC": compiler and _quote(compiler),
+        "CXX": host_compiler("CXX"),
+        # An environment that was never activated has its ninja off the PATH.
+        "PATH": os.pathsep.join([*os.get_exec_path(), ninja.BIN_DIR]),
+        # The list would hold the headers' real paths, which ninja may fail to parse.
+        "TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES": "1",
+    }
     logger = logging.getLogger("torch.utils.cpp_extension")
-    nvcc = folder / _TOOLKIT_LINK / "bin/nvcc" if toolkit.nvcc == toolkit.home / "bin/nvcc" else toolkit.nvcc
-    with _settings_lock:
-        compiler = host_compiler("CC")
-        variables = {
-            "PYTORCH_NVCC": f"TMPDIR={_quote(str(folder))} {_quote(str(nvcc))}",
-            "CC": compiler and _quote(compiler),
-            "CXX": host_compiler("CXX"),
-            # An environment that was never activated has its ninja off the PATH.
-            "PATH": os.pathsep.join([*os.get_exec_path(), ninja.BIN_DIR]),
-            # The list would hold the headers' real paths, which ninja may fail to parse.
-            "TORCH_EXTENSION_SKIP_NVCC_GEN_DEPENDENCIES": "1",
-        }
-        was_disabled, logger.disabled = logger.disabled, True  # the import announces a CUDA_HOME that we replace
-        from torch.utils import cpp_extension
+    was_disabled, logger.disabled = logger.disabled, True  # the import announces a CUDA_HOME that we replace
+    from torch.utils import cpp_extension
 
-        logger.disabled = was_disabled
-        previous_variables = {name: os.environ.get(name) for name in variables}
-        previous_paths = cpp_extension.CUDA_HOME, cpp_extension.TORCH_LIB_PATH
-        # The link command takes both unquoted.
-        cpp_extension.CUDA_HOME, cpp_extension.TORCH_LIB_PATH = _TOOLKIT_LINK, _quote(previous_paths[1])
-        _set_variables(variables)
-        try:
-            yield
-        finally:
-            cpp_extension.CUDA_HOME, cpp_extension.TORCH_LIB_PATH = previous_paths
-            _set_variables(previous_variables)
+    logger.disabled = was_disabled
+    previous_variables = {name: os.environ.get(name) for name in variables}
+    previous_paths = cpp_extension.CUDA_HOME, cpp_extension.TORCH_LIB_PATH
+    previous_flags = sys.getdlopenflags()  # torch changes and restores them, which two threads may do out of order
+    # The link command takes both unquoted.
+    cpp_extension.CUDA_HOME, cpp_extension.TORCH_LIB_PATH = _TOOLKIT_LINK, _quote(previous_paths[1])
+    _set_variables(variables)
+    try:
+        yield
+    finally:
+        cpp_extension.CUDA_HOME, cpp_extension.TORCH_LIB_PATH = previous_paths
+        _set_variables(previous_variables)
+        sys.setdlopenflags(previous_flags)
+
+
+class _SharedSettings:
+    """The settings are the same for every build, so they stand for as long as any thread is building."""
+
+    def __init__(self) -> None:
+        self._lock, self._builders, self._undo = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._builders:
+                self._undo.enter_context(_our_settings())
+            self._builders += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._builders -= 1
+            if not self._builders:
+                self._undo.close()
+
+
+_settings = _SharedSettings()
 
 
 def _retarget(spec: BuildSpec, toolkit: Toolkit) -> BuildSpec:
@@ -100,7 +123,9 @@ def build(spec: BuildSpec, toolkit: Toolkit, folder: Path) -> Path:
         (folder / "libcudart.so").symlink_to(runtime)  # the wheels have only the versioned name
         link_flags += ["-Xlinker", _quote(f"-rpath={runtime.parent}")]
     library = folder / f"{folder.name}.so"
-    with _using(toolkit, folder):
+    nvcc = folder / _TOOLKIT_LINK / "bin/nvcc" if toolkit.nvcc == toolkit.home / "bin/nvcc" else toolkit.nvcc
+    (folder / _NVCC_SCRIPT).write_text(f'TMPDIR={folder} exec {shlex.quote(str(nvcc))} "$@"\n')
+    with _settings:
         from torch.utils.cpp_extension import load_inline
 
         try:

@@ -4,25 +4,25 @@ A library appears by rename and ends with its own checksum, so loading one needs
 damaged one is built again instead of crashing the dynamic loader.
 """
 
-import functools
 import hashlib
 import importlib.util
-import logging
 import os
 import uuid
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from gpuprims.runtime.compiler.fallback import BuildError, building, require_available
-from gpuprims.runtime.compiler.spec import BuildSpec
-from gpuprims.runtime.compiler.toolkit import require_toolkit
+from gpuprims.runtime.compiler.spec import Build, BuildSpec
+from gpuprims.runtime.compiler.toolkit import Toolkit, require_toolkit
 
 _MODULE_NAME = "gpuprims_kernel"  # as in binding.cuh
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
-logger = logging.getLogger("gpuprims")
+_loaded: dict[BuildSpec, ModuleType] = {}
 
 
 def directory() -> Path:
@@ -42,10 +42,26 @@ def _is_intact(library: Path) -> bool:
     return content[-_CHECKSUM_BYTES:] == _checksum(library, content[:-_CHECKSUM_BYTES])
 
 
-def _require_writable(folder: Path) -> None:
+@building("cuda")
+def require_buildable() -> Toolkit:
+    require_available("cuda")
+    toolkit, folder = require_toolkit(), directory()
     nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise BuildError("cuda", f"the cache lacks a kernel, and {nearest} is not writable; set GPUPRIMS_CACHE_DIR")
+    return toolkit
+
+
+@contextmanager
+def locked(name: str) -> Iterator[None]:
+    """Excludes other users of the cache. Some file systems have no locks, and one only saves work."""
+    from filelock import FileLock  # it takes longer to import than a cached library takes to load
+
+    directory().mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        with suppress(OSError, NotImplementedError):
+            stack.enter_context(FileLock(directory() / f"{name}.lock"))
+        yield
 
 
 def _publish(binary: bytes, library: Path) -> None:
@@ -60,22 +76,10 @@ def _publish(binary: bytes, library: Path) -> None:
 
 
 def _build_and_publish(spec: BuildSpec, library: Path, overwrite: bool = False) -> None:
-    require_available("cuda")
-    toolkit = require_toolkit()
-    # These take longer to import than a cached library takes to load.
-    from filelock import FileLock
+    toolkit = require_buildable()
+    from gpuprims.runtime.compiler.build import build, build_folder  # slow to import too
 
-    from gpuprims.runtime.compiler.build import build, build_folder
-
-    _require_writable(library.parent)
-    library.parent.mkdir(parents=True, exist_ok=True)
-    message = "gpuprims: building the kernel %s for sm_%d. This takes a few seconds, once; it is kept in %s"
-    logger.warning(message, spec.source.stem, spec.gpu.capability, library.parent)
-    with ExitStack() as stack:
-        with suppress(
-            OSError, NotImplementedError
-        ):  # some file systems have no locks, and it only saves building twice
-            stack.enter_context(FileLock(library.with_suffix(".lock")))
+    with locked(library.stem):
         if overwrite or not _is_intact(library):
             with build_folder() as folder:
                 _publish(build(spec, toolkit, folder).read_bytes(), library)
@@ -102,11 +106,32 @@ def _import(library: Path) -> ModuleType:
     return importlib.util.module_from_spec(spec)
 
 
-@functools.cache
+def _loaded_function(build: Build) -> Callable[..., Any] | None:
+    for spec in (build.unit, build.alone):
+        if spec in _loaded and build.variant in spec.variants:
+            return getattr(_loaded[spec], f"run{spec.variants.index(build.variant)}")
+    return None
+
+
 @building("cuda")
-def load(spec: BuildSpec) -> ModuleType:
+def find(build: Build) -> Callable[..., Any] | None:
+    """Its `run` function, if the cache has its whole unit or that variant alone."""
+    for spec in (build.unit, build.alone):
+        if _loaded_function(build) is None and is_built(spec):
+            with suppress(ImportError):  # it has just been deleted, or was linked to a toolkit that has since gone
+                _loaded[spec] = _import(_library_of(spec))
+    return _loaded_function(build)
+
+
+@building("cuda")
+def load(build: Build) -> Callable[..., Any]:
+    """The same, after building the variant if need be."""
+    if function := find(build):
+        return function
+    spec = build.alone
     library = ensure_built(spec)
-    with suppress(ImportError):  # it has just been deleted, or was linked to a toolkit that has since gone
-        return _import(library)
+    if function := find(build):
+        return function
     _build_and_publish(spec, library, overwrite=True)
-    return _import(library)
+    _loaded[spec] = _import(library)
+    return _loaded[spec].run0

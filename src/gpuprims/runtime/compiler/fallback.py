@@ -52,9 +52,13 @@ def building(backend: str, unless: Callable[[Exception], bool] | None = None) ->
         raise BuildError(backend, f"{_summarize(error)} ({_write_log(error)})") from error
 
 
-def require_available(backend: str) -> None:
+def is_available(backend: str) -> bool:
     """A compiler that has failed would take seconds to fail again, so only a call that names its backend retries it."""
-    if backend in _unavailable and backend != preference.backend:
+    return backend not in _unavailable or backend == preference.backend
+
+
+def require_available(backend: str) -> None:
+    if not is_available(backend):
         raise BuildError(backend, _unavailable[backend])
 
 

@@ -1,12 +1,19 @@
-"""A CUDA build described as data: one source file, with the types and constants that specialise it."""
+"""A CUDA build described as data: one source file, with the types and constants that specialise it.
+
+A unit's parameters follow from dtypes and options alone. Those that follow from sizes make its variants, each of which
+is the same source again, in a namespace of its own. Parsing the headers takes three times as long as compiling a
+variant, so a unit builds them all together.
+"""
 
 import functools
 import hashlib
 import os
 import re
 import sysconfig
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -33,6 +40,8 @@ _CUDA_TYPES = {
 _INCLUDE_LINE = re.compile(r'^#include (?:"(.+)"|<(gpuprims/.+)>)', re.MULTILINE)
 
 Parameter = torch.dtype | str | int  # a str is C++: a constant if the parameter is named like kThis, and else a type
+Parameters = tuple[tuple[str, Parameter], ...]
+StructLayouts = tuple[tuple[int, Layout], ...]  # by position in `run`
 
 
 def _declare(name: str, value: Parameter) -> str:
@@ -67,10 +76,11 @@ def included_headers(source: Path) -> tuple[Path, ...]:
 @dataclass(frozen=True)
 class BuildSpec:
     source: Path
-    parameters: tuple[tuple[str, Parameter], ...]
+    parameters: Parameters
     gpu: Gpu
     extra_flags: tuple[str, ...] = ()
-    struct_layouts: tuple[tuple[int, Layout], ...] = field(default=(), hash=False)  # by position in `run`
+    variants: tuple[Parameters, ...] = ((),)
+    struct_layouts: StructLayouts = field(default=(), compare=False)  # of the first variant, to be checked
 
     @property
     def flags(self) -> list[str]:
@@ -95,18 +105,55 @@ class BuildSpec:
         ]
 
     @property
+    def _code(self) -> str:
+        """The source for each variant, with its parameters declared where it says PARAMETERS."""
+        source = _read(self.source)
+        lines = re.findall("^#include .*", source, re.MULTILINE)  # so that they do nothing inside the namespaces
+        for at, variant in enumerate(self.variants):
+            declarations = " ".join(_declare(name, value) for name, value in self.parameters + variant)
+            lines += [
+                f"#define PARAMETERS {declarations}",
+                f"namespace variant{at} {{",
+                source,
+                "}",
+                "#undef PARAMETERS",
+            ]
+        lines.append(f"GPUPRIMS_EXPORT({', '.join(f'GPUPRIMS_RUN({at})' for at in range(len(self.variants)))})")
+        return "\n".join(lines)
+
+    @property
     def text(self) -> str:
-        """The source, with its parameters declared where it says PARAMETERS, and its structs checked at the end."""
-        declarations = " ".join(_declare(name, value) for name, value in self.parameters)
-        lines = [f"#define PARAMETERS {declarations}", _read(self.source)]
+        lines = [self._code]
         for at, layout in self.struct_layouts:
-            lines.append(f"using Argument{at} = gpuprims::binding::ParameterOf<run, {at}>;")
+            lines.append(f"using Argument{at} = gpuprims::binding::ParameterOf<variant0::run, {at}>;")
             lines += layout_assertions(f"Argument{at}", layout)
         return "\n".join(lines)
 
     @property
     def name(self) -> str:
         """Differs whenever the binary could, and on no account of where the files or the compiler are."""
-        headers = included_headers(self.source)
-        content = (self.text, [*map(_read, headers)], self.flags, torch.version.cuda, sysconfig.get_config_var("SOABI"))
-        return f"{self.source.stem}_{hashlib.sha256(repr(content).encode()).hexdigest()[:24]}"
+        headers = [*map(_read, included_headers(self.source))]
+        content = (self._code, *headers, *self.flags, f"{torch.version.cuda} {sysconfig.get_config_var('SOABI')}")
+        return f"{self.source.stem}_{hashlib.sha256(chr(0).join(content).encode()).hexdigest()[:24]}"
+
+
+class Build(NamedTuple):
+    """What one launch needs: a variant of a unit."""
+
+    unit: BuildSpec
+    variant: Parameters = ()
+    struct_layouts: StructLayouts = ()
+
+    @property
+    def alone(self) -> BuildSpec:
+        """The same machine code without the other variants, for a call that is waiting."""
+        return replace(self.unit, variants=(self.variant,), struct_layouts=self.struct_layouts)
+
+
+def longest_first(specs: Iterable[BuildSpec]) -> list[BuildSpec]:
+    """The order in which several cores finish soonest. A build's time follows its amount of code."""
+
+    def code_size(spec: BuildSpec) -> int:
+        return len(spec.variants) * sum(len(_read(path)) for path in (spec.source, *included_headers(spec.source)))
+
+    return sorted(specs, key=code_size, reverse=True)

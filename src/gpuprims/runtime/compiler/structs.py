@@ -1,14 +1,21 @@
 """C structs that Python fills. The compiler checks each field's name, offset and size against the kernel's own."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+import struct
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+from gpuprims.runtime.symbolic import Size, opaque
 
 # A field's width in bytes, the (name, Layout) pairs of a struct, or the (length, Layout) of an array.
 Layout = int | tuple[Any, ...]
 
+_NUMBER = (int, Size)
+_FORMATS = {4: "I", 8: "Q"}  # by bytes
+
 
 class Struct:
-    """Fields in the order of their declaration: integers of `field_bytes`, Structs, or sequences of either."""
+    """Fields in the order of their declaration: unsigned integers of `field_bytes`, Structs, or sequences of either."""
 
     def __init__(self, field_bytes: int = 8, /, **fields: "int | Struct | Sequence[int | Struct]") -> None:
         self.field_bytes, self.fields = field_bytes, fields
@@ -18,21 +25,26 @@ class Struct:
         return tuple([(name, self._layout_of(value)) for name, value in self.fields.items()])
 
     def pack(self) -> bytes:
-        return self._pack(self.fields.values())
+        formats, numbers = zip(*self._numbers(self), strict=True)
+        return _packer("".join(formats))(*numbers)
 
     def _layout_of(self, value: Any) -> Layout:
-        if isinstance(value, int):
+        if isinstance(value, _NUMBER):
             return self.field_bytes
         return value.layout if isinstance(value, Struct) else (len(value), self._layout_of(value[0]))
 
-    def _pack(self, values: Iterable[Any]) -> bytes:
-        size, packed = self.field_bytes, b""
-        for value in values:
-            if isinstance(value, int):
-                packed += value.to_bytes(size, "little", signed=value < 0)
-            else:
-                packed += value._pack(value.fields.values()) if isinstance(value, Struct) else self._pack(value)
-        return packed
+    def _numbers(self, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, _NUMBER):
+            yield _FORMATS[self.field_bytes], value
+        else:
+            owner, parts = (value, value.fields.values()) if isinstance(value, Struct) else (self, value)
+            for part in parts:
+                yield from owner._numbers(part)
+
+
+@functools.cache
+def _packer(formats: str) -> Callable[..., bytes]:
+    return opaque(struct.Struct(f"<{formats}").pack)
 
 
 def _is_array(layout: Layout) -> bool:

@@ -19,6 +19,18 @@ def is_plain(value: object) -> bool:
     return not isinstance(value, Tensor)
 
 
+def has_subclass(values: tuple[Any, ...]) -> bool:
+    for value in values:
+        if (
+            type(value) is not Tensor
+            and value is not None
+            and type(value) is not Parameter
+            and isinstance(value, Tensor)
+        ):
+            return True
+    return False
+
+
 def is_eager() -> bool:
     """Whether nothing is watching or transforming torch calls on this thread."""
     return not (is_dynamo_compiling() or is_in_a_mode() or torch.jit.is_tracing() or are_transforms_active())

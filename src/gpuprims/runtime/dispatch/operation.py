@@ -7,9 +7,10 @@ A call takes the cheapest route that serves it:
     tracing, vmap, modes and subclasses    the registered op torch.ops.gpuprims.<name>
     torch.func's derivatives, forward AD   the torch backend, whose ops carry their own rules
     from another kernel                    a plan that was made with that kernel's own
+
+A default device is a mode that changes only torch's factories, so it takes the first two routes.
 """
 
-import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -19,18 +20,27 @@ from torch import Tensor, is_grad_enabled, is_inference_mode_enabled
 from torch.compiler import is_dynamo_compiling
 
 from gpuprims.runtime.backend import preference, use_backend
-from gpuprims.runtime.dispatch import jit_trace
+from gpuprims.runtime.compiler.fallback import BuildError, fall_back
+from gpuprims.runtime.dispatch import building, jit_trace
 from gpuprims.runtime.dispatch.batching import Batching
 from gpuprims.runtime.dispatch.gradient import Gradient, register_gradient
-from gpuprims.runtime.dispatch.modes import is_eager, is_plain, needs_gradient, needs_torchs_derivatives
+from gpuprims.runtime.dispatch.modes import has_subclass, is_eager, is_plain, needs_gradient, needs_torchs_derivatives
 from gpuprims.runtime.dispatch.plan import Plan, Result, as_tuple, check_out, copy_to_out, wrap_launch
-from gpuprims.runtime.dispatch.plan_cache import PlanCache
+from gpuprims.runtime.dispatch.plan_cache import Found, PlanCache, make_symbolic
 from gpuprims.runtime.dispatch.preparation import current_preparation, dry_run_gpu
 from gpuprims.runtime.dispatch.recording import observed, observers
 from gpuprims.runtime.dispatch.registry import choose, torch_call
 from gpuprims.runtime.dispatch.schema import Schema, Values
-from gpuprims.runtime.problem import Problem, TensorSpec
-from gpuprims.runtime.torch_internals import is_in_a_mode, is_profiling, profiler_range
+from gpuprims.runtime.problem import Problem, TensorSpec, TensorStandIn
+from gpuprims.runtime.symbolic import Trace, running
+from gpuprims.runtime.torch_internals import (
+    is_in_a_mode,
+    is_only_mode_a_default_device,
+    is_profiling,
+    profiler_range,
+    set_grad_enabled,
+    without_function_modes,
+)
 
 _library = torch.library.Library("gpuprims", "DEF")
 OPERATIONS: dict[str, "Operation"] = {}
@@ -50,7 +60,9 @@ class Operation:
     `call` and `nest` take the schema's parameters and `out` by name; optional ones default to None.
 
     `call` returns the result. A kernel that builds on this operation calls `nest` as it is prepared, with a TensorSpec
-    or a meta tensor for each tensor. It gets a function of just those tensors, in the schema's order with `out` last.
+    for each tensor. It gets a function of just those tensors, in the schema's order with `out` last.
+
+    Messages call it `title`, for an op whose name users do not know.
     """
 
     def __init__(
@@ -61,15 +73,17 @@ class Operation:
         reference: Callable[..., Result],
         gradient: Gradient | None = None,
         batching: Batching | None = None,
+        title: str | None = None,
     ) -> None:
         self.primitive, self.schema = primitive, Schema(schema)
         self.name = self.schema.name
+        self._title, self._split_options = title or self.name, self.schema.split_options
         self.call, self.nest = self.schema.by_name(self._call), self.schema.by_name(self._nest)
         self._describe, self._torch_backend, self._batching = describe, reference, batching
         self._has_one_result = self.schema.result_count == 1
         self._label = f"gpuprims::{self.name}"
         OPERATIONS[self._label] = self
-        self._plans: PlanCache[Plan] = PlanCache()
+        self._plans: PlanCache = PlanCache()
         self._apply: Any = None
 
         _library.define(self.schema.registered_text, tags=(torch.Tag.pt2_compliant_tag,))
@@ -87,38 +101,58 @@ class Operation:
         """Every line here shows in the time of a small call."""
         outs = () if out is None else (out,) if self._has_one_result else self._as_outputs(out)
         # The cache's guards see the other things that is_eager looks for.
-        if is_dynamo_compiling() or is_in_a_mode():
+        if is_dynamo_compiling():
             return self._call_indirectly(operands, options, outs)
         arguments = operands + outs
-        shape = getattr(operands[0], "shape", None)  # only to spread the plans over more keys
-        typed = options and (*options, *map(type, options))  # True and 1.0 equal 1, but are no dim
+        if is_in_a_mode():
+            if has_subclass(arguments) or not is_only_mode_a_default_device():
+                return self._call_indirectly(operands, options, outs)
+            with without_function_modes():
+                return self._call(operands, options, out)
+        constants, sizes = self._split_options(*options)
+        dtype = getattr(operands[0], "dtype", None)  # only to spread the plans over more keys
         # To the guards, an inference tensor outside inference mode looks like an ordinary one inside it.
         out_mode = None if out is None else is_inference_mode_enabled()
-        key = (preference.backend, is_grad_enabled(), typed, shape, len(operands), out_mode)
-        plan = self._plans.find(key, arguments)
-        if plan is None:
+        key = (preference.backend, is_grad_enabled(), constants, dtype, len(operands), out_mode)
+        found = self._plans.find(key, arguments + sizes)
+        if found is None:
             if not is_eager() or not all(map(is_plain, arguments)):
                 return self._call_indirectly(operands, options, outs)
             self._refuse_gradient(arguments, outs)
-            plan = self._make_plan(self._check(operands, options, outs), operands, outs, preference.backend)
-            if self._apply is not None and needs_gradient(operands):
-                plan.run = functools.partial(self._run_with_gradient, (plan.run, options))
-            self._cache_plan(key, options, arguments, plan)
-        if observers or is_profiling():
-            with profiler_range(self._label), observed(plan.call):
-                return plan.run(*arguments)
-        return plan.run(*arguments)
+            found = self._add_plan(key, operands, options, outs)
+        try:
+            if observers or is_profiling():
+                with profiler_range(self._label), observed(found[0].call):
+                    return self._run(found, arguments, options)
+            return self._run(found, arguments, options)
+        except BuildError as error:
+            self._give_up_backend(error)
+        return self._call(operands, options, out)
+
+    def _run(self, found: Found, arguments: Values, options: Values) -> Result:
+        outer_frame = running.frame  # a launch may call torch, and so under accelerate() another plan
+        plan, running.frame = found
+        try:
+            return self._apply(*arguments, (plan.run, options)) if plan.needs_gradient else plan.run(*arguments)
+        finally:
+            running.frame = outer_frame
+
+    def _give_up_backend(self, error: BuildError) -> None:
+        """Triton compiles only once it has the arguments, so it fails in a launch. The call then starts over.
+
+        Its inputs are still intact, provided that a launch which works in place writes with its last kernel only.
+        """
+        fall_back(error, preference.backend)
+        self._plans.clear()
 
     def _nest(self, operands: Values, options: Values, out: Any) -> Callable[..., Result]:
         parent = current_preparation.get()
         outs = () if out is None else (out,) if type(out) is not tuple else out
-        template = [value.meta() if isinstance(value, TensorSpec) else value for value in operands + outs]
+        positions = [at for at, value in enumerate(operands + outs) if isinstance(value, TensorSpec)]
+        template = [TensorStandIn(x, parent.device) if isinstance(x, TensorSpec) else x for x in operands + outs]
         operands, outs = tuple(template[: len(operands)]), tuple(template[len(operands) :])
-        problem = self._check(operands, options, outs)
-        problem.device = parent.device
-        plan = self._make_plan(problem, operands, outs, parent.preferred)
+        plan = self._make_plan(operands, options, outs, parent.preferred)
         parent.children.append(plan.call)
-        positions = [at for at, value in enumerate(template) if isinstance(value, Tensor)]
 
         def run(*tensors: Tensor) -> Result:
             arguments = template.copy()
@@ -146,19 +180,25 @@ class Operation:
             check_out(problem, out)
         return problem
 
-    def _make_plan(self, problem: Problem, operands: Values, out: Values, preferred: str) -> Plan:
+    def _make_plan(self, operands: Values, options: Values, out: Values, preferred: str) -> Plan:
+        problem = self._check(operands, options, out)
         call, launch = choose(self.primitive, self.name, problem, preferred, operands)
         reference = _empty_result if problem.device.type == "meta" else self._reference
         return Plan(wrap_launch(problem, None if dry_run_gpu.get() else launch, reference, operands, out), call)
 
-    def _cache_plan(self, key: Hashable, options: Values, arguments: Values, plan: Plan) -> None:
-        # The value of a tensor or an array can change. A dry run neither leaves plans nor finds any for meta tensors.
-        is_real = plan.call.problem is not None and plan.call.problem.device.type != "meta" and not dry_run_gpu.get()
-        if is_real and all(isinstance(option, _IMMUTABLE) for option in options):
-            self._plans.add(key, arguments, plan)
-
-    def _run_with_gradient(self, forward: tuple[Callable[..., Result], Values], *operands: Any) -> Result:
-        return self._apply(*operands, forward)
+    def _add_plan(self, key: Hashable, operands: Values, options: Values, out: Values) -> Found:
+        """Plans this very call, which checks it and builds its kernels, and then plans for all sizes like its own."""
+        preferred, sizes = preference.backend, self._split_options(*options)[1]
+        plan = building.with_kernels(lambda: self._make_plan(operands, options, out, preferred), self._title)
+        plan.needs_gradient = self._apply is not None and needs_gradient(operands)
+        if not _can_keep(plan, options, sizes):
+            return plan, []
+        trace, count = Trace(), len(operands)
+        with trace.recording():
+            arguments, unknown = make_symbolic(trace, operands + out, sizes)
+            options = self.schema.with_sizes(options, unknown)
+            plan.run = self._make_plan(arguments[:count], options, arguments[count:], preferred).run
+        return self._plans.add(key, operands + out, sizes, trace.compile(), plan)
 
     def _reference(self, problem: Problem, *operands: Any) -> Result:
         with use_backend("torch"):  # so that under accelerate() it reaches torch's own kernels
@@ -210,16 +250,20 @@ class Operation:
         if backend != preference.backend:  # a failure to build is an error only on the backend that was asked for
             with use_backend(backend):
                 return self._run_op(*arguments)
-        key = (backend, options, getattr(operands[0], "shape", None), len(operands))
-        with torch.no_grad():
-            plan = self._plans.find(key, operands)
-            if plan is None:
-                plan = self._make_plan(self._check(operands, options, ()), operands, (), backend)
-                self._cache_plan(key, options, operands, plan)
+        constants, sizes = self._split_options(*options)
+        key, was_enabled = (backend, constants, getattr(operands[0], "dtype", None), len(operands)), is_grad_enabled()
+        set_grad_enabled(False)
+        try:
+            found = self._plans.find(key, operands + sizes) or self._add_plan(key, operands, options, ())
             if observers:
-                with observed(plan.call):
-                    return plan.run(*operands)
-            return plan.run(*operands)
+                with observed(found[0].call):
+                    return self._run(found, operands, options)
+            return self._run(found, operands, options)
+        except BuildError as error:
+            self._give_up_backend(error)
+        finally:
+            set_grad_enabled(was_enabled)
+        return self._run_op(*arguments)
 
     def _run_fake(self, *arguments: Any) -> Result:
         operands, options, _ = self.schema.decode(arguments)
@@ -230,6 +274,13 @@ class Operation:
         if self._batching and self._batching.fits(self.schema, operands):
             return self._batching.run(self._call_op, self.schema, operands, options, backend)
         return self._run_reference(operands, options)
+
+
+def _can_keep(plan: Plan, options: Values, sizes: Values) -> bool:
+    """The value of a tensor or an array can change. A dry run neither leaves plans nor finds any for meta tensors."""
+    is_real = plan.call.problem is not None and plan.call.problem.device.type != "meta" and not dry_run_gpu.get()
+    has_plain_sizes = all(size is None or type(size) is int for size in sizes)
+    return is_real and has_plain_sizes and all(isinstance(option, _IMMUTABLE) for option in options)
 
 
 def _empty_result(problem: Problem, *operands: Any) -> Result:

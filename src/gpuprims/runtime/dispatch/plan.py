@@ -1,5 +1,6 @@
-"""Turns a prepared kernel into the function that serves every call with the same metadata."""
+"""Turns a prepared kernel into the function that serves every call of its class of sizes."""
 
+import itertools
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,18 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.backend import preference
 from gpuprims.runtime.checks import check_tensor
-from gpuprims.runtime.compiler.fallback import BuildError, fall_back
 from gpuprims.runtime.dispatch.recording import Call
-from gpuprims.runtime.problem import Launch, Problem, TensorSpec
-from gpuprims.runtime.torch_internals import (
-    empty_cuda,
-    exchange_device,
-    increment_version,
-    is_view,
-    maybe_exchange_device,
-)
+from gpuprims.runtime.problem import ANY_TENSOR, Launch, Problem, TensorSpec, empty_on
+from gpuprims.runtime.symbolic import later
+from gpuprims.runtime.torch_internals import exchange_device, increment_version, is_view, maybe_exchange_device
 
 Result = Any  # a tensor, or a tuple of them for an operation with several outputs
 Run = Callable[..., Result]  # takes the operands, then the tensors of `out=`
@@ -28,7 +22,8 @@ Run = Callable[..., Result]  # takes the operands, then the tensors of `out=`
 @dataclass(slots=True)
 class Plan:
     run: Run
-    call: Call  # what it runs, for the record
+    call: Call  # what it runs, for the record; its problem has the sizes that came first
+    needs_gradient: bool = False
 
 
 def as_tuple(result: Result) -> tuple[Tensor, ...]:
@@ -42,29 +37,21 @@ def wrap_launch(
     operands: Sequence[Any],
     out: Sequence[Tensor],
 ) -> Run:
-    """`operands` and `out` lend their metadata only. Without a launch, `reference` computes the result.
-
-    It also does if the launch cannot build: Triton compiles only once it has the arguments. The inputs are then still
-    intact, provided that a launch which works in place writes its output with its last kernel only.
-    """
-    plan = through_torch = _through_torch(problem, reference)
-
-    def recover(error: BuildError, *operands: Any) -> Result:
-        fall_back(error, preference.backend)
-        return through_torch(*operands)
-
-    if launch is not None:
-        plan = _allocating(problem, launch, recover)
+    """`operands` and `out` lend their metadata only. Without a launch, `reference` computes the result."""
+    plan = _through_torch(problem, reference) if launch is None else _allocating(problem, launch)
     if out:
         fits = all(spec.matches(tensor) for spec, tensor in zip(problem.outputs, out, strict=True))
-        plan = _writing(problem, launch if fits else None, plan, recover, operands, out)
+        plan = _writing(problem, launch if fits else None, plan, operands, out)
     if problem.device.type == "cuda" and torch.cuda.device_count() > 1:
         plan = _on_device(problem.device.index, plan)
     return plan
 
 
 def _through_torch(problem: Problem, reference: Callable[..., Result]) -> Run:
+    current_problem = later(problem)
+
     def plan(*operands: Any) -> Result:
+        problem = current_problem()
         results = tuple(
             result if spec.matches(result) else spec.empty(problem.device).copy_(result)
             for result, spec in zip(as_tuple(reference(problem, *operands)), problem.outputs, strict=True)
@@ -79,7 +66,7 @@ def _through_torch(problem: Problem, reference: Callable[..., Result]) -> Run:
 def copying_inputs(problem: Problem, launch: Launch, operands: Sequence[Any]) -> Launch:
     """Copy the operands that are not as `problem.inputs` wants them. It nests calls, so it is part of a preparation."""
     copies = [
-        (at, spec, problem.prepare_copy(TensorSpec.of(operands[at]), spec))
+        (at, problem.allocator(spec), problem.prepare_copy(TensorSpec.of(operands[at]), spec))
         for at, spec in enumerate(problem.inputs)
         if spec and not spec.matches(operands[at])
     ]
@@ -88,33 +75,26 @@ def copying_inputs(problem: Problem, launch: Launch, operands: Sequence[Any]) ->
 
     def launch_on_copies(*arguments: Any) -> None:
         conformed = list(arguments)
-        for at, spec, copy in copies:
-            conformed[at] = spec.empty(problem.device)
+        for at, allocate, copy in copies:
+            conformed[at] = allocate()
             copy(arguments[at], conformed[at])
         launch(*conformed)
 
     return launch_on_copies
 
 
-def _allocating(problem: Problem, launch: Launch, recover: Callable[..., Result]) -> Run:
-    empty = empty_cuda if problem.device.type == "cuda" else lambda *spec: TensorSpec(*spec).empty(problem.device)
-    shape, strides, dtype = problem.outputs[0]
+def _allocating(problem: Problem, launch: Launch) -> Run:
+    empty, outputs = empty_on(problem.device), later(tuple(map(tuple, problem.outputs)))
 
     def plan_of_one(*operands: Any) -> Tensor:
-        result = empty(shape, strides, dtype)
-        try:
-            launch(*operands, result)
-        except BuildError as error:
-            return recover(error, *operands)
+        result = empty(*outputs()[0])
+        launch(*operands, result)
         return result
 
     def plan_of_many(*operands: Any) -> tuple[Tensor, ...]:
-        results = [empty(*spec) for spec in problem.outputs]
-        try:
-            launch(*operands, *results)
-        except BuildError as error:
-            return recover(error, *operands)
-        return tuple(results)
+        results = tuple(itertools.starmap(empty, outputs()))
+        launch(*operands, *results)
+        return results
 
     return plan_of_many if len(problem.outputs) > 1 else plan_of_one
 
@@ -131,12 +111,7 @@ def _on_device(index: int, plan: Run) -> Run:
 
 
 def _writing(
-    problem: Problem,
-    launch: Launch | None,
-    compute: Run,
-    recover: Callable[..., Result],
-    operands: Sequence[Any],
-    out: Sequence[Tensor],
+    problem: Problem, launch: Launch | None, compute: Run, operands: Sequence[Any], out: Sequence[Tensor]
 ) -> Run:
     """Launch straight into `out` where that is safe, and otherwise copy the result there."""
     count = len(operands)
@@ -145,18 +120,18 @@ def _writing(
         sources = [
             (
                 source,
-                -TensorSpec.of(operand).span * operand.itemsize,
+                TensorSpec.of(operand).span * -operand.dtype.itemsize,
                 source < problem.in_place_operands and written.matches(operand),
             )
             for source, operand in enumerate(operands)
-            if isinstance(operand, Tensor) and operand.device == problem.device and not operand.is_meta
+            if isinstance(operand, ANY_TENSOR) and operand.device == problem.device and operand.device.type != "meta"
         ]
-        targets.append((target, written.span * written.dtype.itemsize, sources))
-    written_to = count if len(out) == 1 else slice(count, None)
+        targets.append((target, written.span * written.dtype.itemsize, tuple(sources)))
+    current_targets, written_to = later(tuple(targets)), count if len(out) == 1 else slice(count, None)
 
     def plan(*arguments: Any) -> Result:
         direct = launch
-        for target, clear_above, sources in targets:
+        for target, clear_above, sources in current_targets():
             address = arguments[target].data_ptr()
             for source, clear_below, may_coincide in sources:
                 gap = arguments[source].data_ptr() - address
@@ -168,10 +143,7 @@ def _writing(
             copy_to_out(compute(*arguments[:count]), arguments[count:], arguments[:count])
         else:
             increment_version(arguments[count:])
-            try:
-                direct(*arguments)
-            except BuildError as error:
-                copy_to_out(recover(error, *arguments[:count]), arguments[count:], arguments[:count])
+            direct(*arguments)
         return arguments[written_to]
 
     return plan
@@ -188,7 +160,7 @@ def _refuse_overlap(operand: Tensor, out: Tensor) -> None:
 def check_out(problem: Problem, out: Sequence[Tensor]) -> None:
     for tensor, spec in zip(out, problem.outputs, strict=True):
         check_tensor(tensor, "out", problem.device)
-        if tensor.is_inference() and not torch.is_inference_mode_enabled():
+        if isinstance(tensor, Tensor) and tensor.is_inference() and not torch.is_inference_mode_enabled():
             raise RuntimeError("out is an inference tensor, which cannot be updated outside inference mode")
         if tensor.dtype != spec.dtype and not (problem.is_elementwise and torch.can_cast(spec.dtype, tensor.dtype)):
             raise RuntimeError(f"out has dtype {tensor.dtype}, and a result of {spec.dtype} can't be cast to it")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import torch
 
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.compiler.spec import BuildSpec
+from gpuprims.runtime.compiler.spec import Build
 from gpuprims.runtime.dispatch.recording import Call
 
 
@@ -17,11 +17,20 @@ class Preparation:
     device: torch.device
     preferred: str  # backend
     children: list[Call] = field(default_factory=list)
-    builds: list[BuildSpec] = field(default_factory=list)
+    builds: list[Build] = field(default_factory=list)
 
 
 current_preparation: ContextVar[Preparation] = ContextVar("current_preparation")
 dry_run_gpu: ContextVar[Gpu | None] = ContextVar("dry_run_gpu", default=None)
+
+
+@contextmanager
+def preparing(preparation: Preparation) -> Iterator[None]:
+    token = current_preparation.set(preparation)
+    try:
+        yield
+    finally:
+        current_preparation.reset(token)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gpuprims.runtime.compiler.spec import BuildSpec
+from gpuprims.runtime.compiler.spec import Build
 from gpuprims.runtime.problem import Problem
 from gpuprims.runtime.torch_internals import is_in_backward_pass
 
@@ -25,7 +25,7 @@ class Call:
     children: tuple["Call", ...] = ()  # that its kernel nests
     depth: int = 0  # how many calls it is nested in
     is_backward: bool = False
-    builds: tuple[BuildSpec, ...] = field(default=(), repr=False)  # of its own kernel
+    builds: tuple[Build, ...] = field(default=(), repr=False)  # of its own kernel
     problem: Problem | None = field(default=None, repr=False, compare=False)
 
     def walk(self, depth: int = 0, is_backward: bool = False) -> Iterator["Call"]:

@@ -5,15 +5,19 @@ A kernel is a module with two functions:
     declines(problem, policy, gpu) -> str | None    why it cannot take the problem
     prepare(problem, policy, gpu) -> Launch         does all the work that depends on metadata alone
 
-`prepare` may build on other operations through `Operation.nest`. The module is imported when a call first reaches it,
-so a process that stays on one backend never loads the other.
+Both may be given symbolic sizes; see runtime/symbolic.py. `prepare` may build on other operations through
+`Operation.nest`. The module is imported when a call first reaches it, so a process that stays on one backend never
+loads the other.
+
+An entry's `where` looks at dtypes and options, and never at sizes. So the entries that it admits are all that any shape
+of a call can reach, and `possible_builds` lists them. It has a CUDA kernel prepare even sizes that it declines.
 """
 
 import functools
 import importlib
 import importlib.util
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -22,8 +26,9 @@ import torch
 from gpuprims.runtime.architecture import ARCHITECTURES, INTERPRETER, Gpu, gpu_of
 from gpuprims.runtime.backend import AUTOMATIC, check_backend
 from gpuprims.runtime.compiler.fallback import BuildError, building, fall_back, require_available
+from gpuprims.runtime.compiler.spec import BuildSpec
 from gpuprims.runtime.dispatch.plan import copying_inputs
-from gpuprims.runtime.dispatch.preparation import Preparation, current_preparation, dry_run_gpu
+from gpuprims.runtime.dispatch.preparation import Preparation, dry_run, dry_run_gpu, preparing
 from gpuprims.runtime.dispatch.recording import Call
 from gpuprims.runtime.problem import KERNEL_DTYPES, Launch, Problem
 
@@ -44,7 +49,8 @@ class PolicyTable(dict[str, Any]):
 class Entry(NamedTuple):
     kernel: str  # its module, as "primitive.backend.module"
     policies: PolicyTable
-    where: Callable[[Any], bool] | None
+    where: Callable[[Any], bool]
+    when: Callable[[Any], bool]
 
     @property
     def backend(self) -> str:
@@ -54,13 +60,24 @@ class Entry(NamedTuple):
 REGISTRY: defaultdict[str, list[Entry]] = defaultdict(list)  # by primitive
 
 
-def register(kernel: str, policies: PolicyTable | None = None, where: Callable[[Any], bool] | None = None) -> None:
-    """Append `kernel` to its primitive's list.
+def register(
+    kernel: str,
+    policies: PolicyTable | None = None,
+    where: Callable[[Any], bool] = lambda problem: True,
+    when: Callable[[Any], bool] = lambda problem: True,
+) -> None:
+    """Append `kernel` to its primitive's list. It may have another place further down.
 
-    `where` limits this place in the list to some problems, without importing the kernel. It may have another place
-    further down.
+    `where` limits this place to some kinds of problem, and `when` to some sizes of them, without importing the kernel.
     """
-    REGISTRY[kernel.partition(".")[0]].append(Entry(kernel, PolicyTable(None) if policies is None else policies, where))
+    table = PolicyTable(None) if policies is None else policies
+    REGISTRY[kernel.partition(".")[0]].append(Entry(kernel, table, where, when))
+
+
+def policies_of(kernel: str, problem: Problem, gpu: Gpu) -> list[Any]:
+    """All that the kernel has for this kind of problem."""
+    entries = REGISTRY[kernel.partition(".")[0]]
+    return [entry.policies[gpu.key] for entry in entries if entry.kernel == kernel and entry.where(problem)]
 
 
 def of_kind(*kinds: type[Problem]) -> Callable[[Any], bool]:
@@ -126,6 +143,8 @@ def choose(
         reasons.append(reason)
     elif gpu is not None:
         for entry in _candidates(primitive, problem, gpu, preferred):
+            if not entry.when(problem):
+                continue
             preparation = Preparation(problem.device, preferred)
             launch = _try_kernel(entry, problem, gpu, preparation, operands)
             if not isinstance(launch, str):
@@ -142,7 +161,7 @@ def torch_call(primitive: str, name: str, reasons: list[str], **fields: Any) -> 
 
 
 def _candidates(primitive: str, problem: Problem, gpu: Gpu, preferred: str) -> list[Entry]:
-    entries = [entry for entry in REGISTRY[primitive] if entry.where is None or entry.where(problem)]
+    entries = [entry for entry in REGISTRY[primitive] if entry.where(problem)]
     if gpu is INTERPRETER:
         return [entry for entry in entries if entry.backend == "triton"]
     return entries if preferred == AUTOMATIC else sorted(entries, key=lambda entry: entry.backend != preferred)
@@ -155,19 +174,39 @@ def _try_kernel(
     is_triton, policy = entry.backend == "triton", entry.policies[gpu.key]
     if is_triton and not has_triton():
         return "triton is not installed"
-    token = current_preparation.set(preparation)
     try:
         if is_triton:  # a CUDA kernel may be in the cache, and need no compiler
             require_available("triton")
             with building("triton"):
                 _import_kernel(entry.kernel)
-        module = _import_kernel(entry.kernel)
-        if reason := module.declines(problem, policy, gpu):
+        if reason := _import_kernel(entry.kernel).declines(problem, policy, gpu):
             return reason
-        launch = problem.bind(lambda part: module.prepare(part, policy, gpu))
-        return launch if operands is None else copying_inputs(problem, launch, operands)
+        with preparing(preparation):
+            launch = _prepare(entry, problem, gpu)
+            return launch if operands is None else copying_inputs(problem, launch, operands)
     except BuildError as error:
         fall_back(error, preparation.preferred)
         return f"it cannot be built: {error.cause}"
-    finally:
-        current_preparation.reset(token)
+
+
+def _prepare(entry: Entry, problem: Problem, gpu: Gpu) -> Launch:
+    return problem.bind(lambda part: _import_kernel(entry.kernel).prepare(part, entry.policies[gpu.key], gpu))
+
+
+def possible_builds(calls: Iterable[Call], gpu: Gpu) -> list[BuildSpec]:
+    """The CUDA units that these calls and all that they nest could need, at any size and in any layout."""
+    units: dict[BuildSpec, None] = {}
+    pending, seen = list(calls), []
+    for call in pending:
+        if (problem := call.problem) is None or problem in seen or _why_no_kernel(problem, gpu, AUTOMATIC):
+            continue
+        seen.append(problem)
+        preparation = Preparation(problem.device, AUTOMATIC)
+        with dry_run(gpu), preparing(preparation):
+            for entry in REGISTRY[call.kernel.partition(".")[0]]:
+                if entry.backend == "cuda" and entry.where(problem):
+                    _prepare(entry, problem, gpu)
+            problem.prepare_possible_copies()
+        units.update((build.unit, None) for build in preparation.builds)
+        pending += preparation.children
+    return list(units)

@@ -1,7 +1,8 @@
 """An operation's parameters and results, parsed from its schema, and their form in the op registered with torch.
 
 Operands are the leading tensors and `Scalar`s, with at most one `Tensor[]`. Only their metadata picks a plan, and they
-travel as one flat tuple. Options are all the other parameters, and pick a plan by value.
+travel as one flat tuple. Options are all the other parameters, and pick a plan by value. But a `SymInt` option is a
+size, which may change as freely as those of the operands.
 
 The registered op differs in three ways. It takes a `ScalarType` by name, since AOTInductor in torch 2.11 delivers the
 wrong one. Each `Scalar` has a companion that holds, as text, a value that a graph cannot hold as a number. And it
@@ -40,6 +41,11 @@ def _parse_number(text: str) -> complex:
     return complex(text) if "j" in text else float(text) if "n" in text else int(text)  # inf and nan have an n
 
 
+def _is_size(jit_type: Any) -> bool:
+    kind = jit_type.kind()
+    return _is_size(jit_type.getElementType()) if kind == "OptionalType" else kind == "SymIntType"
+
+
 class Schema:
     def __init__(self, text: str) -> None:
         parsed = parse_schema(text)
@@ -61,6 +67,9 @@ class Schema:
             raise ValueError(f"the operands of {self.name} must come first, and hold at most one list")
         self._operand_count, self._list = len(operands), lists[0] if lists else None
 
+        self._is_size = [_is_size(parameter.real_type) for parameter in parsed.arguments[len(operands) :]]
+        self.split_options = self._generate_split()
+
         parameters, arrow, results = text.replace("ScalarType", "str").rpartition(") ->")
         texts = "".join(f", str? {self.names[at]}_text" for at in self._scalars)
         self.registered_text = f"{parameters}{texts}, str backend{arrow}{results}"
@@ -79,6 +88,20 @@ class Schema:
             f"def {self.name}(*, {','.join(keywords)}, out=None): return _target(({operands}), ({options}), out)", scope
         )
         return scope[self.name]
+
+    def _generate_split(self) -> Callable[..., tuple[Values, Values]]:
+        """A function of the options, which gives their part of a plan's key, and those that are sizes.
+
+        The key has their types too, since True and 1.0 equal 1 but are no dim.
+        """
+        options = dict(zip(self.names[self._operand_count :], self._is_size, strict=True))
+        key = "".join(f"type({name})," + f"{name}," * (not is_size) for name, is_size in options.items())
+        sizes = "".join(f"{name}," for name, is_size in options.items() if is_size)
+        return eval(f"lambda {','.join(options)}: (({key}), ({sizes}))")
+
+    def with_sizes(self, options: Values, sizes: Values) -> Values:
+        given = iter(sizes)
+        return tuple([next(given) if is_size else old for old, is_size in zip(options, self._is_size, strict=True)])
 
     def group(self, operands: Values) -> Values:
         """One value for each operand of the schema."""

@@ -2,15 +2,18 @@
 
 import contextlib
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import triton.language as tl
 from torch import Tensor
 from triton import knobs
 
 from gpuprims.runtime.architecture import VECTOR_BYTES
 from gpuprims.runtime.compiler.fallback import building, require_available
+from gpuprims.runtime.symbolic import is_symbolic, later, opaque, pin
 
 _hooks_lock = threading.Lock()
 
@@ -39,28 +42,52 @@ def _alignment(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     )
 
 
-def _compile(kernel: Any, programs: int, warps: int, arguments: tuple[Any, ...]) -> Callable[..., None]:
-    """Compiles without launching, so that a launch's errors are not taken for a failure to build."""
+@opaque
+def _integer_class(value: int) -> tuple[bool, ...]:
+    """All that Triton specialises an integer argument on."""
+    return value == 1, value % 16 == 0, -(2**31) <= value < 2**31
+
+
+def _integer_classes(value: Any) -> Any:
+    """Of the integers in `value` that change from call to call."""
+    return tuple(map(_integer_classes, filter(is_symbolic, value))) if type(value) is tuple else _integer_class(value)
+
+
+def _compile(kernel: Any, programs: int, warps: int, arguments: tuple[Any, ...]) -> Callable[[int], Any]:
+    """Compiles without launching, so that a launch's errors are not taken for a failure to build.
+
+    The result gives the launch for a number of programs.
+    """
     require_available("triton")
     # Fused multiply-adds change the results' last bits, so they are not left to Triton's default.
     options = {"num_warps": warps, "enable_fp_fusion": True}
     with building("triton"), _without_compile_hooks():
         compiled = kernel.run(*arguments, grid=(programs,), warmup=True, **options)
     if not compiled:  # the interpreter compiles nothing
-        return functools.partial(kernel[(programs,)], **options)
+        return lambda programs: functools.partial(kernel[(programs,)], **options)
     # This builds a launcher in C, and also loads the kernel onto the GPU, where an error may be transient.
     with building("triton", unless=lambda error: "Triton Error [CUDA]" in str(error)):
-        return compiled[programs, 1, 1]
+        compiled[programs, 1, 1]
+    return lambda programs: compiled[programs, 1, 1]
+
+
+@functools.cache
+def _are_constexpr(function: Callable[..., Any]) -> list[bool]:
+    return [parameter.annotation is tl.constexpr for parameter in inspect.signature(function).parameters.values()]
 
 
 def launcher(kernel: Any, programs: int, warps: int, *constants: Any) -> Callable[..., None]:
     """Takes the arguments before `constants`. Only their addresses, and numbers that are not specialised, may vary."""
-    handles: dict[tuple[Any, ...], Callable[..., None]] = {}
+    are_constexpr = _are_constexpr(kernel.fn)[-len(constants) :]
+    constants = tuple([pin(value) if fixed else value for value, fixed in zip(constants, are_constexpr, strict=True)])
+    warps, sizes = pin(warps), later((programs, constants, _integer_classes(constants)))
+    handles: dict[tuple[Any, ...], Callable[[int], Any]] = {}
 
     def launch(*arguments: Any) -> None:
-        key = _alignment(arguments)
+        programs, constants, classes = sizes()
+        key = _alignment(arguments), classes
         if key not in handles:
             handles[key] = _compile(kernel, programs, warps, (*arguments, *constants))
-        handles[key](*arguments, *constants)
+        handles[key](programs)(*arguments, *constants)
 
     return launch

@@ -119,5 +119,3 @@ Status run(cudaStream_t stream, const Shape& shape, const Tiling& tiling, Scratc
   auto params = ScanParams<Config>::make(shape, input, offsets, slopes, initial, output, indices);
   return launch_tiles<scan_columns>(stream, params, tiling, scratch, Staging(shape, tiling).bytes);
 }
-
-GPUPRIMS_EXPORT(run)

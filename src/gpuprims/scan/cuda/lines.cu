@@ -42,7 +42,8 @@ __global__ __launch_bounds__(kThreads) void scan_lines(const __grid_constant__ P
 
   Thread::State states[kColumns];
 #pragma unroll
-  for (int c = 0; c < kColumns; c++) states[c] = initial_state(params, outer, column + c);
+  for (int c = 0; c < kColumns; c++)
+    states[c] = params.initial ? initial_state(params, outer, column + c) : Thread::Serial::identity();
   NextHead head;
   int64_t length = params.length(), inputs = length - (params.rows() - shape.input_rows);
   int64_t stride = kReverse ? -shape.inner : shape.inner, slope_stride = (kReverse ? -1 : 1) * shape.slope_strides[1];
@@ -87,5 +88,3 @@ cudaError_t run(cudaStream_t stream, const Shape& shape, const In* input, const 
   }
   return launch<scan_lines<1>>({ceil_div(lines, kThreads), kThreads}, stream, params);
 }
-
-GPUPRIMS_EXPORT(run)

@@ -1,11 +1,12 @@
 """The Python half of params.cuh."""
 
-from collections.abc import Callable
-from typing import Any
+import torch
 
 from gpuprims.runtime.architecture import Gpu
+from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
-from gpuprims.runtime.cuda import divisor, entry_point
+from gpuprims.runtime.cuda import BOTH, Variants, divisor, entry_point
+from gpuprims.runtime.problem import Launch, at_least_float32
 from gpuprims.scan.problem import Scan
 
 
@@ -15,9 +16,18 @@ def item_sizes(problem: Scan) -> list[int]:
     return [problem.item_dtype.itemsize, *(spec.dtype.itemsize for spec in (*problem.outputs, *slopes))]
 
 
+def slope_classes(problem: Scan) -> tuple[bool, ...]:
+    """The values that `slopes_vary` takes for slopes of any shape."""
+    return BOTH if problem.slopes else (False,)
+
+
+def operator_variant(problem: Scan, slopes_vary: bool, is_long: bool = False) -> dict[str, Parameter]:
+    return {"Step": torch.int64 if is_long else torch.int32, "Operator": problem.operator_for(slopes_vary).cuda}
+
+
 def scan_entry_point(
-    module_file: str, problem: Scan, gpu: Gpu, *arguments: Struct, **parameters: int
-) -> Callable[..., Any]:
+    module_file: str, problem: Scan, gpu: Gpu, *arguments: Struct, variants: Variants, **parameters: int
+) -> Launch:
     """The kernel's `run`, given its Shape and then `arguments`."""
     dtype = problem.outputs[0].dtype
     shape = Struct(
@@ -35,17 +45,15 @@ def scan_entry_point(
         gpu,
         shape,
         *arguments,
+        variants=variants,
         In=problem.item_dtype,
         Out=dtype,
         Slope=problem.slopes.dtype if problem.slopes else dtype,
-        Initial=problem.initial.dtype if problem.initial else dtype,
+        Initial=at_least_float32(dtype),
         Accumulator=problem.accumulator,
-        Step=problem.step_dtype,
-        Operator=problem.operator.cuda,
         kExclusive=problem.exclusive,
         kReverse=problem.reverse,
         kAdjoint=problem.adjoint,
         kHasSlopes=problem.slopes is not None,
-        kHasInitial=problem.initial is not None,
         **parameters,
     )

@@ -61,5 +61,3 @@ Status run(cudaStream_t stream, int64_t count, int64_t shift, const In* firsts, 
   return launch<evaluate_all>({ceil_div(count, kThreads * kItems), kThreads}, stream, count, shift, firsts, seconds,
                               thirds, output);
 }
-
-GPUPRIMS_EXPORT(run)

@@ -92,5 +92,3 @@ Status run(cudaStream_t stream, const Shape& shape, const Tiling& tiling, Scratc
   auto params = ScanParams<Config>::make(shape, input, offsets, slopes, initial, output, indices);
   return launch_tiles<scan_rows>(stream, params, tiling, scratch, kWarps * Staging::kBytes);
 }
-
-GPUPRIMS_EXPORT(run)

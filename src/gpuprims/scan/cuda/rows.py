@@ -1,9 +1,10 @@
 """Launches rows.cu."""
 
 from gpuprims.runtime.architecture import VECTOR_BYTES, Gpu
+from gpuprims.runtime.cuda import BOTH
 from gpuprims.runtime.problem import Launch
 from gpuprims.scan.cuda.params import item_sizes
-from gpuprims.scan.cuda.tiles import prepare_tiles, thread_items
+from gpuprims.scan.cuda.tiles import TileShape, prepare_tiles, thread_items
 from gpuprims.scan.policy import Rows
 from gpuprims.scan.problem import Scan
 
@@ -13,9 +14,14 @@ def declines(problem: Scan, policy: Rows, gpu: Gpu) -> str | None:
 
 
 def prepare(problem: Scan, policy: Rows, gpu: Gpu) -> Launch:
-    items = thread_items(problem, policy, gpu, policy.small_thread_bytes)
-    if problem.outer * problem.length > policy.threads**2 * items:
-        items = thread_items(problem, policy, gpu, policy.thread_bytes)
-    items = max(items, VECTOR_BYTES // min(item_sizes(problem)))
+    def items_for(slopes_vary: bool, is_small: bool) -> int:
+        return thread_items(
+            problem, slopes_vary, policy, gpu, policy.small_thread_bytes if is_small else policy.thread_bytes
+        )
+
+    def shape_of(slopes_vary: bool, is_small: bool) -> TileShape:
+        return TileShape(max(items_for(slopes_vary, is_small), VECTOR_BYTES // min(item_sizes(problem))))
+
+    is_small = problem.outer * problem.length <= policy.threads**2 * items_for(bool(problem.slopes_vary), True)
     is_heavy = problem.has_pair_state and problem.outputs[-1].dtype.itemsize == 8
-    return prepare_tiles(__file__, problem, policy, gpu, items, columns=1, fan_in=1, is_heavy=is_heavy)
+    return prepare_tiles(__file__, problem, policy, gpu, 1, shape_of, is_small, BOTH, is_heavy)

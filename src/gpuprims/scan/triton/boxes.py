@@ -17,6 +17,7 @@ from torch import Tensor
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
+from gpuprims.runtime.symbolic import later, pin, sym_max, sym_min
 from gpuprims.runtime.triton import count_offsets_up_to, count_tiles, number_bits, number_from_bits, triton_dtype
 from gpuprims.runtime.triton.forms import TritonForm, identity, pick_state, reduce, scan, select
 from gpuprims.runtime.triton.launch import launcher
@@ -174,10 +175,10 @@ def _form(problem: Scan) -> TritonForm:
 
 
 def prepare(problem: Scan, policy: Boxes, gpu: Gpu) -> Launch:
-    columns = min(next_power_of_two(problem.inner), policy.columns)
-    steps = min(max(next_power_of_two(problem.length), 2), policy.items // columns)
+    columns = pin(min(next_power_of_two(problem.inner), policy.columns))
+    steps = pin(min(max(next_power_of_two(problem.length), 2), policy.items // columns))
     if columns == policy.columns:  # short lines leave room for a wider box
-        columns = min(next_power_of_two(problem.inner), policy.items // steps)
+        columns = pin(min(next_power_of_two(problem.inner), policy.items // steps))
     rows = policy.items // columns // steps
     boxes, chains = ceil_div(problem.length, steps), ceil_div(problem.outer, rows) * ceil_div(problem.inner, columns)
     operator, form = problem.operator, _form(problem)
@@ -187,7 +188,7 @@ def prepare(problem: Scan, policy: Boxes, gpu: Gpu) -> Launch:
         is_integer_or_wide = not problem.item_dtype.is_floating_point or size == 8
         own_boxes = policy.light_boxes_per_program if is_integer_or_wide else policy.boxes_per_program
         own_boxes = max(own_boxes, policy.bytes_per_word * words // (steps * size))
-        own_boxes = max(min(own_boxes, boxes * chains // gpu.multiprocessors), 1)
+        own_boxes = sym_max(sym_min(own_boxes, boxes * chains // gpu.multiprocessors), 1)
     programs = ceil_div(boxes, own_boxes)
     radix = max(policy.fan_in // words // columns, policy.min_radix)
     chain_words = lookback.count_nodes(programs, radix) * columns * words
@@ -199,19 +200,21 @@ def prepare(problem: Scan, policy: Boxes, gpu: Gpu) -> Launch:
         *(boxes, own_boxes, programs, chain_words),
         *(form, operator.identity(problem.accumulator), form.fast_path, operator.commutes),
         *(operator.casts_items, operator.overflow_result),
-        *(triton_dtype(problem.accumulator), triton_dtype(problem.step_dtype)),
+        *(triton_dtype(problem.accumulator), tl.int64 if problem.is_long else tl.int32),
         *(problem.exclusive, problem.reverse, problem.adjoint),
         *(rows, steps, columns, radix, words),
     )
+    sizes = later((problem, chains * chain_words if programs > 1 else 0))
 
     def launch(
         input: Tensor, offsets: Tensor, slopes: Tensor | float, initial: Tensor | None, *outputs: Tensor
     ) -> None:
+        problem, node_words = sizes()
         if problem.offset_count:
             assert_offsets(offsets, problem.length)
         if problem.exclusive and input.data_ptr() == outputs[0].data_ptr():
             input = input.clone()  # a box reads the last item of the box before it, which may be overwritten by then
-        nodes = torch.zeros(chains * chain_words, dtype=torch.int64, device=problem.device) if programs > 1 else None
+        nodes = torch.zeros(node_words, dtype=torch.int64, device=problem.device) if node_words else None
         boundaries = offsets if problem.offset_count else None
         if isinstance(slopes, Tensor):
             kernel(input, boundaries, slopes, initial, *outputs, nodes, 0)

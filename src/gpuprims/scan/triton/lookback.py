@@ -10,6 +10,7 @@ Each word thus says by itself whether it has been written, so no fence is needed
 import triton
 import triton.language as tl
 
+from gpuprims.runtime.symbolic import opaque
 from gpuprims.runtime.triton import from_bits, to_bits
 from gpuprims.runtime.triton.forms import TritonForm, identity, pick_state, scan
 
@@ -23,6 +24,7 @@ def count_words(form: TritonForm) -> int:
     return 2 * (1 + len(form.rest_of_identity) - form.has_flags)
 
 
+@opaque
 def count_nodes(leaves: int, radix: int) -> int:
     return leaves and leaves + count_nodes(leaves // radix, radix)
 

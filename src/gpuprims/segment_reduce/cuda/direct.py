@@ -3,20 +3,34 @@
 import torch
 
 from gpuprims.runtime.architecture import SECTOR_BYTES, WARP_SIZE, Gpu
+from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
-from gpuprims.runtime.cuda import divisor, entry_point
-from gpuprims.runtime.problem import Launch
-from gpuprims.segment_reduce.cuda.params import config_parameters, outer_struct, shape_struct, vector_width
-from gpuprims.segment_reduce.policy import ShortAxis, Small
+from gpuprims.runtime.cuda import BOTH, divisor, entry_point, specialize
+from gpuprims.runtime.problem import Launch, powers_of_two_up_to
+from gpuprims.runtime.symbolic import pin
+from gpuprims.segment_reduce.cuda.params import (
+    config_parameters,
+    config_variant,
+    max_width,
+    outer_struct,
+    shape_struct,
+    vector_width,
+)
+from gpuprims.segment_reduce.policy import FewIndices, ShortAxis, Small
 from gpuprims.segment_reduce.problem import Reduction, Softmax, reduction_of
 
 MAX_SERIAL_TERMS = 64
+INDICES_AT_ONCE = 8 * WARP_SIZE
 
 
-def declines(problem: Reduction | Softmax, policy: Small | ShortAxis, gpu: Gpu) -> str | None:
+def declines(problem: Reduction | Softmax, policy: FewIndices | Small | ShortAxis, gpu: Gpu) -> str | None:
     problem = reduction_of(problem)
     if problem.length > policy.max_length:
         return f"the axis is longer than {policy.max_length}"
+    if isinstance(policy, FewIndices):
+        # A warp takes a whole step, however few the indices are.
+        comparisons = problem.outputs[0].numel * (problem.length + INDICES_AT_ONCE)
+        return None if comparisons <= policy.max_comparisons else "grouping the indices would be less work"
     if isinstance(policy, ShortAxis):
         if problem.operator.drifts and problem.dtype == torch.float32 and problem.length > MAX_SERIAL_TERMS:
             return "a serial float32 sum of this length would drift"
@@ -29,8 +43,24 @@ def declines(problem: Reduction | Softmax, policy: Small | ShortAxis, gpu: Gpu) 
     return None if is_small and (problem.segments.count + 1) * columns <= policy.max_results else "it is not small"
 
 
-def prepare(problem: Reduction, policy: Small | ShortAxis, gpu: Gpu) -> Launch:
-    lanes, width = (1, vector_width(problem)) if isinstance(policy, ShortAxis) else (WARP_SIZE, 1)
-    indexing = Struct(by_vectors=divisor(problem.inner // width), by_segments=divisor(problem.segments.count))
-    structs = shape_struct(problem), outer_struct(problem), indexing
-    return entry_point(__file__, gpu, *structs, **config_parameters(problem, width), kLanes=lanes)
+def prepare(problem: Reduction, policy: FewIndices | Small | ShortAxis, gpu: Gpu) -> Launch:
+    def variant(lanes: int, width: int, reads_indices: bool) -> dict[str, Parameter]:
+        return {**config_variant(problem, width), "kLanes": lanes, "kReadsIndices": reads_indices}
+
+    classes = [(1, width, False) for width in powers_of_two_up_to(max_width(problem))]
+    classes += [(WARP_SIZE, 1, reads_indices) for reads_indices in BOTH]
+    lanes, width = (1, pin(vector_width(problem))) if isinstance(policy, ShortAxis) else (WARP_SIZE, 1)
+    reads_indices = isinstance(policy, FewIndices)
+    run = entry_point(
+        __file__,
+        gpu,
+        shape_struct(problem, problem.segments.indices if reads_indices else None),
+        outer_struct(problem),
+        Struct(by_vectors=divisor(problem.inner // width), by_segments=divisor(problem.segments.count)),
+        variants=specialize(variant, (lanes, width, reads_indices), classes),
+        **config_parameters(problem),
+        kIndicesAtOnce=INDICES_AT_ONCE,
+    )
+    return (
+        (lambda data, indices, *others: run(data, indices, None, *others)) if reads_indices else problem.by_offsets(run)
+    )

@@ -20,7 +20,7 @@ using namespace gpuprims;
 using namespace gpuprims::segment_reduce;
 PARAMETERS
 
-using Config = ReduceConfig<In, Out, Accumulator, Operator, WideOperator, kEpilogue, kWidth, kGathers>;
+using Config = ReduceConfig<In, Out, Accumulator, Operator, WideOperator, kEpilogue, kWidth>;
 using Params = MergePathParams<Config, kHasOuter, kSteps>;
 using VectorOperator = Config::VectorOperator;
 using WideVectorOperator = Config::WideVectorOperator;
@@ -253,5 +253,3 @@ Status run(cudaStream_t stream, const ReduceShape& shape, const Outer& outer, co
   GPUPRIMS_TRY(launch<reduce_tiles>(reduce_grid, stream, params));
   return is_partitioned ? launch<fix_up<Params>>(fix_up_grid, stream, params) : cudaSuccess;
 }
-
-GPUPRIMS_EXPORT(run)

@@ -1,12 +1,19 @@
 """Launches merge_path.cu."""
 
+import functools
+from typing import NamedTuple
+
 from gpuprims.runtime.architecture import SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE, Gpu
+from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
-from gpuprims.runtime.cuda import entry_point, with_scratch
-from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
+from gpuprims.runtime.cuda import BOTH, entry_point, specialize, with_scratch
+from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two, powers_of_two_up_to
+from gpuprims.runtime.symbolic import pin, sym_max, sym_min
 from gpuprims.segment_reduce.cuda.params import (
     bytes_of_state,
     config_parameters,
+    config_variant,
+    max_width,
     outer_struct,
     shape_struct,
     vector_width,
@@ -23,41 +30,95 @@ def declines(problem: Reduction | Softmax, policy: MergePath, gpu: Gpu) -> str |
     return None
 
 
-def prepare(problem: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
-    width = vector_width(problem)
-    vectors = problem.inner // width  # in a row
-    access_bytes, state_bytes = width * problem.dtype.itemsize, width * bytes_of_state(problem)
+class RowClass(NamedTuple):
+    """What a variant needs to know about the width of the rows."""
+
+    width: int  # of a vector
+    steps: int
+    lanes_divide_warp: bool
+    is_one_lane: bool
+    stages_states: bool
+
+
+class ItemBytes(NamedTuple):
+    input: int
+    state: int
+    output: int
+
+
+def _classify(width: int, vectors: int, sizes: ItemBytes, policy: MergePath) -> tuple[int, RowClass]:
+    """The lanes of a group, and the class of rows of that many vectors."""
+    access_bytes = width * sizes.input
     # Threads that wrote their own results would write partial sectors, so their states go through shared memory.
-    splits_sectors = (
-        problem.inner * problem.outputs[0].dtype.itemsize % SECTOR_BYTES != 0 and vectors <= policy.threads // 2
-    )
-    step_bytes = max(access_bytes, splits_sectors * state_bytes)
-    # An odd number puts the threads of a warp in different banks.
-    steps = min(policy.thread_bytes // step_bytes | 1, MAX_STEPS)
+    splits_sectors = bool(vectors <= policy.threads // 2 and vectors * width * sizes.output % SECTOR_BYTES != 0)
+
+    def steps(stages_states: bool) -> int:
+        """An odd number puts the threads of a warp in different banks."""
+        return min(policy.thread_bytes // max(access_bytes, stages_states * width * sizes.state) | 1, MAX_STEPS)
+
     # Whole rows are one range of memory, which loads as full vectors whatever their width.
     strip = min(policy.strip_bytes // access_bytes, policy.threads // 4)
-    takes_whole_rows = vectors % strip != 0 and policy.threads // vectors * steps >= MIN_TILE_STEPS
+    takes_whole_rows = vectors % strip != 0 and policy.threads // vectors * steps(splits_sectors) >= MIN_TILE_STEPS
     lanes = vectors if takes_whole_rows else ceil_div(vectors, ceil_div(vectors, strip))
+    divides, is_one, stages = pin((WARP_SIZE % lanes == 0, vectors == 1, splits_sectors and lanes == vectors))
+    return lanes, RowClass(width, steps(stages), divides, is_one, stages)
+
+
+@functools.cache
+def _row_classes(widest: int, sizes: ItemBytes, policy: MergePath) -> list[RowClass]:
+    """Rows of more vectors than a block has threads are cut into strips, like the last ones here."""
+    rows = [(width, vectors) for width in powers_of_two_up_to(widest) for vectors in range(1, policy.threads + 1)]
+    # An even number of narrow vectors would make wider ones.
+    classes = (_classify(*row, sizes, policy)[1] for row in rows if row[0] == widest or row[1] % 2)
+    return list(dict.fromkeys(classes))
+
+
+def prepare(problem: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
+    def item_bytes(is_long: bool) -> ItemBytes:
+        return ItemBytes(problem.dtype.itemsize, bytes_of_state(problem, is_long), problem.outputs[0].dtype.itemsize)
+
+    def variant(rows: RowClass, has_outer: bool, is_long: bool) -> dict[str, Parameter]:
+        is_light = rows.width * bytes_of_state(problem, is_long) <= VECTOR_BYTES
+        return {
+            **config_variant(problem, rows.width, is_long),
+            "kHasOuter": has_outer,
+            "kSteps": rows.steps,
+            "kLanesDivideWarp": rows.lanes_divide_warp,
+            "kIsOneLane": rows.is_one_lane,
+            "kStagesStates": rows.stages_states,
+            "kBlocksPerSm": policy.blocks_per_sm if is_light else policy.blocks_per_sm * 2 // 3,
+        }
+
+    # A state of one part holds no index. For the others 2^31 rows are rare, so they take one of two variants.
+    holds_index = problem.operator.state_parts > 1
+    one_column, any_columns = (_classify(1, count, item_bytes(True), policy)[1] for count in (1, policy.threads))
+    any_columns = any_columns._replace(lanes_divide_warp=False)
+    row_classes = _row_classes(max_width(problem), item_bytes(False), policy)
+    classes = [(rows, has_outer, False) for rows in row_classes for has_outer in BOTH]
+    classes += [(rows, True, True) for rows in (one_column, any_columns) if holds_index]
+
+    is_long = bool(holds_index and problem.outer * problem.length >= 2**31 - 1)
+    width = 1 if is_long else pin(vector_width(problem))
+    vectors = problem.inner // width  # in a row
+    lanes, rows = _classify(width, vectors, item_bytes(is_long), policy)
+    rows = any_columns if is_long and not rows.is_one_lane else rows
+    size_class = (rows, is_long or problem.outer > 1, is_long)
 
     path = problem.outer * (problem.length + problem.segments.count + 1) - 1
     groups = policy.threads // lanes
-    if path > groups * steps:  # a single tile stays whole, since it needs only one launch
-        wanted = max(path * ceil_div(vectors, lanes) // (policy.min_tiles * gpu.multiprocessors), MIN_TILE_STEPS)
-        groups = min(max(ceil_div(wanted, steps), groups // 8), groups)
-    fix_up_lanes = min(next_power_of_two(vectors), MAX_FIX_UP_LANES)
+    if path > groups * rows.steps:  # a single tile stays whole, since it needs only one launch
+        wanted = sym_max(path * ceil_div(vectors, lanes) // (policy.min_tiles * gpu.multiprocessors), MIN_TILE_STEPS)
+        groups = sym_min(sym_max(ceil_div(wanted, rows.steps), groups // 8), groups)
+    fix_up_lanes = sym_min(next_power_of_two(vectors), MAX_FIX_UP_LANES)
     run = entry_point(
         __file__,
         gpu,
         shape_struct(problem),
         outer_struct(problem),
         Struct(4, lanes=lanes, groups=groups, fix_up_lane_bits=fix_up_lanes.bit_length() - 1),
-        **config_parameters(problem, width),
-        kHasOuter=problem.outer > 1,
+        variants=specialize(variant, size_class, classes),
+        **config_parameters(problem),
+        kGathers=problem.segments.needs_grouping,
         kThreads=policy.threads,
-        kSteps=steps,
-        kLanesDivideWarp=WARP_SIZE % lanes == 0,
-        kIsOneLane=vectors == 1,
-        kStagesStates=splits_sectors and lanes == vectors,
-        kBlocksPerSm=policy.blocks_per_sm if state_bytes <= VECTOR_BYTES else policy.blocks_per_sm * 2 // 3,
     )
-    return with_scratch(run)
+    return problem.by_offsets(with_scratch(run))

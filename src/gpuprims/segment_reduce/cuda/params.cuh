@@ -38,7 +38,7 @@ enum class Epilogue {
 };
 
 template <class In_, class Out_, class Accumulator_, class Operator_, class WideOperator_, Epilogue kEpilogue_,
-          int kWidth_, bool kGathers_>
+          int kWidth_>
 struct ReduceConfig {
   using In = In_;
   using Out = Out_;
@@ -47,7 +47,6 @@ struct ReduceConfig {
   using WideOperator = WideOperator_;  // for long serial runs: the same, except that float sums are in double
   static constexpr Epilogue kEpilogue = kEpilogue_;
   static constexpr int kWidth = kWidth_;
-  static constexpr bool kGathers = kGathers_;  // whether the rows are read in a given order
 
   using VectorOperator = Columnwise<Operator, kWidth>;
   using WideVectorOperator = Columnwise<WideOperator, kWidth>;
@@ -67,6 +66,10 @@ struct ReduceConfig {
   }
 };
 
+__device__ inline void assert_indices(bool are_in_range) {
+  assert(are_in_range && "indices must lie in [0, num_segments)");
+}
+
 struct ReduceShape {
   int64_t rows, columns, segments;  // of one outer row
   int64_t offsets_are_wide, checks_offsets, checks_indices;
@@ -82,7 +85,7 @@ struct ReduceParams {
   ReduceShape shape;
   Offsets offsets;
   const In* data;
-  const int64_t* order;  // of the rows, if kGathers
+  const int64_t* order;  // in which to read the rows, or null
   Out* output;
   Accumulator* aux_output;
   Accumulator initial;
@@ -99,12 +102,12 @@ struct ReduceParams {
         initial(initial.as<Accumulator>()),
         empty(empty.as<Accumulator>()) {}
 
-  __device__ int64_t source_row(int64_t row) const { return Config::kGathers ? __ldg(order + row) : row; }
+  __device__ int64_t source_row(int64_t row) const { return order ? __ldg(order + row) : row; }
 
   // Offsets that come from indices cover all the rows, unless an index is out of range.
   __device__ void check_indices() const {
     if (!shape.checks_indices || blockIdx.x != 0 || threadIdx.x != 0) return;
-    assert(offsets.raw(0) == 0 && offsets.raw(shape.segments) == shape.rows && "indices must lie in [0, num_segments)");
+    assert_indices(offsets.raw(0) == 0 && offsets.raw(shape.segments) == shape.rows);
   }
 
   // Writes one vector of results, from item `at` of the output. Only a mean reads `length`.

@@ -8,51 +8,57 @@ from gpuprims.runtime.architecture import VECTOR_BYTES
 from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
 from gpuprims.runtime.cuda import divisor
+from gpuprims.runtime.problem import TensorSpec
+from gpuprims.runtime.symbolic import gcd
 from gpuprims.segment_reduce.problem import Reduction, SegmentedProblem
 from gpuprims.segment_reduce.segments import offsets_spec
 
 MAX_STATE_BYTES = 32  # for one vector of columns; a thread keeps several such states in registers
 
 
-def _index_dtype(problem: Reduction) -> torch.dtype:
-    """A state of one part holds no index, so it needs no second build."""
-    is_long = problem.operator.state_parts > 1 and problem.outer * problem.length >= 2**31 - 1
-    return torch.int64 if is_long else torch.int32
+def bytes_of_state(problem: Reduction, is_long: bool = False) -> int:
+    return problem.operator.state_parts * max(problem.accumulator.itemsize, 8 if is_long else 4)
 
 
-def bytes_of_state(problem: Reduction) -> int:
-    return problem.operator.state_parts * max(problem.accumulator.itemsize, _index_dtype(problem).itemsize)
+def max_width(problem: Reduction) -> int:
+    return math.gcd(VECTOR_BYTES // problem.dtype.itemsize, MAX_STATE_BYTES // bytes_of_state(problem))
 
 
 def vector_width(problem: Reduction) -> int:
     """How many columns a thread can take at once."""
-    return math.gcd(problem.inner, VECTOR_BYTES // problem.dtype.itemsize, MAX_STATE_BYTES // bytes_of_state(problem))
+    return gcd(problem.inner, max_width(problem))
 
 
-def config_parameters(problem: Reduction, width: int) -> dict[str, Parameter]:
+def config_parameters(problem: Reduction) -> dict[str, Parameter]:
     """For ReduceConfig."""
-    operator = problem.operator
-    widens = operator.widens_long_runs and problem.dtype.is_floating_point
     return {
         "In": problem.dtype,
         "Out": problem.outputs[0].dtype,
         "Accumulator": problem.accumulator,
-        "Index": _index_dtype(problem),
-        "Operator": operator.cuda,
-        "WideOperator": operator.cuda_over("double") if widens else operator.cuda,
-        "kEpilogue": f"Epilogue::{operator.epilogue.value}",
-        "kWidth": width,
-        "kGathers": problem.gathers,
+        "kEpilogue": f"Epilogue::{problem.operator.epilogue.value}",
     }
 
 
-def shape_struct(problem: Reduction) -> Struct:
+def config_variant(problem: Reduction, width: int, is_long: bool = False) -> dict[str, Parameter]:
+    """The rest of them. Some operators name Index, so they come after it."""
+    operator = problem.operator
+    widens = operator.widens_long_runs and problem.dtype.is_floating_point
+    return {
+        "Index": torch.int64 if is_long else torch.int32,
+        "Operator": operator.cuda,
+        "WideOperator": operator.cuda_over("double") if widens else operator.cuda,
+        "kWidth": width,
+    }
+
+
+def shape_struct(problem: Reduction, boundaries: TensorSpec | None = None) -> Struct:
+    """For a kernel that reads the offsets, or else these boundaries."""
     segments = problem.segments
     return Struct(
         rows=problem.length,
         columns=problem.inner,
         segments=segments.count,
-        offsets_are_wide=offsets_spec(segments).dtype == torch.int64,
+        offsets_are_wide=(boundaries or offsets_spec(segments)).dtype == torch.int64,
         checks_offsets=segments.checks_offsets,
         checks_indices=segments.checks_indices,
     )

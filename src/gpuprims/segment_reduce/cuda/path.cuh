@@ -44,7 +44,7 @@ struct MergePathParams : ReduceParams<Config_> {
 
   __device__ int64_t gathered_row(int64_t row) const {
     int64_t first = flat.outer_of_row(row) * shape.rows;
-    return first + this->source_row(row - first);
+    return first + __ldg(this->order + (row - first));
   }
 
   // The path starts at `origin`, the first segment's first row.

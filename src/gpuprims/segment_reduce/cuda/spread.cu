@@ -178,5 +178,3 @@ Status run(cudaStream_t stream, const SpreadShape& shape, const Outer& outer, co
   return launch<spread>({ceil_div(shape.rows + count, shape.tile_steps) * shape.blocks_per_tile, kThreads}, stream,
                         params, are_aligned);
 }
-
-GPUPRIMS_EXPORT(run)

@@ -1,11 +1,15 @@
 """Launches spread.cu."""
 
+import itertools
+
 import torch
 
 from gpuprims.runtime.architecture import VECTOR_BYTES, Gpu
+from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
-from gpuprims.runtime.cuda import divisor, entry_point
+from gpuprims.runtime.cuda import BOTH, divisor, entry_point, specialize
 from gpuprims.runtime.problem import Launch, ceil_div
+from gpuprims.runtime.symbolic import sym_max, sym_min
 from gpuprims.segment_reduce.cuda.params import outer_struct
 from gpuprims.segment_reduce.policy import Spreading
 from gpuprims.segment_reduce.spread import Spread
@@ -19,26 +23,42 @@ def declines(problem: Spread, policy: Spreading, gpu: Gpu) -> str | None:
     return None if fits else "it takes 31-bit numbers of columns and segments, and at least one segment"
 
 
+def _variant(
+    has_indices: bool, has_outer: bool, rows_are_vectors: bool, is_one_column: bool, has_few_steps: bool
+) -> dict[str, Parameter]:
+    return {
+        "kHasIndices": has_indices,
+        "kHasOuter": has_outer,
+        "kRowsAreVectors": rows_are_vectors and not is_one_column,
+        "kIsOneColumn": is_one_column,
+        "kCountersEach": FEW_COUNTERS if has_few_steps and not is_one_column else MANY_COUNTERS,
+    }
+
+
 def prepare(problem: Spread, policy: Spreading, gpu: Gpu) -> Launch:
     dtype, (scale, centre, denominator, items, upstream, *_) = problem.outputs[0].dtype, problem.inputs
-    max_steps = min(ceil_div(policy.tile_bytes, problem.row_bytes), MANY_COUNTERS * policy.threads - 1)
+    max_steps = sym_min(ceil_div(policy.tile_bytes, problem.row_bytes), MANY_COUNTERS * policy.threads - 1)
     slots = problem.segments.count + 1
     wanted = problem.outer * (problem.length + slots) // (policy.min_tiles * gpu.multiprocessors)
     shape = Struct(
         rows=problem.outer * problem.length,
         columns=problem.inner,
         segments=problem.outer * slots - 1,
-        tile_steps=min(max_steps, max(wanted, max_steps // 8, 1)),
+        tile_steps=sym_min(max_steps, sym_max(wanted, max_steps // 8, 1)),
         blocks_per_tile=ceil_div(problem.row_bytes, policy.tile_bytes),
         boundaries_are_wide=problem.segments.given.dtype == torch.int64,
         by_columns=divisor(problem.inner, 32),
         by_slots=divisor(slots, 32),
     )
+    has_few_steps = max_steps < FEW_COUNTERS * policy.threads
+    rows_are_vectors = problem.row_bytes % VECTOR_BYTES == 0
+    size_class = (problem.has_indices, problem.outer > 1, rows_are_vectors, problem.inner == 1, has_few_steps)
     return entry_point(
         __file__,
         gpu,
         shape,
         outer_struct(problem),
+        variants=specialize(_variant, size_class, itertools.product(BOTH, repeat=len(size_class))),
         Item=dtype,
         Centre=centre.dtype if centre else dtype,
         Denominator=denominator.dtype if denominator else torch.int64,
@@ -49,10 +69,5 @@ def prepare(problem: Spread, policy: Spreading, gpu: Gpu) -> Launch:
         kHasItems=items is not None,
         kHasUpstream=upstream is not None,
         kDividesByLength=problem.formula.divides_by_length,
-        kHasIndices=problem.has_indices,
-        kHasOuter=problem.outer > 1,
-        kRowsAreVectors=problem.row_bytes % VECTOR_BYTES == 0,
-        kIsOneColumn=problem.inner == 1,
         kThreads=policy.threads,
-        kCountersEach=FEW_COUNTERS if max_steps < FEW_COUNTERS * policy.threads else MANY_COUNTERS,
     )

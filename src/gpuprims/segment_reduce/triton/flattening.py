@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.problem import Launch
+from gpuprims.runtime.symbolic import later
 from gpuprims.segment_reduce.problem import Reduction
 from gpuprims.segment_reduce.segments import end_to_end
 from gpuprims.segment_reduce.spread import Spread
@@ -31,8 +32,10 @@ def with_rows_end_to_end(problem: Reduction, prepare: Callable[[Reduction], Laun
     rows, slots = problem.outer, problem.segments.count + 1
     segments = replace(problem.segments, length=rows * problem.length, count=rows * slots - 1)
     launch = prepare(replace(problem, outer=1, segments=segments))
+    current = later((problem, rows, slots))
 
     def reduce(data: Tensor, offsets: Tensor, order: Any, initial: float, empty: float, *outputs: Tensor) -> None:
+        problem, rows, slots = current()
         order = None if order is None else end_to_end(order, rows, problem.length)
         results = [output.new_empty(rows, slots, problem.inner) for output in outputs]
         launch(data, _flat_offsets(problem, offsets), order, initial, empty, *results)

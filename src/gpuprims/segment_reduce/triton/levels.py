@@ -8,6 +8,7 @@ A program holds a box of [ranges, rows, columns] states. None waits for another,
 the offsets alone.
 """
 
+import itertools
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from gpuprims.runtime import torch_internals
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.offsets import MALFORMED_OFFSETS
 from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
+from gpuprims.runtime.symbolic import later, pin
 from gpuprims.runtime.triton import forms, number_bits, number_from_bits
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.segment_reduce.operators import Epilogue
@@ -185,9 +187,9 @@ def declines(problem: Reduction | Softmax, policy: Levels, gpu: Gpu) -> str | No
 
 def _choose_box(problem: Reduction, policy: Levels) -> tuple[int, int, int]:
     """A step takes a quarter of the mean segment or more. Powers of four keep the compilations few."""
-    columns = min(next_power_of_two(problem.inner), policy.columns)
+    columns = pin(min(next_power_of_two(problem.inner), policy.columns))
     rows = MIN_ROWS
-    while 4 * rows * max(problem.segments.count, 1) < problem.length:
+    while rows < policy.items // columns and 4 * rows * max(problem.segments.count, 1) < problem.length:
         rows *= 4
     rows = min(rows, policy.items // columns)
     return min(policy.items // columns // rows, policy.ranges), rows, columns
@@ -201,8 +203,7 @@ def _prepare_first_axis(problem: Reduction, policy: Levels) -> Launch:
     block, strips = box[1] * policy.steps, ceil_div(problem.inner, box[2])
     numbers = (problem.length, problem.inner, count, number_bits(operator.identity(problem.dtype), first))
     constants = (operator.triton(), box, block)
-    levels = [problem.length // block**level for level in range(1, problem.length.bit_length())]
-    levels = [blocks for blocks in levels if blocks]
+    levels = list(itertools.takewhile(bool, (problem.length // block**level for level in itertools.count(1))))
 
     def prepare_level(level: int) -> Launch:
         layout = (levels[level], block ** (level + 1), sum(levels[: max(level - 1, 0)]), sum(levels[:level]))
@@ -213,13 +214,13 @@ def _prepare_first_axis(problem: Reduction, policy: Levels) -> Launch:
     build_levels = [prepare_level(level) for level in range(len(levels))]
     epilogue = (operator.epilogue is Epilogue.MEAN, problem.gives_positions)
     query = launcher(reduce_segments, ceil_div(count, box[0]) * strips, policy.warps, *numbers, *epilogue, *constants)
-    state_count, checks_offsets = sum(levels) * problem.inner, problem.segments.checks_offsets
+    state_count, checks_offsets = later(sum(levels) * problem.inner), problem.segments.checks_offsets
 
     def launch(
         data: Tensor, offsets: Tensor, order: Any, initial: float, empty: float, out: Tensor, aux: Tensor | None = None
     ) -> None:
-        firsts = data.new_empty(state_count, dtype=first)
-        states = firsts, None if second is None else data.new_empty(state_count, dtype=second)
+        firsts = data.new_empty(state_count(), dtype=first)
+        states = firsts, None if second is None else data.new_empty(state_count(), dtype=second)
         ranks = find_ranks(offsets) if levels else None
         for level, build_level in enumerate(build_levels):
             build_level(*(states if level else (data, order)), offsets, ranks, *states)
@@ -233,9 +234,10 @@ def _prepare_first_axis(problem: Reduction, policy: Levels) -> Launch:
 
 def prepare(problem: Reduction, policy: Levels, gpu: Gpu) -> Launch:
     reduce = with_rows_end_to_end(problem, lambda flat: _prepare_first_axis(flat, policy))
+    length = later(problem.length)
 
     def check_and_reduce(data: Tensor, offsets: Tensor, *others: Any) -> None:
-        torch_internals.assert_async(offsets[-1] - offsets[0] == problem.length, INDEX_OUT_OF_RANGE)
+        torch_internals.assert_async(offsets[-1] - offsets[0] == length(), INDEX_OUT_OF_RANGE)
         reduce(data, offsets, *others)
 
-    return check_and_reduce if problem.segments.checks_indices else reduce
+    return problem.by_offsets(check_and_reduce if problem.segments.checks_indices else reduce)

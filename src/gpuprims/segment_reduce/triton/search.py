@@ -11,6 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from gpuprims.runtime.problem import ceil_div
+from gpuprims.runtime.symbolic import later
 from gpuprims.runtime.triton import count_offsets_up_to
 from gpuprims.runtime.triton.launch import launcher
 
@@ -32,9 +33,10 @@ def rank_rows(
 
 def prepare_ranks(offset_count: int, count: int, spacing: int) -> Callable[[Tensor], Tensor]:
     launch = launcher(rank_rows, ceil_div(count, TILE), WARPS, offset_count, count, spacing, TILE)
+    current_count = later(count)
 
     def find_ranks(offsets: Tensor) -> Tensor:
-        ranks = offsets.new_empty(count, dtype=torch.int64)
+        ranks = offsets.new_empty(current_count(), dtype=torch.int64)
         launch(offsets, ranks)
         return ranks
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
+from gpuprims.runtime.symbolic import later, pin
 from gpuprims.runtime.triton import count_offsets_up_to, triton_dtype
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.segment_reduce.policy import Tiles
@@ -77,7 +78,7 @@ def declines(problem: Spread, policy: Tiles, gpu: Gpu) -> str | None:
 
 
 def prepare(problem: Spread, policy: Tiles, gpu: Gpu) -> Launch:
-    columns = min(next_power_of_two(problem.inner), policy.columns)
+    columns = pin(min(next_power_of_two(problem.inner), policy.columns))
     rows, length, count = policy.items // columns, problem.outer * problem.length, problem.segments.count
     slots = count + 1 if problem.outer > 1 and not problem.has_indices else None
     segments, tiles = problem.outer * slots - 1 if slots else problem.outer * count, ceil_div(length, rows)
@@ -85,11 +86,11 @@ def prepare(problem: Spread, policy: Tiles, gpu: Gpu) -> Launch:
     formula = (problem.formula.triton(), problem.formula.divides_by_length, triton_dtype(problem.arithmetic))
     programs = tiles * ceil_div(problem.inner, columns)
     kernel = launcher(spread_tiles, programs, policy.warps, *sizes, *formula, rows, columns)
-    find_ranks = prepare_ranks(segments + 1, tiles + 1, rows)
+    find_ranks, current = prepare_ranks(segments + 1, tiles + 1, rows), later(problem)
 
     def launch(*arguments: Tensor) -> None:
         *operands, offsets, indices, out = arguments
-        boundaries = flat_boundaries(problem, offsets, indices)
+        boundaries = flat_boundaries(current(), offsets, indices)
         kernel(*operands, boundaries, None if problem.has_indices else find_ranks(boundaries), out)
 
     return launch

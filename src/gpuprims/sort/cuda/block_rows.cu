@@ -35,5 +35,3 @@ Status run(cudaStream_t stream, const Traits::Order& order, const Rows& rows, in
   return launch<sort_block_rows>(grid, stream, order, rows, rows_ahead, Arrays{keys, payload},
                                  Arrays{sorted_keys, sorted_values, has_wide_positions});
 }
-
-GPUPRIMS_EXPORT(run)

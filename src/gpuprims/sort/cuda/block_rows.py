@@ -1,7 +1,7 @@
 """Launches block_rows.cu."""
 
 from gpuprims.runtime.architecture import KIB, Gpu
-from gpuprims.runtime.cuda import entry_point
+from gpuprims.runtime.cuda import entry_point, specialize_on
 from gpuprims.runtime.problem import Launch, ceil_div
 from gpuprims.sort.cuda import items
 from gpuprims.sort.policy import Block
@@ -12,8 +12,6 @@ MAX_STRIDED_ITEMS = 2**19  # each costs a whole sector, so beyond this, transpos
 
 
 def declines(problem: Sort, policy: Block, gpu: Gpu) -> str | None:
-    if problem.offset_count:
-        return "it takes no offsets"
     max_length = items.threads_that_fit(problem, policy.threads, gpu) * items.ITEMS_PER_THREAD
     return f"it sorts rows of up to {max_length} items" if problem.length > max_length else None
 
@@ -29,7 +27,8 @@ def prepare(problem: Sort, policy: Block, gpu: Gpu) -> Launch:
         items.row_layout(problem),
         rows_ahead,
         items.has_wide_positions(problem),
+        variants=specialize_on(kIsStrided=items.is_strided(problem)),
         **items.item_parameters(problem),
-        kIsStrided=items.is_strided(problem),
+        Value=items.value_type(problem),
         kMaxThreads=items.threads_that_fit(problem, policy.threads, gpu),
     )

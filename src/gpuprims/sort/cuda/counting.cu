@@ -156,5 +156,3 @@ Status run(cudaStream_t stream, const Order& order, int64_t count, int64_t block
   return launch<counting_sort>({blocks, kThreads, (kOwnKeys + 1) * 4, true}, stream, order, count, keys, sorted,
                                counters, runs);
 }
-
-GPUPRIMS_EXPORT(run)

@@ -92,5 +92,3 @@ Status run(cudaStream_t stream, int64_t count, int64_t groups, int64_t blocks, b
                                 Arrays{nullptr, order, has_wide_positions},
                                 Arrays{nullptr, offsets, has_wide_positions});
 }
-
-GPUPRIMS_EXPORT(run)

@@ -1,5 +1,7 @@
 """What the launchers share: the arguments of SortTraits, the structs KeyOrder and Rows, and the sizes of tiles."""
 
+from typing import NamedTuple
+
 import torch
 
 from gpuprims.runtime.architecture import KIB, WARP_SIZE, Gpu
@@ -13,24 +15,35 @@ ITEMS_PER_WARP = WARP_SIZE * ITEMS_PER_THREAD
 UNSIGNED = {1: "uint8_t", 2: "uint16_t", 4: "uint32_t", 8: "uint64_t"}  # by bytes
 
 
-def index_bytes(count: int) -> int:
-    """With room for a tile past the end."""
-    return 4 if count < 2**31 else 8
+class Widths(NamedTuple):
+    """The bytes of an index into all the items, and of a position in one row."""
+
+    index_bytes: int = 4
+    position_bytes: int = 4
+
+    @staticmethod
+    def of(count: int, length: int) -> "Widths":
+        """An index has room for a tile past the end."""
+        return Widths() if count < 2**31 else Widths(8, 4 if length <= 2**32 else 8)
+
+    @property
+    def index_type(self) -> str:
+        """A type that atomics take."""
+        return "unsigned" if self.index_bytes == 4 else "unsigned long long"
 
 
-def index_type(count: int) -> str:
-    """A type that atomics take."""
-    return "unsigned" if index_bytes(count) == 4 else "unsigned long long"
+NARROW = Widths()
+ALL_WIDTHS = (NARROW, Widths(8, 4), Widths(8, 8))
 
 
-def position_bytes(count: int) -> int:
-    return 4 if count <= 2**32 else 8
-
-
-def value_bytes(problem: Sort) -> int:
+def value_bytes(problem: Sort, widths: Widths = NARROW) -> int:
     if problem.payload:
         return problem.payload.dtype.itemsize
-    return position_bytes(problem.length) if problem.index_dtype else 0
+    return widths.position_bytes if problem.index_dtype else 0
+
+
+def value_type(problem: Sort, widths: Widths = NARROW) -> str:
+    return UNSIGNED[value_bytes(problem, widths) or 1]
 
 
 def key_parameters(problem: Sort) -> dict[str, Parameter]:
@@ -41,7 +54,6 @@ def item_parameters(problem: Sort) -> dict[str, Parameter]:
     kind = "kPayload" if problem.payload else "kPositions" if problem.index_dtype else "kNone"
     return {
         **key_parameters(problem),
-        "Value": UNSIGNED[value_bytes(problem) or 1],
         "kValueKind": f"ValueKind::{kind}",
         "kItemsPerThread": ITEMS_PER_THREAD,
         "kItemWords": problem.item_words,
@@ -78,13 +90,13 @@ def is_strided(problem: Sort) -> bool:
     return problem.inner > 1 or problem.key_strides[1] != 1
 
 
-def block_sort_bytes(problem: Sort) -> int:
+def block_sort_bytes(problem: Sort, widths: Widths = NARROW) -> int:
     """A bound on BlockSort's shared memory for each thread: its items, and then its bins and padding.
 
     Each build asserts that the true size fits.
     """
-    return ITEMS_PER_THREAD * max(4 * problem.item_words, value_bytes(problem)) + 40
+    return ITEMS_PER_THREAD * max(4 * problem.item_words, value_bytes(problem, widths)) + 40
 
 
-def threads_that_fit(problem: Sort, threads: int, gpu: Gpu) -> int:
-    return min(threads, (gpu.shared_bytes - KIB) // block_sort_bytes(problem) // 128 * 128)
+def threads_that_fit(problem: Sort, threads: int, gpu: Gpu, widths: Widths = NARROW, step: int = WARP_SIZE) -> int:
+    return min(threads, (gpu.shared_bytes - KIB) // block_sort_bytes(problem, widths) // step * step)

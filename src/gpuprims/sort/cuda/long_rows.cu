@@ -21,5 +21,3 @@ Status run(cudaStream_t stream, const Traits::Order& order, const SampleSortSize
   GPUPRIMS_TRY(clear_progress(params.progress, stream));
   return launch_sample_sort(params, stream);
 }
-
-GPUPRIMS_EXPORT(run)

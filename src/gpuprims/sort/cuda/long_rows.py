@@ -9,17 +9,15 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.cuda import with_scratch
 from gpuprims.runtime.problem import Launch
 from gpuprims.runtime.torch_internals import empty_cuda
-from gpuprims.sort.cuda.items import ITEMS_PER_THREAD, is_strided
-from gpuprims.sort.cuda.sample_sort import fit_partition, sample_sort_entry_point
+from gpuprims.sort.cuda.items import is_strided
+from gpuprims.sort.cuda.sample_sort import declines_count, sample_sort_entry_point
 from gpuprims.sort.policy import SampleSort
 from gpuprims.sort.problem import Sort
 
 
 def declines(problem: Sort, policy: SampleSort, gpu: Gpu) -> str | None:
-    if problem.offset_count:
-        return "it takes no offsets"
-    block_items = ITEMS_PER_THREAD * fit_partition(problem, policy, gpu).threads
-    return "a row fits a block" if problem.length <= block_items else None
+    # The rows that fit a block never get here: block_rows has at least as many threads.
+    return declines_count(problem, policy)
 
 
 def prepare(problem: Sort, policy: SampleSort, gpu: Gpu) -> Launch:

@@ -31,5 +31,3 @@ Status run(cudaStream_t stream, int64_t count, int64_t groups, const Bits* ids, 
   if (offsets) return launch<find_offsets>({groups / kThreads + 1, kThreads}, stream, count, groups, keys, offsets);
   return launch<make_keys>({ceil_div(count, kThreads * kItems), kThreads}, stream, count, Bits(groups), ids, keys);
 }
-
-GPUPRIMS_EXPORT(run)

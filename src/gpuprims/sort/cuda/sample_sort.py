@@ -1,13 +1,16 @@
 """Chooses the constants and the sizes of sample_sort.cuh."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 from gpuprims.runtime.architecture import KIB, SECTOR_BYTES, WARP_SIZE, Gpu
+from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
-from gpuprims.runtime.cuda import entry_point
-from gpuprims.runtime.problem import ceil_div
+from gpuprims.runtime.cuda import entry_point, specialize
+from gpuprims.runtime.dispatch.registry import policies_of
+from gpuprims.runtime.problem import Launch, ceil_div
+from gpuprims.runtime.symbolic import isqrt, sym_max, sym_min
 from gpuprims.sort.cuda import items
 from gpuprims.sort.policy import SampleSort
 from gpuprims.sort.problem import Sort
@@ -33,11 +36,15 @@ class LeafLaunch(NamedTuple):
     max_leaves: int = 0
 
 
-def fit_partition(problem: Sort, policy: SampleSort, gpu: Gpu) -> PartitionShape:
+def declines_count(problem: Sort, policy: SampleSort) -> str | None:
+    return f"this policy is for up to {policy.max_items} items" if problem.keys.numel > policy.max_items else None
+
+
+def fit_partition(problem: Sort, policy: SampleSort, gpu: Gpu, widths: items.Widths = items.NARROW) -> PartitionShape:
     """The nearest to the policy that fits, by a bound on PartitionPass::Storage. Each build asserts that it fits."""
-    key_bytes, value_bytes = problem.dtype.itemsize, items.value_bytes(problem)
+    key_bytes, value_bytes = problem.dtype.itemsize, items.value_bytes(problem, widths)
     widest = max(key_bytes, value_bytes)
-    fixed_bytes = FIXED_SHARED_BYTES + 7 * KIB * (problem.keys.numel >= 2**31)  # 64-bit cursors take more
+    fixed_bytes = FIXED_SHARED_BYTES + 7 * KIB * (widths.index_bytes == 8)  # 64-bit cursors take more
 
     def max_threads(wanted: int, blocks_per_sm: int, sector: int) -> int:
         room = (gpu.shared_bytes + KIB) // blocks_per_sm
@@ -45,7 +52,7 @@ def fit_partition(problem: Sort, policy: SampleSort, gpu: Gpu) -> PartitionShape
         counter_bytes = 4 * DIGITS // WARP_SIZE * problem.has_values  # a stable partition counts for each warp
         thread_bytes = policy.thread_items * (widest + 1 / sector) + counter_bytes
         for_partition = int((room - fixed_bytes - buffer_bytes) / thread_bytes)
-        for_leaves = (room - 2 * KIB) // items.block_sort_bytes(problem)
+        for_leaves = (room - 2 * KIB) // items.block_sort_bytes(problem, widths)
         return min(wanted, for_partition, for_leaves) // WARP_SIZE * WARP_SIZE
 
     # For types under four bytes, whole sectors would cost more shared memory than they are worth.
@@ -56,19 +63,22 @@ def fit_partition(problem: Sort, policy: SampleSort, gpu: Gpu) -> PartitionShape
     return PartitionShape(max_threads(512, 1, 4), 1, 4)
 
 
+def _max_leaf_threads(problem: Sort, policy: SampleSort, gpu: Gpu, widths: items.Widths) -> int:
+    return items.threads_that_fit(problem, policy.leaf_threads[1], gpu, widths, 128) if policy.leaf_threads else 0
+
+
 def _plan_leaves(
-    problem: Sort, policy: SampleSort, threads: int, blocks: int, gpu: Gpu
+    problem: Sort, policy: SampleSort, threads: int, large: int, blocks: int, gpu: Gpu
 ) -> tuple[int, LeafLaunch, LeafLaunch]:
     """The size of leaf that a partition aims for, and the launches for the small and the large deferred leaves."""
     count, thread_items = problem.keys.numel, items.ITEMS_PER_THREAD * policy.leaf_fill
     if policy.leaf_threads is None:
-        return min(ceil_div(count, blocks), int(threads * thread_items)), LeafLaunch(), LeafLaunch()
-    large = items.threads_that_fit(problem, policy.leaf_threads[1], gpu)
-    needed = ceil_div(int(problem.length / MAX_LEAVES / thread_items), 128) * 128
-    small = min(max(policy.leaf_threads[0], needed), large)
-    leaf_items = int(small * thread_items)
+        return sym_min(ceil_div(count, blocks), int(threads * thread_items)), LeafLaunch(), LeafLaunch()
+    needed = ceil_div(math.floor(problem.length / MAX_LEAVES / thread_items), 128) * 128
+    small = sym_min(sym_max(policy.leaf_threads[0], needed), large)
+    leaf_items = math.floor(small * thread_items)
     leaves = ceil_div(count, leaf_items)
-    whole_segments = min(problem.rows * problem.offset_count, count // items.ITEMS_PER_WARP)
+    whole_segments = sym_min(problem.rows * problem.offset_count, count // items.ITEMS_PER_WARP)
     return (
         leaf_items,
         LeafLaunch(small, blocks=leaves + leaves // 16 + DIGITS, max_leaves=2 * leaves + whole_segments + DIGITS),
@@ -79,23 +89,42 @@ def _plan_leaves(
 def _max_batch(problem: Sort, threads: int, blocks: int, leaf_items: int) -> int:
     """A batch holds all the buckets that a first partition makes of a row, and more if that costs little memory."""
     count = problem.keys.numel
-    affordable = int(BATCH_MEMORY_FRACTION * count * problem.dtype.itemsize / BUCKET_BYTES)
+    affordable = math.floor(BATCH_MEMORY_FRACTION * count * problem.dtype.itemsize / BUCKET_BYTES)
     segments = problem.rows * (problem.offset_count + 1) if problem.length > items.ITEMS_PER_WARP else 0
-    wanted = max(affordable, min(segments, 4 * blocks), math.isqrt(2 * count // leaf_items) + 8)
-    return min(wanted, count // (threads * items.ITEMS_PER_THREAD) + 1, MAX_BATCH)
+    wanted = sym_max(affordable, sym_min(segments, 4 * blocks), isqrt(2 * count // leaf_items) + 8)
+    return sym_min(wanted, count // (threads * items.ITEMS_PER_THREAD) + 1, MAX_BATCH)
 
 
 def sample_sort_entry_point(
     module_file: str, problem: Sort, policy: SampleSort, gpu: Gpu, *arguments: int, narrows: bool = False
-) -> Callable[..., Any]:
+) -> Launch:
     """The file's `run`, which has been given its KeyOrder, its SampleSortSizes and then `arguments`."""
-    shape = fit_partition(problem, policy, gpu)
-    blocks = min(gpu.multiprocessors * shape.blocks_per_sm, ceil_div(problem.keys.numel, MIN_BLOCK_ITEMS))
-    leaf_items, small_leaves, large_leaves = _plan_leaves(problem, policy, shape.threads, blocks, gpu)
+
+    def variant(policy: SampleSort, widths: items.Widths) -> dict[str, Parameter]:
+        shape = fit_partition(problem, policy, gpu, widths)
+        return {
+            "Value": items.value_type(problem, widths),
+            "Index": widths.index_type,
+            "kThreads": shape.threads,
+            "kBlocksPerSm": shape.blocks_per_sm,
+            "kTileItemsPerThread": policy.thread_items,
+            "kMaxSamples": policy.max_samples,
+            "kSectorItems": shape.sector_items,
+            "kMaxLeafThreads": _max_leaf_threads(problem, policy, gpu, widths),
+        }
+
+    widths = items.Widths.of(problem.keys.numel, problem.length)
+    classes = [(policy, each) for each in items.ALL_WIDTHS]
+    if policy.max_items < 2**31:  # the policies for small sorts share a unit
+        policies = policies_of(f"sort.cuda.{Path(module_file).stem}", problem, gpu)
+        classes = [(each, items.NARROW) for each in policies if each.max_items < 2**31]
+    shape, large = fit_partition(problem, policy, gpu, widths), _max_leaf_threads(problem, policy, gpu, widths)
+    blocks = sym_min(gpu.multiprocessors * shape.blocks_per_sm, ceil_div(problem.keys.numel, MIN_BLOCK_ITEMS))
+    leaf_items, small_leaves, large_leaves = _plan_leaves(problem, policy, shape.threads, large, blocks, gpu)
     sizes = Struct(
         rows=problem.rows,
         length=problem.length,
-        row_gap=(problem.key_strides[0] - problem.length) * (1 + narrows) if problem.rows > 1 else 0,
+        row_gap=(problem.key_strides[0] - problem.length) * (1 + narrows) % 2**64 if problem.rows > 1 else 0,
         blocks=blocks,
         max_batch=_max_batch(problem, shape.threads, blocks, leaf_items),
         leaf_items=leaf_items,
@@ -108,14 +137,8 @@ def sample_sort_entry_point(
         items.key_order(problem),
         sizes,
         *arguments,
+        variants=specialize(variant, (policy, widths), classes),
         **items.item_parameters(problem),
         kNarrows=narrows,
-        Index=items.index_type(problem.keys.numel),
-        kThreads=shape.threads,
-        kBlocksPerSm=shape.blocks_per_sm,
-        kTileItemsPerThread=policy.thread_items,
         kDigits=DIGITS,
-        kSectorItems=shape.sector_items,
-        kMaxSamples=policy.max_samples,
-        kMaxLeafThreads=large_leaves.threads,
     )

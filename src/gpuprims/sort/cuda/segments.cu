@@ -97,5 +97,3 @@ Status run(cudaStream_t stream, const Traits::Order& order, const SampleSortSize
                                            block_segments));
   return may_be_long ? launch_sample_sort(params, stream) : cudaSuccess;
 }
-
-GPUPRIMS_EXPORT(run)

@@ -41,5 +41,3 @@ Status run(cudaStream_t stream, const Traits::Order& order, const Rows& rows, bo
   return launch<sort_short_rows>(grid, stream, order, rows, length_bits, Arrays{keys, payload},
                                  Arrays{sorted_keys, sorted_values, has_wide_positions});
 }
-
-GPUPRIMS_EXPORT(run)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import Launch, ceil_div
+from gpuprims.runtime.symbolic import later
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.sort.policy import Groups
 from gpuprims.sort.problem import GroupBy
@@ -59,12 +60,13 @@ def prepare(problem: GroupBy, policy: Groups, gpu: Gpu) -> Launch:
     tiles = ceil_div(max(problem.count, 1), policy.tile)
     sizes = (problem.count, problem.groups, policy.tile.bit_length() - 1)
     count, scatter = (launcher(kernel, tiles, policy.warps, *sizes) for kernel in (count_groups, scatter_groups))
+    counts_shape = later((problem.groups + 1, tiles))
 
     def launch(ids: Tensor, order: Tensor, offsets: Tensor) -> None:
-        counts = ids.new_zeros(problem.groups + 1, tiles, dtype=torch.int32)
+        counts = ids.new_zeros(counts_shape(), dtype=torch.int32)
         count(ids, counts)
         ends = counts.view(-1).cumsum(0)
-        torch.sub(ends[::tiles], counts[:, 0], out=offsets)
+        torch.sub(ends[:: counts.shape[1]], counts[:, 0], out=offsets)
         ends_in_tile = counts.cumsum(0, dtype=torch.int32)
         scatter(ids, ends, ends_in_tile, order)
 

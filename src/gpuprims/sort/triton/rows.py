@@ -17,6 +17,7 @@ from torch import Tensor
 from gpuprims.runtime.architecture import WARP_SIZE, Gpu
 from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
+from gpuprims.runtime.symbolic import later, pin
 from gpuprims.runtime.triton import count_offsets_up_to, to_bits
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.sort.policy import Rows
@@ -108,7 +109,7 @@ def declines(problem: Sort, policy: Rows, gpu: Gpu) -> str | None:
 
 
 def prepare(problem: Sort, policy: Rows, gpu: Gpu) -> Launch:
-    padded = max(next_power_of_two(problem.length), 2)
+    padded = pin(max(next_power_of_two(problem.length), 2))
     rows = max(policy.min_items // padded, 1)
     key_bits, position_bits = 8 * problem.dtype.itemsize, padded.bit_length() - 1
     word = tl.int32 if key_bits + position_bits * (2 if problem.offset_count else 1) < 32 else tl.int64
@@ -126,10 +127,11 @@ def prepare(problem: Sort, policy: Rows, gpu: Gpu) -> Launch:
     sizes = (problem.rows, problem.length, problem.inner, *problem.key_strides, problem.offset_count)
     warps = rows * padded // policy.thread_items // WARP_SIZE
     kernel = launcher(sort_rows, ceil_div(problem.rows, rows), warps, *sizes, *constants)
+    has_offsets, length = bool(problem.offset_count), later(problem.length)
 
     def launch(keys: Tensor, payload: Tensor | None, offsets: Tensor, *outputs: Tensor | None) -> None:
-        if problem.offset_count:
-            assert_offsets(offsets, problem.length)
-        kernel(keys, payload, offsets if problem.offset_count else None, *outputs)
+        if has_offsets:
+            assert_offsets(offsets, length())
+        kernel(keys, payload, offsets if has_offsets else None, *outputs)
 
     return launch

@@ -128,5 +128,3 @@ cudaError_t run(cudaStream_t stream, const Layout& layout, TensorOrScalar alpha,
   return uses_vectors ? launch<add_strided<true>>(grid, stream, params, items, gathers)
                       : launch<add_strided<false>>(grid, stream, params, items, gathers);
 }
-
-GPUPRIMS_EXPORT(run)

@@ -37,6 +37,7 @@ def prepare(problem: Sum, policy: Strided, gpu: Gpu) -> Launch:
         problem.dimensions,
         sizes,
         modes,
+        min_rank=1,
         kThreads=policy.threads,
         kVectors=policy.vectors,
         kFlat=FLAT,

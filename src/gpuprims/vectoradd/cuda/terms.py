@@ -1,35 +1,25 @@
 """Fills in the Layout of terms.cuh, and the parameters that both kernels share."""
 
-import bisect
-import functools
+import itertools
 from collections.abc import Sequence
 
 import torch
 
 from gpuprims.runtime.architecture import Gpu
+from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
-from gpuprims.runtime.cuda import divisor, entry_point
+from gpuprims.runtime.cuda import BOTH, divisor, entry_point, specialize
 from gpuprims.runtime.problem import Launch
 from gpuprims.vectoradd.layout import Dimension
 from gpuprims.vectoradd.problem import MAX_TERMS, Sum
 
-RANKS = (1, 2, 4, 8)  # other ranks are padded, to keep the builds few
+# Other ranks are padded, to keep the variants few. Offsets of 64 bits are rare, and so have fewer still.
+RANKS, WIDE_RANKS = (1, 2, 4, 8), (1, 2, 8)
 
 
-class _PackedStruct(Struct):
-    """Works out its layout and bytes once, for a struct that many calls have in common."""
-
-    layout = functools.cached_property(lambda self: Struct(self.field_bytes, **self.fields).layout)
-    _bytes = functools.cached_property(Struct.pack)
-
-    def pack(self) -> bytes:
-        return self._bytes
-
-
-@functools.lru_cache(maxsize=64)
-def _access(index_bytes: int, mode: int, strides: tuple[int, ...]) -> Struct:
-    """Contiguous tensors of every size have the same one, so a new size is quicker to prepare."""
-    return _PackedStruct(index_bytes, mode=mode, strides=strides)
+def _variant(rank: int, is_wide: bool) -> dict[str, Parameter]:
+    padded = next((each for each in (WIDE_RANKS if is_wide else RANKS) if each >= rank), rank)
+    return {"Index": torch.uint64 if is_wide else torch.uint32, "kRank": padded}
 
 
 def declines_rank(problem: Sum) -> str | None:
@@ -43,18 +33,19 @@ def prepare_sum(
     dimensions: Sequence[Dimension],
     extents: Sequence[int],
     modes: Sequence[int],
+    min_rank: int,
     **parameters: int,
 ) -> Launch:
     """The kernel splits a flat index into coordinates by `extents`. `modes` has the output's, and then each term's."""
-    rank = RANKS[bisect.bisect_left(RANKS, len(dimensions))]
-    padding = rank - len(dimensions)
+    ranks, is_wide = range(min_rank, RANKS[-1] + 1), bool(problem.needs_wide_index)
+    variants = specialize(_variant, (len(dimensions), is_wide), itertools.product(ranks, BOTH))
+    padding, index_bytes = dict(variants.chosen)["kRank"] - len(dimensions), 8 if is_wide else 4  # type: ignore[operator]
     max_terms = 2 if len(problem.terms) == 2 else MAX_TERMS
-    index = torch.uint64 if problem.needs_wide_index else torch.uint32
-    index_bytes = index.itemsize
 
     sizes, strides = zip(*dimensions, *[(1, (0,) * len(modes))] * padding, strict=True)
-    out, *terms = map(functools.partial(_access, index_bytes), modes, zip(*strides, strict=True))
-    terms += [_access(index_bytes, 0, (0,) * rank)] * (max_terms - len(terms))
+    of_tensors = zip(modes, zip(*strides, strict=True), strict=True)
+    out, *terms = [Struct(index_bytes, mode=mode, strides=own_strides) for mode, own_strides in of_tensors]
+    terms += [Struct(index_bytes, mode=0, strides=(0,) * len(sizes))] * (max_terms - len(terms))
     layout = Struct(
         index_bytes,
         sizes=sizes,
@@ -67,12 +58,11 @@ def prepare_sum(
         module_file,
         gpu,
         layout,
+        variants=variants,
         First=first,
         Rest=rest,
         Out=problem.outputs[0].dtype,
         Compute=problem.compute_dtype,
-        Index=index,
-        kRank=rank,
         kMaxTerms=max_terms,
         **parameters,
     )

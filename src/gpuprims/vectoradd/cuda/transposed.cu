@@ -102,5 +102,3 @@ cudaError_t run(cudaStream_t stream, const Layout& layout, TensorOrScalar alpha,
   return uses_vectors ? launch<add_transposed<kFullWidth>>(grid, stream, params)
                       : launch<add_transposed<1>>(grid, stream, params);
 }
-
-GPUPRIMS_EXPORT(run)

@@ -18,7 +18,7 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.triton import count_tiles, number_bits, number_from_bits, triton_dtype
 from gpuprims.runtime.triton.launch import launcher
-from gpuprims.vectoradd.layout import Dimension, transposed_dimension
+from gpuprims.vectoradd.layout import at_least_two, transposed_dimension
 from gpuprims.vectoradd.policy import Tiled
 from gpuprims.vectoradd.problem import Sum
 
@@ -99,14 +99,12 @@ def declines(problem: Sum, policy: Tiled, gpu: Gpu) -> str | None:
 
 
 def prepare(problem: Sum, policy: Tiled, gpu: Gpu) -> Launch:
-    dimensions = list(problem.dimensions)
+    dimensions = at_least_two(problem.dimensions)
     items = policy.tile_bytes // problem.outputs[0].dtype.itemsize
     if across := transposed_dimension(dimensions, policy.min_size):
         dimensions.insert(1, dimensions.pop(across))
         width = height = next_power_of_two(math.isqrt(items))
     else:
-        if len(dimensions) == 1:
-            dimensions.append(Dimension(1, (0,) * len(dimensions[0].strides)))
         width = items if dimensions[1].size == 1 else min(items, next_power_of_two(dimensions[0].size))
         height = items // width
     sizes = tuple(dimension.size for dimension in dimensions)

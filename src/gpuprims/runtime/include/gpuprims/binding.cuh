@@ -43,10 +43,11 @@ struct Status {
   Status(cudaError_t error, int64_t value = 0) : error(error), value(value) {}
 };
 
-// A bump allocator over one buffer of temporary storage. As in CUB, `run` is first called with None: it then takes
-// its arrays and returns their size, so only the kernel knows its layout. False stands for a buffer of no bytes.
+// A bump allocator over one buffer of temporary storage. As in CUB, `run` is first called as a query: it then takes
+// its arrays and returns their size, so only the kernel knows its layout.
 struct Scratch {
   static constexpr int64_t kAlignment = 256;
+  PyObject* allocate;  // from a number of bytes to a tensor
   char* base;
   bool is_query;
   int64_t used;
@@ -87,7 +88,7 @@ void read(T& value, PyObject* const* arguments, Py_ssize_t) {
   } else if constexpr (std::is_integral_v<T>) {
     value = T(PyLong_AsLongLong(object));
   } else if constexpr (std::is_same_v<T, Scratch>) {
-    value = Scratch{object == Py_False ? nullptr : static_cast<char*>(data_of(object)), object == Py_None, 0};
+    value = Scratch{object, nullptr, true, 0};
   } else if constexpr (std::is_same_v<T, TensorOrScalar>) {
     value = TensorOrScalar{nullptr, PyLong_Check(object) != 0, 0, 0};
     if (value.is_integer) {
@@ -123,9 +124,20 @@ PyObject* call(Result (*run)(Parameters...), PyObject* const* arguments, Py_ssiz
   };
   if (!std::apply([&](auto&... value) { return (read_next(value) && ...); }, values)) return nullptr;
 
+  PyObject* buffer = nullptr;
+  if constexpr ((std::is_same_v<Parameters, Scratch> || ...)) {
+    Scratch& scratch = std::get<Scratch>(values);
+    if (long long bytes = std::apply(run, values).value) {
+      buffer = PyObject_CallFunction(scratch.allocate, "L", bytes);
+      scratch.base = buffer ? static_cast<char*>(data_of(buffer)) : nullptr;
+      if (PyErr_Occurred()) return Py_DecRef(buffer), nullptr;
+    }
+    scratch.is_query = false;
+  }
   PyThreadState* thread = PyEval_SaveThread();  // a launch blocks when the GPU's queue is full
   Status status = std::apply(run, values);
   PyEval_RestoreThread(thread);
+  Py_XDECREF(buffer);
   if (status.error == cudaSuccess) return PyLong_FromLongLong(status.value);
   cudaGetLastError();  // or torch would report it again
   return PyErr_Format(PyExc_RuntimeError, "CUDA error: %s", cudaGetErrorString(status.error));
@@ -146,9 +158,7 @@ PyObject* entry(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
   return call(kRun, arguments, count);
 }
 
-template <auto kRun>
-PyObject* define_module() {
-  static PyMethodDef methods[] = {{"run", (PyCFunction)(void*)entry<kRun>, METH_FASTCALL, nullptr}, {}};
+inline PyObject* define_module(PyMethodDef* methods) {
   static PyModuleDef_Slot slots[] = {
 #ifdef Py_GIL_DISABLED
       {Py_mod_gil, Py_MOD_GIL_NOT_USED},  // `run` already works without the GIL, and an import would turn it on
@@ -161,5 +171,10 @@ PyObject* define_module() {
 }  // namespace binding
 }  // namespace gpuprims
 
-#define GPUPRIMS_EXPORT(run) \
-  PyMODINIT_FUNC PyInit_gpuprims_kernel() { return gpuprims::binding::define_module<run>(); }
+// spec.py ends each unit with these, which export the `run` of each variant.
+#define GPUPRIMS_RUN(n) {"run" #n, (PyCFunction)(void*)gpuprims::binding::entry<variant##n::run>, METH_FASTCALL}
+#define GPUPRIMS_EXPORT(...)                          \
+  PyMODINIT_FUNC PyInit_gpuprims_kernel() {           \
+    static PyMethodDef methods[] = {__VA_ARGS__, {}}; \
+    return gpuprims::binding::define_module(methods); \
+  }

@@ -1,0 +1,45 @@
+"""The helper process of background.py. It builds each spec that comes on stdin, at the lowest priority.
+
+It ends when it is told to, or when stdin closes, which it does however the program dies.
+"""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+from contextlib import suppress
+
+from gpuprims.runtime.compiler import cache
+from gpuprims.runtime.compiler.spec import BuildSpec
+
+LOWEST_PRIORITY = 19
+RETRY_SECONDS = 0.02
+
+
+def _build(label: object, spec: BuildSpec, replies: int) -> None:
+    try:
+        cache.ensure_built(spec)
+    finally:
+        os.write(replies, pickle.dumps(label))
+
+
+def main(replies: int) -> None:
+    os.setpgid(0, 0)  # so that one signal reaches every ninja, which passes it on to its compilers
+    os.nice(LOWEST_PRIORITY)
+    builds: list[threading.Thread] = []
+    with suppress(EOFError, KeyboardInterrupt, pickle.UnpicklingError):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        while True:
+            builds.append(threading.Thread(target=_build, args=(*pickle.load(sys.stdin.buffer), replies)))
+            builds[-1].start()
+    signal.signal(signal.SIGTERM, lambda *_: None)  # SIG_IGN would be inherited
+    for build in builds:
+        while build.is_alive():  # it may be about to start its compiler; once that fails, it removes its folder
+            os.killpg(0, signal.SIGTERM)
+            build.join(RETRY_SECONDS)
+    os._exit(0)  # unloading torch takes a second
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
