@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -49,13 +50,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results there")
     parser.add_argument("--sweep", type=int, metavar="COUNT", help="draw this many random workloads instead")
     parser.add_argument("--seed", type=int, default=0, help="of the sweep (default: 0)")
-    parser.add_argument("--most-items", type=float, default=1e9, help="of a drawn workload (default: 1e9)")
+    parser.add_argument("--fresh", action="store_true", help="give the sweep's calls shapes that never repeat")
+    parser.add_argument("--most-items", type=float, help="of a drawn workload (default: 1e9, or 1e6 with --fresh)")
     options = parser.parse_args(arguments)
 
-    if options.most_items < sweep.FEWEST_ITEMS:
+    if options.fresh and not options.sweep:
+        parser.error("--fresh goes with --sweep")
+    most_items = (1e6 if options.fresh else 1e9) if options.most_items is None else options.most_items
+    if most_items < sweep.FEWEST_ITEMS:
         parser.error(f"--most-items must be at least {sweep.FEWEST_ITEMS}")
-    workloads = sweep.draw_workloads(options.sweep, options.seed, options.most_items) if options.sweep else WORKLOADS
-    chosen = select(workloads, options.names, parser)
+    drawn = sweep.draw_workloads(options.sweep or 0, options.seed, most_items, options.fresh)
+    chosen = select(drawn or WORKLOADS, options.names, parser)
     if options.list:
         print(*(workload.name for workload in chosen), sep="\n")
         return 0
@@ -64,6 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.json and not options.json.parent.is_dir():
         parser.error(f"there is no folder {options.json.parent}")
 
+    os.environ.setdefault("GPUPRIMS_BACKGROUND_JOBS", "0")  # compilers beside the timing would disturb it
     copy_rate = timing.copy_rate()
     setup = {
         "gpu": torch.cuda.get_device_name(),

@@ -7,6 +7,7 @@ import torch
 
 import gpuprims
 from benchmarks import timing
+from benchmarks.problems import Call
 from benchmarks.workloads import OfFloor, TimesTorch, Workload
 
 OUR_BACKENDS = {"default": "auto", "cuda": "cuda", "triton": "triton"}
@@ -23,27 +24,35 @@ class Measurement:
     wrong: list[str] = field(default_factory=list)
 
 
+def _time(workload: Workload, call: Call, of_neighbours: Sequence[Call] = ()) -> float:
+    if not workload.is_wall_time:
+        return timing.device_time(call)
+    call()
+    return timing.host_time(of_neighbours or [call] * timing.ROUNDS * timing.BACK_TO_BACK_CALLS)
+
+
 def measure(workload: Workload, contenders: Sequence[str], copy_rate: float) -> Measurement:
     torch.manual_seed(0)
     problem = workload.build()
-    clock = timing.host_time if workload.name.startswith("call/") else timing.device_time
     result = Measurement(workload.name, problem.moved_bytes / copy_rate)
 
     time_of_kernel: dict[str, float] = {}
     for contender in filter(OUR_BACKENDS.__contains__, contenders):
-        with gpuprims.use_backend(OUR_BACKENDS[contender]):
+        with gpuprims.use_backend(OUR_BACKENDS[contender]), problem.around_ours():
             choice = gpuprims.explain(problem.ours)
             if contender not in ("default", choice.backend):
                 continue
             if choice.kernel not in time_of_kernel:
-                if not problem.is_right(problem.ours()):
+                is_right = problem.is_right(problem.ours())
+                time_of_kernel[choice.kernel] = _time(workload, problem.ours, [x.ours for x in problem.neighbours])
+                if not (is_right and all(each.is_right(each.ours()) for each in problem.neighbours[-3:])):
                     result.wrong.append(choice.kernel)
-                time_of_kernel[choice.kernel] = clock(problem.ours)
         result.times[contender], result.kernels[contender] = time_of_kernel[choice.kernel], choice.kernel
     if "torch" in contenders:
-        result.times["torch"] = clock(problem.torch)
+        with problem.around_torch():
+            result.times["torch"] = _time(workload, problem.torch, [x.torch for x in problem.neighbours])
     if "cub" in contenders and problem.prepare_cub:
-        result.times["cub"] = clock(problem.prepare_cub())
+        result.times["cub"] = _time(workload, problem.prepare_cub())
 
     if isinstance(workload.target, OfFloor):
         result.target = result.floor / workload.target.share + workload.target.launch

@@ -1,12 +1,14 @@
 """For each primitive, builds the calls that a workload compares and the check of our result."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 import gpuprims
 from benchmarks import cub, inputs
@@ -22,6 +24,9 @@ class Problem:
     is_right: Callable[[Any], bool]  # of what `ours` returns
     moved_bytes: int  # each input read once and each output written once
     prepare_cub: Callable[[], Call] | None = None
+    neighbours: Sequence["Problem"] = ()  # of other lengths; if there are any, each is timed once in this one's place
+    around_ours: Callable[[], AbstractContextManager[Any]] = nullcontext
+    around_torch: Callable[[], AbstractContextManager[Any]] = nullcontext
 
 
 def _close_to(exact: Tensor, scale: Tensor) -> Callable[[Tensor], bool]:
@@ -41,6 +46,38 @@ def _in_float64(function: Callable[..., Any], *tensors: Any, **options: Any) -> 
     """By our torch backend, whose ragged scan is quick on shapes where torch's own scans take seconds."""
     with gpuprims.use_backend("torch"):
         return function(*(x.double() if isinstance(x, Tensor) else x for x in tensors), **options)
+
+
+def _agrees(actual: Tensor, exact: Tensor) -> bool:
+    """To a few roundings of the largest item. The tests hold the tight bounds."""
+    if not actual.is_floating_point():
+        return actual.equal(exact.to(actual.dtype))
+    slack = max(8 * torch.finfo(actual.dtype).eps, 1e-9) * exact.nan_to_num(0, 0, 0).abs().max()
+    is_same = (actual == exact.to(actual.dtype)) | (actual.isnan() & exact.isnan())
+    return bool((is_same | ((actual - exact).abs() <= slack)).all())
+
+
+def _with_backward(function: Callable[..., Any], upstream: Tensor, first: Tensor, *others: Tensor) -> Tensor:
+    leaf = first.detach().requires_grad_()
+    return torch.autograd.grad(tree_leaves(function(leaf, *others))[0], leaf, upstream.to(first.dtype))[0]
+
+
+def of_functions(
+    ours: Callable[..., Any], theirs: Callable[..., Any], *tensors: Tensor, backward: bool = False
+) -> Problem:
+    """Our result is checked against our torch backend's in float64."""
+    results = tree_leaves(ours(*(x.to("meta") for x in tensors)))
+    moved_bytes = sum(x.nbytes for x in (*tensors, *results)) * (1 + backward)
+    if backward:
+        upstream = inputs.normal(results[0].shape, tensors[0].dtype)
+        ours, theirs = (functools.partial(_with_backward, function, upstream) for function in (ours, theirs))
+
+    def is_right(actual: Any) -> bool:
+        with gpuprims.use_backend("torch"):
+            exact = ours(*(x.double() if x.is_floating_point() else x for x in tensors))
+        return all(map(_agrees, tree_leaves(actual), tree_leaves(exact)))
+
+    return Problem(lambda: ours(*tensors), lambda: theirs(*tensors), is_right, moved_bytes)
 
 
 def scan(

@@ -7,21 +7,20 @@ import functools
 import math
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
-import gpuprims
 from benchmarks import inputs, problems
-from benchmarks.problems import Problem
+from benchmarks.problems import Problem, of_functions
 from benchmarks.workloads import TimesTorch, Workload
 from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
 
 FEWEST_ITEMS = 1000
 TARGET = TimesTorch(1.05)
+NEIGHBOURS = 90  # of a draw in which no shape repeats; all are in memory at once
 FLOATS = (torch.float32, torch.float32, torch.bfloat16, torch.float16, torch.float64)
 IDS = (torch.int64, torch.int32)
 NUMBERS = (*FLOATS, *IDS, torch.int16, torch.uint8)
@@ -42,20 +41,6 @@ SEGMENTS = {
 }
 
 
-def _agrees(actual: Tensor, exact: Tensor) -> bool:
-    """To a few roundings of the largest item. The tests hold the tight bounds."""
-    if not actual.is_floating_point():
-        return actual.equal(exact.to(actual.dtype))
-    slack = max(8 * torch.finfo(actual.dtype).eps, 1e-9) * exact.nan_to_num(0, 0, 0).abs().max()
-    is_same = (actual == exact.to(actual.dtype)) | (actual.isnan() & exact.isnan())
-    return bool((is_same | ((actual - exact).abs() <= slack)).all())
-
-
-def _with_backward(function: Callable[..., Any], upstream: Tensor, first: Tensor, *others: Tensor) -> Tensor:
-    leaf = first.detach().requires_grad_()
-    return torch.autograd.grad(tree_leaves(function(leaf, *others))[0], leaf, upstream.to(first.dtype))[0]
-
-
 @dataclass
 class Draw:
     """The choices of one workload. Each goes into its name."""
@@ -63,6 +48,7 @@ class Draw:
     source: random.Random
     items: int
     words: list[str]
+    growth: int = 0  # of the longest dimension; it changes no choice
 
     def pick(self, options: Sequence[Any] | dict[str, Any], label: str = "{}") -> Any:
         choice = self.source.choice(list(options))
@@ -81,6 +67,7 @@ class Draw:
         dtype, rank = self.pick(dtypes), rank or self.source.choice((1, 2, 2, 3))
         cuts = [0, *sorted(self.source.random() for _ in range(rank - 1)), 1]
         shape = self.pick([tuple(round(self.items ** (cuts[at + 1] - cuts[at])) for at in range(rank))])
+        shape = tuple(size + self.growth * (at == shape.index(max(shape))) for at, size in enumerate(shape))
         layout = self.pick(["dense"] * 5 + list(LAYOUTS))
         return Input(shape, dtype, LAYOUTS[layout], self.pick(range(rank), "dim {}"))
 
@@ -113,34 +100,18 @@ def _log_uniform(source: random.Random, low: int, high: int) -> int:
     return round(math.exp(source.uniform(math.log(low), math.log(high))))
 
 
-def _problem(ours: Callable[..., Any], theirs: Callable[..., Any], *tensors: Tensor, backward: bool = False) -> Problem:
-    """Our result is checked against our torch backend's in float64."""
-    results = tree_leaves(ours(*(x.to("meta") for x in tensors)))
-    moved_bytes = sum(x.nbytes for x in (*tensors, *results)) * (1 + backward)
-    if backward:
-        upstream = inputs.normal(results[0].shape, tensors[0].dtype)
-        ours, theirs = (functools.partial(_with_backward, function, upstream) for function in (ours, theirs))
-
-    def is_right(actual: Any) -> bool:
-        with gpuprims.use_backend("torch"):
-            exact = ours(*(x.double() if x.is_floating_point() else x for x in tensors))
-        return all(map(_agrees, tree_leaves(actual), tree_leaves(exact)))
-
-    return Problem(lambda: ours(*tensors), lambda: theirs(*tensors), is_right, moved_bytes)
-
-
 def _scan(name: str, draw: Draw) -> Build:
     x = draw.tensor(FLOATS if name in ("cumprod", "logcumsumexp") else NUMBERS)
     # A 16-bit gradient that builds on the rounded result is off by more than a few roundings.
     backward = draw.flag("backward", x.dtype in (torch.float32, torch.float64))
     ours, theirs = (functools.partial(getattr(module, name), dim=x.dim) for module in (scan, torch))
     generate = (lambda *spec: (inputs.normal(*spec) * 1e-4).exp()) if name == "cumprod" else inputs.normal
-    return lambda: _problem(ours, theirs, x.make(generate), backward=backward)
+    return lambda: of_functions(ours, theirs, x.make(generate), backward=backward)
 
 
 def _lengths_to_offsets(draw: Draw) -> Build:
     x = draw.tensor(IDS, rank=1)
-    return lambda: _problem(
+    return lambda: of_functions(
         scan.lengths_to_offsets, lambda n: torch.nn.functional.pad(n.cumsum(0, dtype=n.dtype), (1, 0)), x.make()
     )
 
@@ -149,7 +120,7 @@ def _recurrence(draw: Draw) -> Build:
     """torch has none, so its column is the scan of a product, which moves as many bytes or more."""
     x = draw.tensor(FLOATS)
     backward = draw.flag("backward", x.dtype.itemsize > 2)
-    return lambda: _problem(
+    return lambda: of_functions(
         lambda a, b: scan.linear_recurrence(a, b, x.dim),
         lambda a, b: (a * b).cumsum(x.dim),
         x.make(lambda *spec: inputs.normal(*spec).sigmoid()),
@@ -171,26 +142,28 @@ def _sort(name: str, draw: Draw) -> Build:
     )
     if name == "sort_by_key":
         values = Input(x.shape, draw.pick((torch.int32, torch.float64), "with {}"), x.lay_out, x.dim)
-        return lambda: _problem(ours, lambda k, v: v.gather(x.dim, theirs(k).indices), x.make(generate), values.make())
-    return lambda: _problem(ours, theirs, x.make(generate), backward=backward)
+        return lambda: of_functions(
+            ours, lambda k, v: v.gather(x.dim, theirs(k).indices), x.make(generate), values.make()
+        )
+    return lambda: of_functions(ours, theirs, x.make(generate), backward=backward)
 
 
 def _group_by(draw: Draw) -> Build:
     size, groups = draw.pick([draw.items]), draw.count(draw.items, "{} groups")
-    return functools.partial(problems.group_by, size, groups, draw.ids(groups))
+    return functools.partial(problems.group_by, size + draw.growth, groups, draw.ids(groups))
 
 
 def _add(draw: Draw) -> Build:
     x = draw.tensor(NUMBERS)
     shape = tuple(1 if at == x.dim else size for at, size in enumerate(x.shape)) if draw.flag("broadcast") else x.shape
-    return lambda: _problem(vectoradd.add, torch.add, x.make(), inputs.normal(shape, x.dtype))
+    return lambda: of_functions(vectoradd.add, torch.add, x.make(), inputs.normal(shape, x.dtype))
 
 
 def _add_n(draw: Draw) -> Build:
     count = draw.count(12, "{} x")
     draw.items = max(draw.items // count, FEWEST_ITEMS)
     x = draw.tensor(NUMBERS)
-    return lambda: _problem(
+    return lambda: of_functions(
         lambda *terms: vectoradd.add_n(terms),
         lambda *terms: functools.reduce(torch.add, terms),
         *(x.make() for _ in range(count)),
@@ -201,7 +174,7 @@ def _bincount(draw: Draw) -> Build:
     x = draw.tensor((*IDS, *IDS, torch.int16, torch.uint8), rank=1)
     bins = draw.count(min(torch.iinfo(x.dtype).max, 10 * draw.items, 10**8), "{} bins")
     generate, weights = draw.ids(bins), draw.pick((None, None, torch.float32, torch.float64), "weights {}")
-    return lambda: _problem(
+    return lambda: of_functions(
         functools.partial(bincount.bincount, length=bins),
         functools.partial(torch.bincount, minlength=bins),
         x.make(generate),
@@ -220,7 +193,7 @@ def _reduce_by_offsets(draw: Draw) -> Build:
     def build() -> Problem:
         offsets = segments(x.shape[x.dim])
         each_row = offsets.expand(*x.shape[: x.dim], -1).contiguous()  # as torch needs them
-        return _problem(
+        return of_functions(
             lambda data, offsets: segment_reduce.segment_reduce(data, reduce, offsets=offsets, axis=x.dim),
             lambda data, _: torch.segment_reduce(data, peer, offsets=each_row, axis=x.dim),
             x.make(generate),
@@ -236,13 +209,13 @@ def _reduce_by_indices(draw: Draw) -> Build:
     dtype, width = draw.pick(FLOATS), draw.pick([_log_uniform(draw.source, 32, 1000)], "width {}")
     rows = draw.pick([max(draw.items // width, 2)], "{} rows")
     segments = draw.count(rows, "{} segments")
-    return functools.partial(problems.index_add, (rows, width), dtype, segments, draw.ids(segments))
+    return functools.partial(problems.index_add, (rows + draw.growth, width), dtype, segments, draw.ids(segments))
 
 
 def _softmax(draw: Draw) -> Build:
     dtype, width = draw.pick(FLOATS), draw.pick([_log_uniform(draw.source, 1, 100)], "width {}")
     rows = draw.pick([draw.items // width], "{} rows")
-    return functools.partial(problems.segment_softmax, (rows, width), dtype, draw.pick(SEGMENTS))
+    return functools.partial(problems.segment_softmax, (rows + draw.growth, width), dtype, draw.pick(SEGMENTS))
 
 
 FUNCTIONS: dict[str, Callable[[Draw], Build]] = {
@@ -262,11 +235,22 @@ FUNCTIONS: dict[str, Callable[[Draw], Build]] = {
 _ROTATION = [*FUNCTIONS, "bincount", "bincount", *["segment_reduce"] * 3]
 
 
-def draw_workloads(count: int, seed: int, most_items: int) -> list[Workload]:
+def _draw(seed: int, number: int, most_items: int, growth: int = 0) -> tuple[str, Build]:
+    source, function = random.Random(f"{seed} {number}"), _ROTATION[number % len(_ROTATION)]
+    draw = Draw(source, _log_uniform(source, FEWEST_ITEMS, most_items), [f"sweep/{number}:", function], growth)
+    build = FUNCTIONS[function](draw)
+    return " ".join(draw.words), build
+
+
+def _never_repeating(seed: int, number: int, most_items: int) -> Problem:
+    first, *neighbours = (_draw(seed, number, most_items, growth)[1]() for growth in range(NEIGHBOURS + 1))
+    return replace(first, neighbours=neighbours)
+
+
+def draw_workloads(count: int, seed: int, most_items: int, is_fresh: bool = False) -> list[Workload]:
     workloads = []
     for number in range(count):
-        source, function = random.Random(f"{seed} {number}"), _ROTATION[number % len(_ROTATION)]
-        draw = Draw(source, _log_uniform(source, FEWEST_ITEMS, most_items), [f"sweep/{number}:", function])
-        build = FUNCTIONS[function](draw)
-        workloads.append(Workload(" ".join(draw.words), TARGET, build))
+        name, build = _draw(seed, number, most_items)
+        build = functools.partial(_never_repeating, seed, number, most_items) if is_fresh else build
+        workloads.append(Workload(name, TARGET, build, is_wall_time=is_fresh))
     return workloads

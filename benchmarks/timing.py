@@ -3,14 +3,18 @@
 import functools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
 MOST_RUNS = 25
 SECONDS_PER_CALL = 0.2  # slower calls get fewer runs, down to one
-BACK_TO_BACK_CALLS = 300
+ROUNDS = 9
+BACK_TO_BACK_CALLS = 300  # of a round that repeats one call
 FLUSH_BYTES = 256 * 2**20
+
+# Waking autograd's own thread takes an erratic while.
+_backward_on_this_thread = functools.partial(torch.autograd.set_multithreading_enabled, False)
 
 
 @functools.cache
@@ -23,7 +27,7 @@ def device_time(call: Callable[[], object]) -> float:
     call()
     times: list[float] = []
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    with torch.autograd.set_multithreading_enabled(False):  # waking autograd's thread takes an erratic while
+    with _backward_on_this_thread():
         while len(times) < MOST_RUNS and sum(times) < SECONDS_PER_CALL * 1e6:
             _flush_buffer().sum()  # a write would leave dirty lines for the call to evict
             start.record()
@@ -34,17 +38,17 @@ def device_time(call: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
-def host_time(call: Callable[[], object]) -> float:
-    """Wall time for each of many calls back to back."""
-    call()
+def host_time(calls: Sequence[Callable[[], object]]) -> float:
+    """Wall time for each call: the median of several rounds, in each of which a share of them runs back to back."""
     times = []
-    for _ in range(9):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(BACK_TO_BACK_CALLS):
-            call()
-        torch.cuda.synchronize()
-        times.append((time.perf_counter() - start) / BACK_TO_BACK_CALLS * 1e6)
+    with _backward_on_this_thread():
+        for share in (calls[at::ROUNDS] for at in range(ROUNDS)):
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for call in share:
+                call()
+            torch.cuda.synchronize()
+            times.append((time.perf_counter() - start) / len(share) * 1e6)
     return statistics.median(times)
 
 

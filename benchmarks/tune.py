@@ -172,7 +172,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--backend", choices=("cuda", "triton"), default="cuda", help="default: cuda")
     options = parser.parse_args(arguments)
     # The host's time does not depend on a policy.
-    workloads = select([each for each in WORKLOADS if not each.name.startswith("call/")], options.names, parser)
+    workloads = select([each for each in WORKLOADS if not each.is_wall_time], options.names, parser)
     gpu = _gpu()
     if gpu is None:
         parser.error("tuning needs an NVIDIA GPU of sm_80 or newer")

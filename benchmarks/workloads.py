@@ -16,6 +16,8 @@ from torch import int32 as i32
 from torch import int64 as i64
 from torch import uint8 as u8
 
+from benchmarks import host
+from benchmarks.host import accelerated, fresh, on_default_device, repeated, with_backward
 from benchmarks.inputs import (
     ascending,
     below,
@@ -69,10 +71,11 @@ class Workload:
     name: str
     target: Target
     build: Callable[[], Problem]
+    is_wall_time: bool = False  # or else the GPU's time alone
 
 
 def row(name: str, target: Target, build: Callable[..., Problem], /, *args: Any, **kwargs: Any) -> Workload:
-    return Workload(name, target, functools.partial(build, *args, **kwargs))
+    return Workload(name, target, functools.partial(build, *args, **kwargs), name.startswith(("call/", "host/")))
 
 
 def select(workloads: Sequence[Workload], names: Sequence[str], parser: argparse.ArgumentParser) -> list[Workload]:
@@ -235,5 +238,22 @@ WORKLOADS = [
     row("call/bincount i64 64 bins 1000", TimesTorch(0.22), bincount, 1000, i64, 64),
     row("call/segment_reduce sum f32 [1000,16]", TimesTorch(0.85),
         segment_reduce, (1000, 16), f32, "sum", ragged_segments(16)),
+
+    row("host/cumsum, fresh", TimesTorch(1.75), fresh, host.cumsum),
+    row("host/sort, fresh", TimesTorch(1 / 1.6), fresh, host.sort),
+    row("host/add, fresh", TimesTorch(1.75), fresh, host.add),
+    row("host/bincount, fresh", TimesTorch(1), fresh, host.bincount),
+    row("host/segment sum, fresh", TimesTorch(1), fresh, host.segment_sum),
+    row("host/sum by ids, fresh", TimesTorch(1.25), fresh, host.sum_by_ids),
+    row("host/cumsum, default device", TimesTorch(1.52), repeated, on_default_device(host.cumsum)),
+    row("host/add, default device", TimesTorch(1.52), repeated, on_default_device(host.add)),
+    row("host/cumsum, backward", TimesTorch(1.05), repeated, with_backward(host.cumsum)),
+    row("host/segment sum, backward", TimesTorch(1.05), repeated, with_backward(host.segment_sum)),
+    row("host/segment sum, backward, fresh", None, fresh, with_backward(host.segment_sum)),
+    row("host/cumsum, accelerated", TimesTorch(1.89), repeated, accelerated(host.cumsum)),
+    row("host/cumsum, accelerated, fresh", None, fresh, accelerated(host.cumsum)),
+    row("host/bincount, accelerated", TimesTorch(1.15), repeated, accelerated(host.bincount)),
+    row("host/segment sum, accelerated", TimesTorch(1.15), repeated, accelerated(host.segment_sum)),
+    row("host/cumsum, compiled, fresh", None, fresh, host.compiled_cumsum),
 ]
 # fmt: on

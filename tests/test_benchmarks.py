@@ -41,6 +41,15 @@ def test_a_drawn_workload_runs_by_name(capsys):
     assert "sweep/0: cumsum" in capsys.readouterr().out
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("arguments", [["host/add, fresh"], ["--sweep", "1", "--fresh"]], ids=["host", "sweep"])
+def test_no_shape_repeats_while_a_fresh_workload_is_timed(arguments, monkeypatch):
+    shapes = []
+    monkeypatch.setattr(timing, "host_time", lambda calls: shapes.extend(call().shape for call in calls) or 1)
+    assert main([*arguments, "--only", "default"]) == 0
+    assert len(set(shapes)) == len(shapes) >= sweep.NEIGHBOURS
+
+
 def test_the_chart_shows_each_peers_time_over_ours(tmp_path):
     assert chart.HEADLINES.keys() <= {workload.name for workload in WORKLOADS}
     results = [{"name": "scan/f32 2^28", "times": {"default": 2, "torch": 7, "cub": 3}}]

@@ -365,3 +365,16 @@ def test_torch_func_and_compile_lie_above_it(accelerated):
         expected = torch.vmap(torch.func.grad(function))(x), function(x)
     assert_close(torch.vmap(torch.func.grad(function))(accelerated.put(x)).cpu(), expected[0])
     assert_close(torch.compile(function, backend="aot_eager", fullgraph=True)(accelerated.put(x)).cpu(), expected[1])
+
+
+def test_dynamo_compiles_none_of_its_frames(accelerated):
+    x, graphs = accelerated.put(random((3, 5))), []
+
+    @torch.compiler.disable(recursive=False)  # as a frame that dynamo has given up on
+    def eager(x):
+        return x.t().sort().values
+
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: eager(x), backend=lambda graph, inputs: graphs.append(graph) or graph)
+    assert served_by_us(compiled, x)[1]
+    assert graphs == []

@@ -19,7 +19,7 @@ from gpuprims.runtime.dispatch.building import NotBuiltError, caller
 from gpuprims.runtime.dispatch.recording import Call, is_inside_a_call, observed, observers
 from gpuprims.runtime.dispatch.registry import find_target
 from gpuprims.runtime.problem import KERNEL_DTYPES
-from gpuprims.runtime.torch_internals import has_names, remove_kernels, set_grad_enabled
+from gpuprims.runtime.torch_internals import has_names, hidden_from_dynamo, remove_kernels, set_grad_enabled
 
 DISPATCH_KEY = "CUDA"
 RETRY_SECONDS = 0.25  # between looks for a kernel that is being built, each of which costs many calls' time
@@ -43,11 +43,8 @@ class _Router:
         self._name, self._override = f"aten::{name}", override
         self._next_try = 0.0
 
-    @functools.cached_property
-    def kernel(self) -> Route:
-        return torch.compiler.disable(self._call)  # which imports dynamo
-
-    def _call(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    @hidden_from_dynamo
+    def kernel(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         override, preferred = self._override, preference.backend
         if preferred == "torch":
             if observers and not is_inside_a_call():

@@ -5,7 +5,7 @@ Most have no public equivalent. The others keep a small call near the cost of to
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ from torch.autograd import forward_ad, profiler
 from torch.utils._device import DeviceContext
 
 _C: Any = torch._C
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 # torch.compile knows these by identity, so they are not wrapped.
 check = torch._check
@@ -101,6 +102,14 @@ def are_all_transforms_vmap() -> bool:
 def direct_apply(function: type) -> Callable[..., Any]:
     """The `apply` below autograd.Function's own, which adds only what torch.func needs."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+def hidden_from_dynamo(function: Function) -> Function:
+    """torch.compile then compiles neither it nor what it calls. torch.compiler.disable would add 2 us to each call."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 def remove_kernels(library: torch.library.Library) -> None:

@@ -62,7 +62,7 @@ def _as_line(tensor: Tensor) -> Tensor:
 
 
 def _for_input(gradient: Tensor, dtype: torch.dtype) -> Tensor:
-    return gradient if dtype.is_complex else gradient.real
+    return gradient.real if gradient.dtype.is_complex and not dtype.is_complex else gradient
 
 
 def _saving(saves_input: bool, result_part: int | None) -> Any:
@@ -83,7 +83,7 @@ def _cumsum_backward(ctx: Any, upstream: Tensor) -> dict[str, Tensor]:
         dim=ctx.dim,
         reverse=not ctx.reverse,
         exclusive=ctx.exclusive,
-        dtype=torch.promote_types(ctx.dtype, upstream.dtype),
+        dtype=ctx.dtype if ctx.dtype is upstream.dtype else torch.promote_types(ctx.dtype, upstream.dtype),
     )
     return {"input": gradient}
 

@@ -21,6 +21,7 @@ from gpuprims.runtime.compiler.fallback import BuildError
 from gpuprims.runtime.compiler.spec import BuildSpec, longest_first
 
 DEFAULT_MAX_JOBS = 4
+THREAD_NAME = "gpuprims-builder"
 POLL_SECONDS = 0.1  # how soon a new request is seen
 EXIT_SECONDS = 1  # far more than the helper takes to stop its compilers
 
@@ -50,7 +51,7 @@ class _Builder:
             self._is_done.update(dict.fromkeys(new, False))
             self._queue.extendleft(new) if is_urgent else self._queue.extend(new)
             if new and self._thread is None:
-                self._thread = threading.Thread(target=self._serve, name="gpuprims-builder", daemon=True)
+                self._thread = threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True)
                 self._thread.start()
                 atexit.unregister(self._stop)
                 atexit.register(self._stop)
