@@ -98,6 +98,21 @@ def test_many_outer_rows_share_a_tile(gpu_backend, name, way, inner):
     check(gpu_backend, name, way, (7000 // inner, 150, inner), count=5, kernel="merge_path")
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 255, 3), (3, 257, 16), (1, 2048, 33)], ids=str)
+@pytest.mark.parametrize("name", [*DIFFERENTIABLE, "argmax", "argmin"])
+def test_few_indices_take_one_launch(gpu_backend, name, shape):
+    check(gpu_backend, name, "indices", shape, kernel="direct")
+    if gpu_backend.name == "cuda":
+        data, segments = gpu_backend.put((random(shape), make_segments("indices", *shape[:2], 7)[0]))
+        assert "group_by" not in [call.name for call in explain(apply, data, name, axis=1, **segments).walk()]
+
+
+def test_few_unsafe_indices_in_no_segment_are_left_out(gpu_backend):
+    ids = torch.tensor([2, -1, 0, 3, 2**32, 2, -(2**40)])
+    segments = {"indices": ids, "num_segments": 3, "unsafe": True}
+    assert_equal(gpu_backend.run(segment_reduce, torch.arange(7.0), "sum", **segments, kernel="direct"), [2, 0, 5])
+
+
 def test_malformed_offsets_of_outer_rows_stay_inside(gpu_backend):
     data = torch.full((3, 700, 900, 1), nan, device="cuda")[1].fill_(1).requires_grad_()
     for shape in [(700, 40), (40,)]:
@@ -398,6 +413,8 @@ def test_a_compiled_backward_pass_keeps_its_backend_in_the_primitives_that_it_ca
 def test_nested_calls_are_shown(backend, name, way, boundaries, finds_offsets):
     if backend.name == "torch":
         pytest.skip("the torch backend has no kernels to nest")
+    if backend.name == "cuda" and way == "indices":
+        finds_offsets = []  # so few are not grouped
     strided = torch.tensor(boundaries, dtype=torch.int32).repeat_interleave(2)[::2]
     data, segments = backend.put((torch.ones(3), {way: strided}))
     children = explain(apply, data, name, **segments).children

@@ -15,35 +15,14 @@ from unittest import mock
 import pytest
 import torch
 from support import environment, python_command, run_python
+from toy_kernel import GPU, HIDE_PYPI, SOURCE, wrap_nvcc
 
 from gpuprims import use_backend
-from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.compiler import build, fallback, toolkit
 from gpuprims.runtime.compiler.cache import ensure_built, find, load
 from gpuprims.runtime.compiler.fallback import BuildError
 from gpuprims.runtime.compiler.spec import INCLUDE, Build, BuildSpec
 from gpuprims.runtime.compiler.toolkit import pypi_homes, require_toolkit
-
-SOURCE = """#include <gpuprims/binding.cuh>
-PARAMETERS
-gpuprims::Status run(int64_t value) { return {cudaSuccess, value * kFactor}; }
-"""
-GPU = Gpu("sm_90", 90, 0, 1)
-HIDE_PYPI = "from gpuprims.runtime.compiler import toolkit; toolkit.pypi_homes = list\n"
-
-
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    (tmp_path / "times.cu").write_text(SOURCE)
-    monkeypatch.setenv("GPUPRIMS_CACHE_DIR", str(tmp_path / "the cache"))
-    monkeypatch.setenv("TMPDIR", str(tmp_path))  # for logs, and the folders of killed builders
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    return tmp_path / "the cache"
-
-
-@pytest.fixture
-def spec(cache):
-    return BuildSpec(cache.parent / "times.cu", (("kFactor", 3),), GPU)
 
 
 def program(cache, factor=3):
@@ -55,16 +34,6 @@ from gpuprims.runtime.compiler.spec import Build, BuildSpec
 spec = BuildSpec(Path({str(cache.parent / "times.cu")!r}), (("kFactor", {factor}),), {GPU!r})
 assert cache.load(Build(spec))(14) == 14 * {factor}
 """
-
-
-def wrap_nvcc(folder, prelude=""):
-    """Variables under which the only nvcc is a script, which logs each compilation."""
-    script = folder / "a wrapper/bin/nvcc"
-    script.parent.mkdir(parents=True)
-    log = f'case "$*" in *cuda.cu*) echo >> "{folder}/compilations"; {prelude} ;; esac'
-    script.write_text(f'#!/bin/sh\n{log}\nexec "{require_toolkit().nvcc}" "$@"\n')
-    script.chmod(0o755)
-    return {"PATH": f"{script.parent}{os.pathsep}{os.environ['PATH']}", "CUDA_HOME": None, "CUDA_PATH": None}
 
 
 def test_eight_cold_processes_build_once_through_a_wrapper_script(cache):

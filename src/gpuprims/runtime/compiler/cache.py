@@ -75,14 +75,12 @@ def _publish(binary: bytes, library: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _build_and_publish(spec: BuildSpec, library: Path, overwrite: bool = False) -> None:
+def _build_and_publish(spec: BuildSpec, library: Path) -> None:
     toolkit = require_buildable()
     from gpuprims.runtime.compiler.build import build, build_folder  # slow to import too
 
-    with locked(library.stem):
-        if overwrite or not _is_intact(library):
-            with build_folder() as folder:
-                _publish(build(spec, toolkit, folder).read_bytes(), library)
+    with build_folder() as folder:
+        _publish(build(spec, toolkit, folder).read_bytes(), library)
 
 
 def _library_of(spec: BuildSpec) -> Path:
@@ -95,9 +93,18 @@ def is_built(spec: BuildSpec) -> bool:
 
 @building("cuda")
 def ensure_built(spec: BuildSpec) -> Path:
+    library = _library_of(spec)
     if not is_built(spec):
-        _build_and_publish(spec, _library_of(spec))
-    return _library_of(spec)
+        require_buildable()
+        with locked(spec.name):
+            if not is_built(spec):
+                _build_and_publish(spec, library)
+    return library
+
+
+def build_without_lock(spec: BuildSpec) -> None:
+    """For a builder of low priority. On busy cores, a call that waited for its lock could wait for minutes."""
+    _build_and_publish(spec, _library_of(spec))
 
 
 def _import(library: Path) -> ModuleType:
@@ -132,6 +139,6 @@ def load(build: Build) -> Callable[..., Any]:
     library = ensure_built(spec)
     if function := find(build):
         return function
-    _build_and_publish(spec, library, overwrite=True)
+    _build_and_publish(spec, library)
     _loaded[spec] = _import(library)
     return _loaded[spec].run0

@@ -1,4 +1,4 @@
-"""The helper process of background.py. It builds each spec that comes on stdin, at the lowest priority.
+"""The helper process of background.py. It builds each spec that comes on stdin, at a low priority.
 
 It ends when it is told to, or when stdin closes, which it does however the program dies.
 """
@@ -13,20 +13,20 @@ from contextlib import suppress
 from gpuprims.runtime.compiler import cache
 from gpuprims.runtime.compiler.spec import BuildSpec
 
-LOWEST_PRIORITY = 19
+NICENESS = 10  # a tenth of a busy core; at 19 a build beside busy data loaders takes minutes
 RETRY_SECONDS = 0.02
 
 
 def _build(label: object, spec: BuildSpec, replies: int) -> None:
     try:
-        cache.ensure_built(spec)
+        cache.build_without_lock(spec)
     finally:
         os.write(replies, pickle.dumps(label))
 
 
 def main(replies: int) -> None:
     os.setpgid(0, 0)  # so that one signal reaches every ninja, which passes it on to its compilers
-    os.nice(LOWEST_PRIORITY)
+    os.nice(NICENESS)
     builds: list[threading.Thread] = []
     with suppress(EOFError, KeyboardInterrupt, pickle.UnpicklingError):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
