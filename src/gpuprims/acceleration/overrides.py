@@ -38,11 +38,16 @@ class Override(NamedTuple):
 
 
 def _gives_integers(input: Tensor, dim: int, dtype: torch.dtype | None = None, out: Any = None) -> bool:
-    return not (dtype or (input if out is None else out).dtype).is_floating_point
+    dtype = dtype or (input if out is None else out).dtype
+    return dtype in INTEGERS or dtype == torch.bool
 
 
 def _holds_integers(input: Tensor, *args: Any, **kwargs: Any) -> bool:
     return input.dtype in INTEGERS  # torch's kernels tell true bools apart by their bytes
+
+
+def _keeps_bits_of_extremes(input: Tensor, *args: Any) -> bool:
+    return input.dtype in INTEGERS or input.itemsize >= 4  # ours widens a 16-bit float, which changes a NaN's bits
 
 
 def _forms_of_scan(name: str, function: Callable[..., Tensor]) -> dict[str, Override]:
@@ -58,7 +63,7 @@ def _extreme(function: Callable[..., Any]) -> Override:
         checks.check_extreme(input, values, indices, dim)
         function(input, dim, out=(values, indices))
 
-    return Override(run, check=checks.check_extreme, is_exact=lambda input, *others: input.dtype != torch.bool)
+    return Override(run, check=checks.check_extreme, is_exact=_keeps_bits_of_extremes)
 
 
 def _sort(

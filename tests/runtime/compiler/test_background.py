@@ -12,6 +12,9 @@ from toy_kernel import GPU, wrap_nvcc
 
 from gpuprims.runtime.compiler import background
 
+MANY_FILES = """import os, resource
+resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+[os.dup(2) for _ in range(1100)]"""
 WAIT = "while background.request(specs): time.sleep(0.05)\n"
 
 
@@ -50,7 +53,9 @@ def wait_until(condition, seconds):
 
 def test_the_ranks_of_a_job_share_the_builds_and_the_cores(cache):
     alone = f'mkdir "{cache.parent}/busy" || exit 1; sleep 0.5; rmdir "{cache.parent}/busy"'
-    code = program(cache, (3, 5)) + WAIT + "assert [cache.find(Build(spec))(2) for spec in specs] == [6, 10]"
+    code = (
+        MANY_FILES + program(cache, (3, 5)) + WAIT + "assert [cache.find(Build(spec))(2) for spec in specs] == [6, 10]"
+    )
     shared = environment(**variables(cache, alone, jobs=1))
     ranks = [subprocess.Popen(python_command(code), env=shared) for _ in range(3)]
     assert [rank.wait(300) for rank in ranks] == [0] * 3
@@ -66,7 +71,7 @@ def test_a_build_ends_with_the_program(cache, ending):
         assert len(processes_using(cache)) > 2
         process.kill() if ending == "kill" else process.communicate(b"\n", timeout=100)
     wait_until(lambda: not processes_using(cache), 20)
-    assert not list(cache.glob("*.so")) + list(cache.parent.glob("gpuprims_*/"))
+    assert not list(cache.glob("*.so")) + list(cache.parent.glob("gpuprims_*"))
 
 
 def test_a_call_does_not_wait_for_a_starved_builder(cache):

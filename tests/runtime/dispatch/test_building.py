@@ -86,6 +86,23 @@ def test_only_the_first_shape_waits(builds, call):
     assert builds.waited == first != []
 
 
+def test_calls_that_share_a_small_kernel_each_get_their_large_ones(builds):
+    builds.is_background_done = True
+    offsets = torch.empty(9, dtype=torch.int64, device="meta")
+    segment_reduce.segment_reduce(torch.empty(500, 8, device="meta"), "mean", offsets=offsets)
+    mean_by_indices(0, 8), mean_by_indices(500, 8)
+    first = builds.waited[:]
+    for rows in (50_000, 5_000_000):
+        gpuprims.explain(mean_by_indices, rows, 8)
+    assert builds.waited == first
+
+
+def test_a_call_builds_after_the_main_thread_has_ended(builds, monkeypatch):
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    assert gpuprims.explain(mean_by_indices, 3000, 16).backend == "cuda"
+    assert len(builds.waited) == 2
+
+
 @pytest.mark.parametrize(
     ("call", "expected"),
     [
@@ -108,12 +125,24 @@ def test_torch_serves_an_exact_call_until_its_kernel_is_built(accelerated_cpu, c
 
 @pytest.mark.parametrize(
     "call",
-    [lambda x: x.cumsum(0), lambda x: x.sort(), lambda x: IDS.bincount(x), lambda x: IDS.cumsum(0, dtype=x.dtype)],
-    ids=["cumsum", "sort", "weights", "cumsum to floats"],
+    [
+        lambda x: x.cumsum(0),
+        lambda x: x.sort(),
+        lambda x: IDS.bincount(x),
+        lambda x: IDS.cumsum(0, dtype=x.dtype),
+        lambda x: x.half().cummax(0),
+    ],
+    ids=["cumsum", "sort", "weights", "cumsum to floats", "16-bit cummax"],
 )
 def test_any_other_accelerated_call_waits(accelerated_cpu, call):
     assert gpuprims.explain(call, IDS.float()).backend == "cuda"
     assert accelerated_cpu.waited
+
+
+def test_a_call_that_no_kernel_takes_is_not_said_to_be_building(accelerated_cpu):
+    with gpuprims.record_calls() as calls:
+        IDS.cumsum(0, dtype=torch.complex64)
+    assert "no kernel takes torch.complex64" in calls[0].reasons
 
 
 def test_an_exact_call_waits_if_nothing_builds_in_the_background(accelerated_cpu, monkeypatch):

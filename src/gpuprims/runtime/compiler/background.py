@@ -6,9 +6,9 @@ one of them run at a time, so the ranks of a job take turns, and each skips what
 """
 
 import atexit
+import multiprocessing.connection
 import os
 import pickle
-import select
 import subprocess
 import sys
 import threading
@@ -17,7 +17,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from gpuprims.runtime.compiler import cache
-from gpuprims.runtime.compiler.fallback import BuildError
 from gpuprims.runtime.compiler.spec import BuildSpec, longest_first
 
 DEFAULT_MAX_JOBS = 4
@@ -52,9 +51,12 @@ class _Builder:
             self._queue.extendleft(new) if is_urgent else self._queue.extend(new)
             if new and self._thread is None:
                 self._thread = threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True)
-                self._thread.start()
                 atexit.unregister(self._stop)
                 atexit.register(self._stop)
+                try:
+                    self._thread.start()
+                except RuntimeError:  # the interpreter is shutting down
+                    self._give_up()
             return not all(self._is_done[spec] for spec in specs)
 
     def _serve(self) -> None:
@@ -65,10 +67,13 @@ class _Builder:
                     cache.require_buildable()
                     with cache.locked("background"):
                         self._run_helper()
-        except (BuildError, OSError, EOFError, RuntimeError):  # a call that needs one of them builds it, and says why
+        except Exception:  # a call that needs one of them builds it, and says why
             with self._lock:
-                self._queue.clear()
-                self._is_done, self._thread = dict.fromkeys(self._is_done, True), None
+                self._give_up()
+
+    def _give_up(self) -> None:
+        self._queue.clear()
+        self._is_done, self._thread = dict.fromkeys(self._is_done, True), None
 
     def _has_work(self) -> bool:
         with self._lock:
@@ -111,7 +116,9 @@ class _Builder:
                         running[spec.name] = spec
                         helper.stdin.write(pickle.dumps((spec.name, spec)))
                         helper.stdin.flush()
-                    elif select.select([finished], [], [], POLL_SECONDS)[0]:
+                    elif multiprocessing.connection.wait(
+                        [finished.fileno()], POLL_SECONDS
+                    ):  # select stops at 1,024 files
                         self._is_done[running.pop(pickle.load(finished))] = True
                     spec = self._next_missing() if len(running) < max_jobs() else None
             finally:

@@ -146,7 +146,7 @@ class Build(NamedTuple):
 
     @property
     def alone(self) -> BuildSpec:
-        """The same machine code without the other variants, for a call that is waiting."""
+        """The same source without the other variants, for a call that is waiting."""
         return replace(self.unit, variants=(self.variant,), struct_layouts=self.struct_layouts)
 
 

@@ -30,8 +30,11 @@ caller = _Caller()
 _requested: set[Hashable] = set()
 
 
-def with_kernels(make_plan: Callable[[], Plan], title: str) -> Plan:
-    """Makes a plan, and makes it again after each round of builds, since a failure changes the choice of kernels."""
+def with_kernels(make_plan: Callable[[], Plan], title: str, kind: Hashable) -> Plan:
+    """Makes a plan, and makes it again after each round of builds, since a failure changes the choice of kernels.
+
+    Calls of one `kind` differ only in their sizes.
+    """
     while True:
         plan = make_plan()
         builds = [] if dry_run_gpu.get() else [build for call in plan.call.walk() for build in call.builds]
@@ -39,21 +42,21 @@ def with_kernels(make_plan: Callable[[], Plan], title: str) -> Plan:
         if not missing:
             break
         try:
-            _build(plan.call, missing, title)
+            _build(plan.call, missing, title, kind)
         except BuildError as error:
             fall_back(error, preference.backend)
     if builds:
-        _request_other_sizes(plan.call, builds)
+        _request_other_sizes(plan.call, kind, builds)
     if not caller.will_wait and plan.call.backend != "cuda":
         raise NotBuiltError
     return plan
 
 
-def _build(call: Call, missing: list[Build], title: str) -> None:
+def _build(call: Call, missing: list[Build], title: str, kind: Hashable) -> None:
     cache.require_buildable()
     # What the background has failed to build is built here, where the failure is reported.
     if not caller.will_wait and background.request([build.alone for build in missing], is_urgent=True):
-        _request_other_sizes(call, missing)
+        _request_other_sizes(call, kind, missing)
         raise NotBuiltError
     assert call.problem is not None
     dtype = next(spec.dtype for spec in call.problem.inputs + call.problem.outputs if spec)
@@ -61,7 +64,11 @@ def _build(call: Call, missing: list[Build], title: str) -> None:
     purpose = ", for a backward pass" if is_in_backward_pass() else ""
     logger.warning(message, title, str(dtype).removeprefix("torch."), purpose, cache.directory())
     with ThreadPoolExecutor(len(missing)) as pool:
-        list(pool.map(_load_as, [preference.backend] * len(missing), missing))
+        try:
+            loaded = pool.map(_load_as, [preference.backend] * len(missing), missing)
+        except RuntimeError:  # a pool takes no work once the main thread has ended
+            loaded = map(_load_as, [preference.backend] * len(missing), missing)
+        list(loaded)
 
 
 def _load_as(backend: str, build: Build) -> None:
@@ -69,9 +76,9 @@ def _load_as(backend: str, build: Build) -> None:
     cache.load(build)
 
 
-def _request_other_sizes(call: Call, builds: list[Build]) -> None:
-    """Listing them takes milliseconds, so it is done once for each set of units that a call has needed."""
-    units = (call.name, *(build.unit for build in builds))
-    if background.max_jobs() and units not in _requested:
-        _requested.add(units)
+def _request_other_sizes(call: Call, kind: Hashable, builds: list[Build]) -> None:
+    """Listing them takes milliseconds, so it is done once for each kind of call and the units that it needs."""
+    key = (call.name, kind, *(build.unit for build in builds))
+    if background.max_jobs() and key not in _requested:
+        _requested.add(key)
         background.request(possible_builds([call], builds[0].unit.gpu))

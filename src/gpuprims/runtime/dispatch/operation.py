@@ -188,8 +188,9 @@ class Operation:
 
     def _add_plan(self, key: Hashable, operands: Values, options: Values, out: Values) -> Found:
         """Plans this very call, which checks it and builds its kernels, and then plans for all sizes like its own."""
-        preferred, sizes = preference.backend, self._split_options(*options)[1]
-        plan = building.with_kernels(lambda: self._make_plan(operands, options, out, preferred), self._title)
+        preferred, (constants, sizes) = preference.backend, self._split_options(*options)
+        kind = _kind_of_call(constants, operands + out)
+        plan = building.with_kernels(lambda: self._make_plan(operands, options, out, preferred), self._title, kind)
         plan.needs_gradient = self._apply is not None and needs_gradient(operands)
         if not _can_keep(plan, options, sizes):
             return plan, []
@@ -274,6 +275,12 @@ class Operation:
         if self._batching and self._batching.fits(self.schema, operands):
             return self._batching.run(self._call_op, self.schema, operands, options, backend)
         return self._run_reference(operands, options)
+
+
+def _kind_of_call(constants: Values, arguments: Values) -> Values:
+    """An empty input makes a kind of its own, since it nests fewer calls."""
+    operands = [(each.dtype, each.numel() == 0) if isinstance(each, Tensor) else type(each) for each in arguments]
+    return *[each for each in constants if isinstance(each, _IMMUTABLE)], *operands
 
 
 def _can_keep(plan: Plan, options: Values, sizes: Values) -> bool:
