@@ -166,9 +166,10 @@ def test_malformed_offsets_raise_on_the_cpu(primitive, offsets):
         ([0, 2], False, "must lie in"),
         ([-1, 0], True, "must lie in"),
         ([0] * 3000 + [2], True, "must lie in"),
+        ([0] * 3000 + [2], False, "must lie in"),
         ([1, 0], True, "must not decrease"),
     ],
-    ids=["high", "low and sorted", "long", "unsorted"],
+    ids=["high", "low and sorted", "long and sorted", "long", "unsorted"],
 )
 def test_malformed_indices(ids, are_sorted, message):
     options = f"indices=ids, num_segments=2, indices_are_sorted={are_sorted}"

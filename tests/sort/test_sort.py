@@ -6,6 +6,7 @@ from sorting import SIGNED, any_bits, check, oracle
 from support import DTYPES, FLOATS, assert_equal, assert_same_bits, inf, random, random_offsets, shapes, tensors
 
 import gpuprims
+from gpuprims.runtime.dispatch.operation import forget_plans
 from gpuprims.sort import argsort, group_by, sort, sort_by_key, sort_values
 from gpuprims.vectoradd import copying
 
@@ -46,8 +47,8 @@ def test_keys_without_a_view_as_rows(backend, monkeypatch, dim, copies_by_adding
     """Along dim 0 the keys and values are copied to rows and the results back. Along dim 3 only the keys are copied."""
     if copies_by_adding:
         monkeypatch.setattr(copying, "MIN_ITEMS", 1)
-    shape = (5, 2, 3 + copies_by_adding, 6)  # two shapes, since a cached plan keeps its copies
-    keys = any_bits(shape, torch.float32).transpose(1, 2)
+    forget_plans()  # a plan keeps its copies
+    keys = any_bits((5, 2, 4, 6), torch.float32).transpose(1, 2)
     check(backend, keys, dim)
     for dtype in (torch.bool, torch.float32):
         check(backend, keys, dim, True, torch.tensor([2, 2, 4]), values=any_bits(keys.shape, dtype))

@@ -42,7 +42,7 @@ def launches(request, monkeypatch, traces):
 
     def compile_triton(kernel, programs, warps, arguments):
         classes = tree_map_only(int, lambda value: (value == 1, value % 16 == 0, value >= 2**31), arguments)
-        return lambda programs: logger(kernel, programs, warps, tree_map_only(torch.Tensor, type, classes))
+        return lambda programs: logger(kernel, programs, warps, tree_map_only(torch.Tensor, lambda _: None, classes))
 
     monkeypatch.setattr(registry, "find_target", lambda device, preferred: describe_gpu(*MODELS["sm_90"], 132))
     monkeypatch.setattr(cache, "find", logger)
