@@ -67,7 +67,7 @@ def gpu_of(device: torch.device) -> Gpu | None:
     properties = torch.cuda.get_device_properties(device)
     return describe_gpu(
         properties.major * 10 + properties.minor,
-        properties.shared_memory_per_block_optin,  # type: ignore[attr-defined]
+        properties.shared_memory_per_block_optin,
         properties.multi_processor_count,
         device.index,
         os.environ.get("GPUPRIMS_ARCH"),

@@ -17,9 +17,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
-Value = TypeVar("Value")
 Frame = list[Any]
 Program = Callable[..., Frame | int]  # gives the number of the guard that failed, if one did
 
@@ -193,7 +192,7 @@ def pin(value: Any) -> Any:
     return tuple(map(pin, value)) if type(value) is tuple else value
 
 
-def later(value: Value) -> Callable[[], Value]:
+def later[Value](value: Value) -> Callable[[], Value]:
     """For a launch: a function that gives `value` at the sizes of the running call."""
     trace = _current_trace.get()
     if trace is None or not is_symbolic(value):
@@ -202,7 +201,7 @@ def later(value: Value) -> Callable[[], Value]:
     return lambda: running.frame[slot]  # type: ignore[index]
 
 
-def opaque(function: Callable[..., Value]) -> Callable[..., Value]:
+def opaque[Value](function: Callable[..., Value]) -> Callable[..., Value]:
     """Makes a pure function of numbers one step of a trace, so that it may branch and loop without any guard."""
 
     @functools.wraps(function)

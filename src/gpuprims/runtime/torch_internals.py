@@ -5,7 +5,7 @@ Most have no public equivalent. The others keep a small call near the cost of to
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,7 +21,6 @@ from torch.autograd import forward_ad, profiler
 from torch.utils._device import DeviceContext
 
 _C: Any = torch._C
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # torch.compile knows these by identity, so they are not wrapped.
 check = torch._check
@@ -104,7 +103,7 @@ def direct_apply(function: type) -> Callable[..., Any]:
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
-def hidden_from_dynamo(function: Function) -> Function:
+def hidden_from_dynamo[Function: Callable[..., Any]](function: Function) -> Function:
     """torch.compile then compiles neither it nor what it calls. torch.compiler.disable would add 2 us to each call."""
     frames = _C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP

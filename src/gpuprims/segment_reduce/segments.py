@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -26,12 +25,9 @@ from gpuprims.sort import operations as sorts
 
 INDEX_OUT_OF_RANGE = "indices must lie in [0, num_segments)"
 
-Held = TypeVar("Held")
-Other = TypeVar("Other")
-
 
 @dataclass(slots=True)
-class Segments(Generic[Held]):
+class Segments[Held]:
     """Exactly one of `lengths`, `offsets` and `indices` is given.
 
     It is a Tensor while a call runs. A Problem outlives the call, so it holds a TensorSpec. An autograd context holds
@@ -63,7 +59,7 @@ class Segments(Generic[Held]):
     def checks_indices(self) -> bool:
         return self.indices is not None and not self.unsafe
 
-    def holding(self, lengths: Other | None, offsets: Other | None, indices: Other | None) -> "Segments[Other]":
+    def holding[Other](self, lengths: Other | None, offsets: Other | None, indices: Other | None) -> "Segments[Other]":
         return Segments(lengths, offsets, indices, self.axis, self.length, self.count, self.are_sorted, self.unsafe)
 
     def result_shape(self, shape: Sequence[int]) -> tuple[int, ...]:

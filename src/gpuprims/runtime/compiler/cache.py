@@ -10,7 +10,6 @@ import os
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -108,7 +107,7 @@ def build_without_lock(spec: BuildSpec) -> None:
 
 
 def _import(library: Path) -> ModuleType:
-    spec = importlib.util.spec_from_loader(_MODULE_NAME, ExtensionFileLoader(_MODULE_NAME, str(library)))
+    spec = importlib.util.spec_from_file_location(_MODULE_NAME, library)
     assert spec is not None
     return importlib.util.module_from_spec(spec)
 
