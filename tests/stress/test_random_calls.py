@@ -30,7 +30,9 @@ def test_they_reach_every_kernel(primitive):
     with dry_run(describe_gpu(*MODELS["sm_90"], 132)), gpuprims.record_calls() as calls:
         for sample, case in random_cases(primitive):
             for size in SIZES_THAT_REACH_EVERY_KERNEL:
-                keywords = tree_map_only(torch.Tensor, lambda x: TensorSpec.of(x).meta(), draw(sample, case, size))
+                keywords = tree_map_only(
+                    torch.Tensor, lambda x: TensorSpec.of(x).empty(torch.device("meta")), draw(sample, case, size)
+                )
                 for backend in ("cuda", "triton"):
                     with gpuprims.use_backend(backend):
                         results_and_gradients(sample.function, keywords)

@@ -1,6 +1,6 @@
 """sort's kernels in the order that they are tried. Values are measured on an H100; other GPUs inherit them."""
 
-import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ class Block:
 class SampleSort(Block):
     thread_items: int = 16  # in a tile of the partition; fewer shorten a small sort
     leaf_threads: tuple[int, int] | None = None  # of the kernels for small and large leaves; None launches neither
-    max_items: float = math.inf
+    max_items: int = sys.maxsize
     leaf_fill: float = 0.85  # the fraction of a block's capacity that a leaf should fill
     max_samples: int = 8192
     narrowed: "SampleSort | None" = None  # for a first try of int64 keys as int32
@@ -34,7 +34,7 @@ class Counting:
 class FewGroups(Block):
     thread_items: int = 16
     max_groups: int = 1024
-    max_items: float = math.inf
+    max_items: int = sys.maxsize
 
 
 @dataclass(frozen=True)
