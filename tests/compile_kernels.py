@@ -16,9 +16,9 @@ from gpuprims.runtime.samples import load_samples
 
 BLOCK_REGISTERS = 65536  # on every architecture
 MULTIPROCESSORS = 100
-MODEL_STEP = {"cuda": len(MODELS), "triton": 2}  # a call that is not a kernel's extreme goes to one model in this many
-# A call that fits a kernel on the model with the least shared memory fits it on all.
-SMALLEST_GPU = describe_gpu(*min(MODELS.values(), key=lambda model: model.shared_bytes), MULTIPROCESSORS)
+# A call that fits a kernel on a model with the least shared memory fits it on all.
+MODELS_BY_SHARED_MEMORY = sorted(MODELS, key=lambda name: MODELS[name].shared_bytes)
+SMALLEST_GPU = describe_gpu(*MODELS[MODELS_BY_SHARED_MEMORY[0]], MULTIPROCESSORS)
 
 
 class Pick(NamedTuple):
@@ -95,10 +95,10 @@ def _picks(kernel):
 
 
 def picks_for(kernel, model):
-    """Every model takes the narrowest and the widest call. The others are divided among the models, to save time."""
-    narrowest, widest, *others = _picks(kernel)
-    step = MODEL_STEP[kernel.split(".")[1]]
-    return list(dict.fromkeys([narrowest, widest, *others[list(MODELS).index(model) % step :: step]]))
+    """The calls are dealt out until every model has one. The narrowest and widest go to the least shared memory."""
+    picks = _picks(kernel)
+    dealt = list(itertools.islice(itertools.cycle(picks), max(len(picks), len(MODELS))))
+    return dealt[MODELS_BY_SHARED_MEMORY.index(model) :: len(MODELS)]
 
 
 def _compile(pick, gpu):

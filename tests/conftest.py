@@ -32,7 +32,7 @@ def pytest_addoption(parser):
 
 
 def _takes_a_sample(config):
-    """All the cases build some 1,900 kernels. Tests that are asked for by path or by -k are run whole."""
+    """All the cases build some 850 kernels. Tests that are asked for by path or by -k are run whole."""
     option = config.option
     is_chosen = option.keyword or config.args_source == pytest.Config.ArgsSource.ARGS
     return HAS_GPU and not (option.all_cases or option.stress or is_chosen)

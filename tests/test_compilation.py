@@ -36,7 +36,7 @@ def test_kernels_compile_and_fit(group, model):
 
 
 def test_a_launch_that_does_not_fit_is_found():
-    picks = picks_for("segment_reduce.cuda.merge_path", "sm_90")[1:2]
+    picks = picks_for("segment_reduce.cuda.merge_path", "sm_86")[:1]
     assert "AssertionError: (Launch(kernel=" in compile_picks(picks, (90, 16 * KIB), check=False).stderr
 
 
