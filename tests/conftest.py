@@ -10,9 +10,14 @@ from support import HAS_GPU, Backend
 
 import gpuprims
 from gpuprims import acceleration
+from gpuprims.runtime.dispatch.registry import has_triton
 
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
+    if has_triton():
+        import quick_interpreter  # Triton reads the variable as it is imported
+
+        quick_interpreter.patch_once_for_each_launch()
 os.environ["GPUPRIMS_BACKGROUND_JOBS"] = "0"  # each test builds just what it needs, and waits for it
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
