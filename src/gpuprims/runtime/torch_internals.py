@@ -104,7 +104,7 @@ def direct_apply(function: type) -> Callable[..., Any]:
 
 
 def hidden_from_dynamo[Function: Callable[..., Any]](function: Function) -> Function:
-    """torch.compile then compiles neither it nor what it calls. torch.compiler.disable would add 2 us to each call."""
+    """torch.compile then compiles neither it nor what it calls. torch.compiler.disable would wrap every call."""
     frames = _C._dynamo.eval_frame
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
