@@ -9,7 +9,7 @@ from gpuprims.bincount.length import count_bins
 from gpuprims.runtime.checks import check_tensor
 from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.runtime.problem import TensorSpec
-from gpuprims.segment_reduce.segments import Segments, describe_segments, without_lengths
+from gpuprims.segment_reduce.boundaries import Boundaries, describe_segments, without_lengths
 
 
 def check_extreme(input: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:
@@ -34,7 +34,7 @@ def check_segments(
     axis: int = 0,
     unsafe: bool = False,
     **_: Any,
-) -> Segments[TensorSpec]:
+) -> Boundaries[TensorSpec]:
     """torch takes the boundaries' leading dimensions to be those of `data`. It checks `reduce` and dtypes itself."""
     name, boundaries, lengths = ("lengths", lengths, lengths) if offsets is None else ("offsets", offsets, None)
     if boundaries is None:

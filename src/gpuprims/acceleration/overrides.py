@@ -10,8 +10,8 @@ from gpuprims import bincount, scan, segment_reduce, sort
 from gpuprims.acceleration import checks
 from gpuprims.runtime.problem import INTEGERS
 from gpuprims.segment_reduce.backward import Forward
+from gpuprims.segment_reduce.boundaries import Boundaries, without_lengths
 from gpuprims.segment_reduce.operators import OPERATORS
-from gpuprims.segment_reduce.segments import Segments, without_lengths
 
 # A Triton launch takes 15 us more host time than torch's, which an H100 wins back on about this many items.
 MANY_ITEMS = 2**24
@@ -115,7 +115,9 @@ def _segment_gradient(
 ) -> Tensor:
     checks.check_segment_gradient(upstream, result, data, reduce, lengths=lengths, offsets=offsets, axis=axis)
     axis %= data.dim()
-    segments = Segments(lengths if offsets is None else None, offsets, None, axis, data.shape[axis], result.shape[axis])
+    segments = Boundaries(
+        lengths if offsets is None else None, offsets, None, axis, data.shape[axis], result.shape[axis]
+    )
     differentiate = OPERATORS[reduce].gradient
     assert differentiate is not None
     gradient = differentiate(without_lengths(segments), upstream, Forward(reduce, initial, data, result, aux=None))

@@ -6,8 +6,8 @@ from torch import Tensor
 from gpuprims.runtime.checks import as_number, is_widened_by_autocast
 from gpuprims.runtime.dispatch.modes import needs_gradient
 from gpuprims.segment_reduce import operations
+from gpuprims.segment_reduce.boundaries import count_segments
 from gpuprims.segment_reduce.operators import find_operator
-from gpuprims.segment_reduce.segments import count_segments
 
 __all__ = ["segment_reduce", "segment_softmax"]
 

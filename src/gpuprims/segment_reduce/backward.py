@@ -10,7 +10,7 @@ from gpuprims import scan, segment_reduce, sort
 from gpuprims.runtime.dispatch.modes import needs_gradient
 from gpuprims.runtime.problem import widest_float
 from gpuprims.segment_reduce import formulas, products
-from gpuprims.segment_reduce.segments import Segments, end_to_end
+from gpuprims.segment_reduce.boundaries import Boundaries, end_to_end
 
 
 @dataclass(slots=True)
@@ -25,7 +25,7 @@ class Forward:
 
 
 def reduce_over(
-    segments: Segments[Tensor], items: Tensor, reduce: str, initial: float | None = None, with_aux: bool = False
+    segments: Boundaries[Tensor], items: Tensor, reduce: str, initial: float | None = None, with_aux: bool = False
 ) -> Any:
     """Here and below, `segments` has offsets or indices, which the forward call has checked."""
     operation = segment_reduce.operations.reduce_with_aux if with_aux else segment_reduce.operations.reduce
@@ -43,7 +43,7 @@ def reduce_over(
 
 
 def spread_over(
-    segments: Segments[Tensor],
+    segments: Boundaries[Tensor],
     formula: formulas.Formula = formulas.COPY,
     *,
     scale: Any = None,
@@ -72,34 +72,34 @@ def spread_over(
     return formulas.evaluate(formula, has_segment, **copies, items=items, upstream=upstream)
 
 
-def _aux_of(segments: Segments[Tensor], forward: Forward) -> Tensor:
+def _aux_of(segments: Boundaries[Tensor], forward: Forward) -> Tensor:
     """A forward call under accelerate() or torch.jit.trace saves none."""
     if forward.aux is not None:
         return forward.aux
     return reduce_over(segments, forward.data.detach(), forward.reduce, forward.initial, with_aux=True)[1]
 
 
-def of_sum(segments: Segments[Tensor], upstream: Tensor, forward: Forward) -> Tensor:
+def of_sum(segments: Boundaries[Tensor], upstream: Tensor, forward: Forward) -> Tensor:
     return spread_over(segments, scale=upstream)
 
 
-def of_mean(segments: Segments[Tensor], upstream: Tensor, forward: Forward) -> Tensor:
+def of_mean(segments: Boundaries[Tensor], upstream: Tensor, forward: Forward) -> Tensor:
     return spread_over(segments, formulas.MEAN, scale=upstream)
 
 
-def of_extreme(segments: Segments[Tensor], upstream: Tensor, forward: Forward) -> Tensor:
+def of_extreme(segments: Boundaries[Tensor], upstream: Tensor, forward: Forward) -> Tensor:
     ties, extremes, items = _aux_of(segments, forward), forward.result, forward.data
     if torch.is_grad_enabled():  # which items win has no derivative
         extremes, items = extremes.detach(), items.detach()
     return spread_over(segments, formulas.EXTREME_GRADIENT, scale=upstream, centre=extremes, divisor=ties, items=items)
 
 
-def of_logsumexp(segments: Segments[Tensor], upstream: Tensor, forward: Forward) -> Tensor:
+def of_logsumexp(segments: Boundaries[Tensor], upstream: Tensor, forward: Forward) -> Tensor:
     formula, sums = formulas.LOGSUMEXP_GRADIENT, _aux_of(segments, forward)
     return spread_over(segments, formula, scale=upstream, centre=forward.result, divisor=sums, items=forward.data)
 
 
-def of_product(segments: Segments[Tensor], upstream: Tensor, forward: Forward) -> Tensor:
+def of_product(segments: Boundaries[Tensor], upstream: Tensor, forward: Forward) -> Tensor:
     data = forward.data
     if not needs_gradient((data, upstream)) and products.has_aux(data):
         return spread_over(
@@ -115,7 +115,7 @@ def of_product(segments: Segments[Tensor], upstream: Tensor, forward: Forward) -
     return gradient.masked_fill(~has_segment | (gradient.isnan() & spread_over(segments, scale=is_finite)), 0)
 
 
-def _products_of_others(segments: Segments[Tensor], data: Tensor) -> Tensor:
+def _products_of_others(segments: Boundaries[Tensor], data: Tensor) -> Tensor:
     """The product before each item times the product after it. There is no division, so zeros are no trouble."""
     offsets, axis, items, order = segments.offsets, segments.axis, data, None
     if offsets is None:

@@ -7,9 +7,9 @@ from torch import Tensor
 from gpuprims.runtime.dispatch.gradient import Gradient
 from gpuprims.runtime.problem import at_least_float32
 from gpuprims.segment_reduce.backward import Forward, reduce_over, spread_over
+from gpuprims.segment_reduce.boundaries import Boundaries, without_lengths
 from gpuprims.segment_reduce.formulas import FORMULAS, SOFTMAX_GRADIENT
 from gpuprims.segment_reduce.operators import OPERATORS
-from gpuprims.segment_reduce.segments import Segments, without_lengths
 
 
 def _save_segments(ctx: Any, arguments: Any, *tensors: Tensor | None) -> None:
@@ -17,7 +17,7 @@ def _save_segments(ctx: Any, arguments: Any, *tensors: Tensor | None) -> None:
     axis, count = arguments.axis % len(shape), arguments.num_segments
     if count is None:
         count = lengths.shape[-1] if offsets is None else offsets.shape[-1] - 1
-    ctx.segments = Segments(None, None, None, axis, shape[axis], count, arguments.indices_are_sorted)
+    ctx.segments = Boundaries(None, None, None, axis, shape[axis], count, arguments.indices_are_sorted)
     ctx.save_for_backward(lengths, offsets, arguments.indices, *tensors)
 
 
@@ -55,7 +55,7 @@ def _backward_softmax(ctx: Any, upstream: Tensor) -> dict[str, Tensor]:
 def _save_spread(ctx: Any, result: Tensor, arguments: Any) -> None:
     values = arguments.centre if arguments.scale is None else arguments.scale
     ctx.formula = FORMULAS[arguments.formula]
-    ctx.segments = Segments(None, None, None, arguments.axis, arguments.length, values.shape[arguments.axis])
+    ctx.segments = Boundaries(None, None, None, arguments.axis, arguments.length, values.shape[arguments.axis])
     ctx.save_for_backward(arguments.offsets, arguments.indices)
 
 

@@ -13,20 +13,20 @@ from gpuprims.runtime.checks import check_fits, check_tensor, split_at
 from gpuprims.runtime.problem import Launch, TensorSpec, at_least_float32, is_integral
 from gpuprims.runtime.symbolic import later
 from gpuprims.segment_reduce import formulas
-from gpuprims.segment_reduce.operators import SOFTMAX_STATISTICS, Epilogue, SegmentOperator, find_operator
-from gpuprims.segment_reduce.segments import (
-    Segments,
+from gpuprims.segment_reduce.boundaries import (
+    Boundaries,
     assert_contents,
     describe_segments,
     offsets_spec,
     prepare_offsets,
 )
+from gpuprims.segment_reduce.operators import SOFTMAX_STATISTICS, Epilogue, SegmentOperator, find_operator
 from gpuprims.vectoradd.copying import QuicklyCopied
 
 
 @dataclass
 class SegmentedProblem(QuicklyCopied):
-    segments: Segments[TensorSpec]
+    segments: Boundaries[TensorSpec]
     outer: int
     inner: int
 
@@ -149,7 +149,7 @@ def _choose_operator(reduce: str, data: Tensor, initial: Any, gives_aux: bool) -
 
 
 def _reduction(
-    data: Tensor, segments: Segments[TensorSpec], operator: SegmentOperator, dtype: torch.dtype
+    data: Tensor, segments: Boundaries[TensorSpec], operator: SegmentOperator, dtype: torch.dtype
 ) -> Reduction:
     outer, _, inner = split_at(data.shape, segments.axis)
     result = TensorSpec.contiguous(segments.result_shape(data.shape), dtype)

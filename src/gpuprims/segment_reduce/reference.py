@@ -5,13 +5,13 @@ from typing import Any
 from torch import Tensor
 
 from gpuprims.segment_reduce import formulas
+from gpuprims.segment_reduce.boundaries import Boundaries, assert_contents, without_lengths
 from gpuprims.segment_reduce.problem import Reduction, Softmax
 from gpuprims.segment_reduce.scatter import Results, Scatter
-from gpuprims.segment_reduce.segments import Segments, assert_contents, without_lengths
 from gpuprims.segment_reduce.spread import Spread
 
 
-def _reduce(problem: Reduction, data: Tensor, segments: Segments[Tensor], initial: Any) -> tuple[Scatter, Results]:
+def _reduce(problem: Reduction, data: Tensor, segments: Boundaries[Tensor], initial: Any) -> tuple[Scatter, Results]:
     segments = without_lengths(segments)
     assert_contents(segments)
     scatter, items = Scatter(segments, problem.outer), data.reshape(problem.outer, problem.length, problem.inner)

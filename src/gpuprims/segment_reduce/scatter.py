@@ -16,7 +16,7 @@ from gpuprims.runtime.offsets import boundaries_passed
 from gpuprims.runtime.operators import highest, lowest
 from gpuprims.runtime.problem import at_least_float32, is_integral, widest_float
 from gpuprims.segment_reduce import products
-from gpuprims.segment_reduce.segments import Segments
+from gpuprims.segment_reduce.boundaries import Boundaries
 
 Results = tuple[Tensor, ...]
 
@@ -34,7 +34,7 @@ LARGEST, SMALLEST = Extreme("amax", lowest), Extreme("amin", highest)
 class Scatter:
     """Reduces by each row's segment id, in 64 bits. One more segment takes the rows that are in none."""
 
-    def __init__(self, segments: Segments[Tensor], outer: int) -> None:
+    def __init__(self, segments: Boundaries[Tensor], outer: int) -> None:
         count, ids = segments.count, segments.indices
         if ids is None:
             assert segments.offsets is not None

@@ -14,9 +14,9 @@ from gpuprims.bincount import operations as counting
 from gpuprims.runtime.checks import split_at
 from gpuprims.runtime.problem import Launch, TensorSpec
 from gpuprims.runtime.symbolic import later
+from gpuprims.segment_reduce.boundaries import Boundaries
 from gpuprims.segment_reduce.formulas import FORMULAS, Formula
 from gpuprims.segment_reduce.problem import SegmentedProblem
-from gpuprims.segment_reduce.segments import Segments
 
 
 @dataclass
@@ -79,7 +79,7 @@ def describe(
     values = centre if scale is None else scale
     assert values is not None
     outer, count, inner = split_at(values.shape, axis)
-    segments = Segments(None, _contiguous(offsets), _contiguous(indices), axis, length, count)
+    segments = Boundaries(None, _contiguous(offsets), _contiguous(indices), axis, length, count)
     inputs = (*map(_contiguous, (scale, centre, divisor, items, upstream)), segments.offsets, segments.indices)
     shape = (*values.shape[:axis], length, *values.shape[axis + 1 :])
     result = TensorSpec.contiguous(shape, (values if items is None else items).dtype)

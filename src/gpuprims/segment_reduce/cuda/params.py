@@ -10,8 +10,8 @@ from gpuprims.runtime.compiler.structs import Struct
 from gpuprims.runtime.cuda import divisor
 from gpuprims.runtime.problem import TensorSpec
 from gpuprims.runtime.symbolic import gcd
+from gpuprims.segment_reduce.boundaries import offsets_spec
 from gpuprims.segment_reduce.problem import Reduction, SegmentedProblem
-from gpuprims.segment_reduce.segments import offsets_spec
 
 MAX_STATE_BYTES = 32  # for one vector of columns; a thread keeps several such states in registers
 

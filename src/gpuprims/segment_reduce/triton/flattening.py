@@ -9,8 +9,8 @@ from torch import Tensor
 
 from gpuprims.runtime.problem import Launch
 from gpuprims.runtime.symbolic import later
+from gpuprims.segment_reduce.boundaries import end_to_end
 from gpuprims.segment_reduce.problem import Reduction
-from gpuprims.segment_reduce.segments import end_to_end
 from gpuprims.segment_reduce.spread import Spread
 
 

@@ -23,10 +23,10 @@ from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.symbolic import later, pin
 from gpuprims.runtime.triton import forms, number_bits, number_from_bits
 from gpuprims.runtime.triton.launch import launcher
+from gpuprims.segment_reduce.boundaries import INDEX_OUT_OF_RANGE
 from gpuprims.segment_reduce.operators import Epilogue
 from gpuprims.segment_reduce.policy import Levels
 from gpuprims.segment_reduce.problem import Reduction, Softmax
-from gpuprims.segment_reduce.segments import INDEX_OUT_OF_RANGE
 from gpuprims.segment_reduce.triton.flattening import with_rows_end_to_end
 from gpuprims.segment_reduce.triton.grid import own_tile
 from gpuprims.segment_reduce.triton.search import prepare_ranks

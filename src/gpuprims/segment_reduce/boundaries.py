@@ -27,7 +27,7 @@ INDEX_OUT_OF_RANGE = "indices must lie in [0, num_segments)"
 
 
 @dataclass(slots=True)
-class Segments[Held]:
+class Boundaries[Held]:
     """Exactly one of `lengths`, `offsets` and `indices` is given.
 
     It is a Tensor while a call runs. A Problem outlives the call, so it holds a TensorSpec. An autograd context holds
@@ -59,8 +59,10 @@ class Segments[Held]:
     def checks_indices(self) -> bool:
         return self.indices is not None and not self.unsafe
 
-    def holding[Other](self, lengths: Other | None, offsets: Other | None, indices: Other | None) -> "Segments[Other]":
-        return Segments(lengths, offsets, indices, self.axis, self.length, self.count, self.are_sorted, self.unsafe)
+    def holding[Other](
+        self, lengths: Other | None, offsets: Other | None, indices: Other | None
+    ) -> "Boundaries[Other]":
+        return Boundaries(lengths, offsets, indices, self.axis, self.length, self.count, self.are_sorted, self.unsafe)
 
     def result_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         return (*shape[: self.axis], self.count, *shape[self.axis + 1 :])
@@ -75,7 +77,7 @@ def describe_segments(
     unsafe: bool,
     num_segments: int | None = None,
     indices_are_sorted: bool = False,
-) -> Segments[TensorSpec]:
+) -> Boundaries[TensorSpec]:
     """Checks all that the host can see. The spec is contiguous, as kernels want it."""
     check_flags(unsafe=unsafe, indices_are_sorted=indices_are_sorted)
     ways = {"lengths": lengths, "offsets": offsets, "indices": indices}
@@ -85,7 +87,7 @@ def describe_segments(
     ((name, tensor),) = given
     axis, spec = wrap_dim(axis, data.dim(), "axis"), describe_boundaries(tensor, name, data.device)
     count = _check_shape(data, axis, name, spec.shape, num_segments)
-    return Segments(
+    return Boundaries(
         **{way: spec if way == name else None for way in ways},
         axis=axis,
         length=data.shape[axis],
@@ -145,7 +147,7 @@ def _assert_sorted(indices: Tensor) -> None:
     assert_on_device(indices[1:] >= indices[:-1], "indices must not decrease if indices_are_sorted")
 
 
-def assert_contents(segments: Segments[Tensor]) -> None:
+def assert_contents(segments: Boundaries[Tensor]) -> None:
     """Checks offsets or indices in torch's ops, for a call in which no kernel does."""
     if segments.unsafe:
         return
@@ -157,22 +159,22 @@ def assert_contents(segments: Segments[Tensor]) -> None:
         assert_on_device((indices >= 0) & (indices.long() < segments.count), INDEX_OUT_OF_RANGE)
 
 
-def without_lengths(segments: Segments[Tensor]) -> Segments[Tensor]:
+def without_lengths(segments: Boundaries[Tensor]) -> Boundaries[Tensor]:
     """Replaces lengths by offsets. Kernels use `prepare_offsets` instead."""
     if segments.lengths is None:
         return segments
     offsets = scans.lengths_to_offsets.call(lengths=segments.lengths, dim=-1, dtype=torch.int64, checks=False)
     if not segments.unsafe:
         _check_lengths(segments.lengths, offsets, segments.length)
-    return Segments(None, offsets, None, segments.axis, segments.length, segments.count)
+    return Boundaries(None, offsets, None, segments.axis, segments.length, segments.count)
 
 
-def offsets_spec(segments: Segments[TensorSpec]) -> TensorSpec:
+def offsets_spec(segments: Boundaries[TensorSpec]) -> TensorSpec:
     """Of the offsets that are given, or that `prepare_offsets` makes."""
     return segments.offsets or TensorSpec.contiguous((*segments.given.shape[:-1], segments.count + 1), torch.int64)
 
 
-def prepare_offsets(segments: Segments[TensorSpec]) -> Callable[[Tensor], tuple[Tensor, Tensor | None]]:
+def prepare_offsets(segments: Boundaries[TensorSpec]) -> Callable[[Tensor], tuple[Tensor, Tensor | None]]:
     """For a kernel's preparation, given lengths or indices. The result is a function of that tensor.
 
     It gives the offsets, and the order that gathers each segment's rows, or None if they lie together already. A row
