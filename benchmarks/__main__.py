@@ -1,4 +1,4 @@
-"""Times gpuprims on each backend beside torch, CUB and the memory floor, and checks each of its results."""
+"""Times gpuprims on each backend beside its peers and the memory floor, and checks each of its results."""
 
 import argparse
 import json
@@ -33,6 +33,7 @@ def _verdict(result: Measurement) -> Text:
 
 
 def tabulate(results: Sequence[Measurement], contenders: Sequence[str]) -> Table:
+    contenders = [each for each in contenders if any(each in result.times for result in results)]
     table = Table("microseconds", *contenders, "floor", "target", "", box=None, pad_edge=False)
     for column in table.columns[1:-1]:
         column.justify = "right"

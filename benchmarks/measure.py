@@ -8,10 +8,11 @@ import torch
 import gpuprims
 from benchmarks import timing
 from benchmarks.problems import Call
-from benchmarks.workloads import OfFloor, TimesTorch, Workload
+from benchmarks.workloads import FasterThanPeers, OfFloor, TimesTorch, Workload
 
 OUR_BACKENDS = {"default": "auto", "cuda": "cuda", "triton": "triton"}
-CONTENDERS = (*OUR_BACKENDS, "torch", "cub")
+PEERS = ("torch", "cub", "cusparse", "scatter_add")
+CONTENDERS = (*OUR_BACKENDS, *PEERS)
 
 
 @dataclass
@@ -51,11 +52,15 @@ def measure(workload: Workload, contenders: Sequence[str], copy_rate: float) -> 
     if "torch" in contenders:
         with problem.around_torch():
             result.times["torch"] = _time(workload, problem.torch, [x.torch for x in problem.neighbours])
-    if "cub" in contenders and problem.prepare_cub:
-        result.times["cub"] = _time(workload, problem.prepare_cub())
+    for peer, prepare in {"cub": problem.prepare_cub, **problem.other_peers}.items():
+        if peer in contenders and prepare:
+            result.times[peer] = _time(workload, prepare())
 
     if isinstance(workload.target, OfFloor):
         result.target = result.floor / workload.target.share + workload.target.launch
+    elif isinstance(workload.target, FasterThanPeers):
+        times = [result.times[peer] for peer in PEERS if peer in result.times]
+        result.target = min(times) / workload.target.factor if times else None
     elif not isinstance(workload.target, TimesTorch):
         result.target = workload.target
     elif "torch" in result.times:

@@ -1,9 +1,9 @@
 """For each primitive, builds the calls that a workload compares and the check of our result."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -27,6 +27,7 @@ class Problem:
     neighbours: Sequence["Problem"] = ()  # of other lengths; if there are any, each is timed once in this one's place
     around_ours: Callable[[], AbstractContextManager[Any]] = nullcontext
     around_torch: Callable[[], AbstractContextManager[Any]] = nullcontext
+    other_peers: Mapping[str, Callable[[], Call]] = field(default_factory=dict)  # each prepares its call
 
 
 def _close_to(exact: Tensor, scale: Tensor) -> Callable[[Tensor], bool]:
@@ -48,7 +49,7 @@ def _in_float64(function: Callable[..., Any], *tensors: Any, **options: Any) -> 
         return function(*(x.double() if isinstance(x, Tensor) else x for x in tensors), **options)
 
 
-def _agrees(actual: Tensor, exact: Tensor) -> bool:
+def agrees(actual: Tensor, exact: Tensor) -> bool:
     """To a few roundings of the largest item. The tests hold the tight bounds."""
     if not actual.is_floating_point():
         return actual.equal(exact.to(actual.dtype))
@@ -75,7 +76,7 @@ def of_functions(
     def is_right(actual: Any) -> bool:
         with gpuprims.use_backend("torch"):
             exact = ours(*(x.double() if x.is_floating_point() else x for x in tensors))
-        return all(map(_agrees, tree_leaves(actual), tree_leaves(exact)))
+        return all(map(agrees, tree_leaves(actual), tree_leaves(exact)))
 
     return Problem(lambda: ours(*tensors), lambda: theirs(*tensors), is_right, moved_bytes)
 
@@ -314,10 +315,11 @@ def index_add(shape: Shape, dtype: torch.dtype, segments: int, generate: Generat
         return items.new_zeros(segments, *shape[1:]).index_add_(0, ids, items)
 
     ours = functools.partial(gpuprims.segment_reduce.segment_reduce, x, "sum", indices=ids, num_segments=segments)
-    exact = theirs(x.double())
+    exact, slots = theirs(x.double()), ids.view(-1, *[1] * (len(shape) - 1)).expand(shape)
     return Problem(
         ours,
         lambda: theirs(x),
         _close_to(exact, theirs(x.double().abs())),
         x.nbytes + ids.nbytes + exact.numel() * x.itemsize,
+        other_peers={"scatter_add": lambda: lambda: x.new_zeros(segments, *shape[1:]).scatter_add_(0, slots, x)},
     )

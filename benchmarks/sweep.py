@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks import inputs, problems
+from benchmarks import graphs, inputs, problems
 from benchmarks.problems import Problem, of_functions
 from benchmarks.workloads import TimesTorch, Workload
 from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
@@ -212,6 +212,24 @@ def _reduce_by_indices(draw: Draw) -> Build:
     return functools.partial(problems.index_add, (rows + draw.growth, width), dtype, segments, draw.ids(segments))
 
 
+def _gather(draw: Draw) -> Build:
+    dtype, width = draw.pick(FLOATS), draw.pick([_log_uniform(draw.source, 1, 1000)], "width {}")
+    edges = draw.pick([max(draw.items // width, 2)], "{} edges")
+    graph = functools.partial(graphs.power_law_graph, draw.count(edges, "{} nodes"), edges + draw.growth)
+    reduce = draw.pick(("sum", "max"))
+    backward = draw.flag("backward", dtype.itemsize > 2)
+    return functools.partial(
+        graphs.gathered, graph, width, dtype, reduce, draw.flag("weighted", reduce == "sum"), backward
+    )
+
+
+def _expand(draw: Draw) -> Build:
+    dtype, width = draw.pick(NUMBERS), draw.pick([_log_uniform(draw.source, 1, 1000)], "width {}")
+    count = draw.pick([max(draw.items // width, 2)], "{} ids")
+    rows = draw.count(count, "{} rows")
+    return functools.partial(graphs.selection, count + draw.growth, (rows, width), dtype, draw.ids(rows))
+
+
 def _softmax(draw: Draw) -> Build:
     dtype, width = draw.pick(FLOATS), draw.pick([_log_uniform(draw.source, 1, 100)], "width {}")
     rows = draw.pick([draw.items // width], "{} rows")
@@ -230,6 +248,8 @@ FUNCTIONS: dict[str, Callable[[Draw], Build]] = {
     "segment_reduce": _reduce_by_offsets,
     "segment_reduce by indices": _reduce_by_indices,
     "segment_softmax": _softmax,
+    "segment_reduce gathered": _gather,
+    "segment_expand": _expand,
 }
 # The functions with the most variety come up more often.
 _ROTATION = [*FUNCTIONS, "bincount", "bincount", *["segment_reduce"] * 3]

@@ -59,10 +59,17 @@ CANDIDATES: dict[type, dict[str, Sequence[Any]]] = {
     segments.MergePath: {
         "threads": (128, 256),
         "thread_bytes": (96, 128, 176),
-        "strip_bytes": (128, 256, 512),
         "blocks_per_sm": (4, 5, 6),
         "min_tiles": (1, 3, 6),
     },
+    segments.Chunks: {
+        "threads": (128, 256),
+        "blocks_per_sm": (3, 4, 6, 8),
+        "strip_bytes": (64, 128, 256, 512),
+        "share": (32, 64, 128),
+        "min_tiles": (2, 4, 8),
+    },
+    segments.Dots: {"threads": (128, 256), "lane_vectors": (1, 2, 4, 8)},
     segments.Spreading: {"threads": (128, 256), "tile_bytes": (8 * KIB, 16 * KIB, 32 * KIB)},
     segments.Levels: {**_WARPS, "items": (256, 512, 1024), "steps": (8, 16, 32)},
     segments.Tiles: {**_WARPS, "items": (256, 512, 1024)},

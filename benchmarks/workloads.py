@@ -1,4 +1,4 @@
-"""The workloads. A target is in microseconds on an H100, or relative to torch or the floor."""
+"""The workloads. A target is in microseconds on an H100, or relative to torch, the fastest peer or the floor."""
 
 import argparse
 import functools
@@ -17,6 +17,7 @@ from torch import int64 as i64
 from torch import uint8 as u8
 
 from benchmarks import host
+from benchmarks.graphs import gathered, power_law_graph, repetition, selection, shuffled_bags, zipf_bags
 from benchmarks.host import accelerated, fresh, on_default_device, repeated, with_backward
 from benchmarks.inputs import (
     ascending,
@@ -49,9 +50,16 @@ from benchmarks.problems import (
     sort_by_key,
     sort_values,
 )
+from benchmarks.programs import embedding_bag_step, pyg
 
 
 class TimesTorch(NamedTuple):
+    factor: float
+
+
+class FasterThanPeers(NamedTuple):
+    """The fastest peer's time divided by `factor`."""
+
     factor: float
 
 
@@ -62,7 +70,7 @@ class OfFloor(NamedTuple):
     launch: float = 8
 
 
-Target = float | TimesTorch | OfFloor | None
+Target = float | TimesTorch | FasterThanPeers | OfFloor | None
 DENSE, RAGGED, SEGMENTS = OfFloor(0.88), OfFloor(0.75), OfFloor(0.82, launch=10)
 
 
@@ -84,6 +92,12 @@ def select(workloads: Sequence[Workload], names: Sequence[str], parser: argparse
         parser.error(f"no workload's name contains {unmatched[0]!r}; see python -m benchmarks --list")
     return [workload for workload in workloads if any(name in workload.name for name in names or [""])]
 
+
+def graph(nodes: int, edges: float) -> Callable[[], Any]:
+    return functools.partial(power_law_graph, nodes, int(edges))
+
+
+ZIPF_BAGS = functools.partial(zipf_bags, 65536, 20, 2**20)
 
 # fmt: off
 WORKLOADS = [
@@ -230,6 +244,45 @@ WORKLOADS = [
     row("segment_reduce/softmax f32 [2^23,8] powerlaw", TimesTorch(1 / 3),
         segment_softmax, (2**23, 8), f32, power_law_segments),
     row("segment_reduce/sum f32 [2^21,32] unsorted indices", TimesTorch(1), index_add, (2**21, 32), f32, 100_000),
+    row("segment_reduce/sum f16 [2^22,45] ragged16", SEGMENTS,
+        segment_reduce, (2**22, 45), f16, "sum", ragged_segments(16)),
+
+    row("gather/sum f32 170k nodes, 2M edges, width 128", FasterThanPeers(1.5),
+        gathered, graph(170_000, 2e6), 128, f32),
+    row("gather/sum f32 1M nodes, 25M edges, width 128", FasterThanPeers(1.5), gathered, graph(10**6, 25e6), 128, f32),
+    row("gather/sum f32 233k nodes, 40M edges, width 256", FasterThanPeers(1.5),
+        gathered, graph(233_000, 4e7), 256, f32),
+    row("gather/sum f32 2.4M nodes, 60M edges, width 16", FasterThanPeers(3), gathered, graph(2_400_000, 6e7), 16, f32),
+    row("gather/weighted sum bf16 1M nodes, 25M edges, width 256", FasterThanPeers(2),
+        gathered, graph(10**6, 25e6), 256, bf16, weighted=True),
+    row("gather/max+backward f32 170k nodes, 2M edges, width 128", FasterThanPeers(6),
+        gathered, graph(170_000, 2e6), 128, f32, "max", backward=True),
+    row("gather/weighted sum+backward f32 170k nodes, 2M edges, width 128", FasterThanPeers(10),
+        gathered, graph(170_000, 2e6), 128, f32, weighted=True, backward=True),
+    row("gather/65536 bags of 20, zipf over f32 [2^20,128]", FasterThanPeers(1.2), gathered, ZIPF_BAGS, 128, f32),
+    row("gather/weighted 8192 bags of 8, each row of bf16 [65536,2048] once", OfFloor(1 / 1.2, launch=10),
+        gathered, functools.partial(shuffled_bags, 8192, 8), 2048, bf16, weighted=True),
+
+    row("expand/2M rows of f32 [170k,128]", OfFloor(1 / 1.3, launch=10), selection, 2 * 10**6, (170_000, 128), f32),
+    row("expand/2^24 rows of f32 [2^20,4]", OfFloor(1 / 1.6, launch=10), selection, 2**24, (2**20, 4), f32),
+    row("expand/i64 2^25 len 2", OfFloor(1 / 1.3, launch=10), repetition, 2**25, i64, 2),
+    row("expand/i64 2^25 len 2^19", OfFloor(1 / 1.3, launch=10), repetition, 2**25, i64, 2**19),
+
+    row("scatter/sum f32 [2e6,128] in 170k", FasterThanPeers(2), index_add, (2 * 10**6, 128), f32, 170_000),
+    row("scatter/sum f32 2e7 in 170k", FasterThanPeers(1), index_add, (2 * 10**7,), f32, 170_000),
+    row("scatter/sum f32 [1e7,4] in 170k zipf", FasterThanPeers(2), index_add, (10**7, 4), f32, 170_000, zipf(170_000)),
+    row("scatter/sum f32 1000 in 2^24", None, index_add, (1000,), f32, 2**24),
+    row("scatter/sum f32 [1000,4] in 2^24", None, index_add, (1000, 4), f32, 2**24),
+
+    row("program/PyG sage, accelerated", TimesTorch(1 / 1.6), pyg, "sage", "accelerated"),
+    row("program/PyG sage, deterministic", TimesTorch(1 / 7), pyg, "sage", "deterministic"),
+    row("program/PyG sage, ported", TimesTorch(1 / 3), pyg, "sage", "ported"),
+    row("program/PyG sage, ported, both compiled", TimesTorch(1 / 1.2), pyg, "sage", "compiled"),
+    row("program/PyG gat, accelerated", TimesTorch(1 / 2), pyg, "gat", "accelerated"),
+    row("program/PyG gat, deterministic", TimesTorch(1 / 7), pyg, "gat", "deterministic"),
+    row("program/PyG gat, ported", TimesTorch(1 / 4), pyg, "gat", "ported"),
+    row("program/PyG gat, ported, both compiled", TimesTorch(1 / 1.2), pyg, "gat", "compiled"),
+    row("program/embedding_bag step, accelerated", TimesTorch(1 / 3), embedding_bag_step, ZIPF_BAGS),
 
     row("call/scan f32 1000", TimesTorch(0.85), scan, (1000,), f32),
     row("call/sort indexed f32 1000", TimesTorch(0.5), sort, (1000,), f32),

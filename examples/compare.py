@@ -6,6 +6,11 @@ from torch.utils.benchmark import Timer
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def assert_repeats(step):
+    """Two runs give the same bits."""
+    torch.testing.assert_close(step(), step(), rtol=0, atol=0)
+
+
 def compare(name, ours, theirs, **tolerance):
     torch.testing.assert_close(ours(), theirs(), **tolerance)
     fast, plain = (Timer("call()", globals={"call": call}).blocked_autorange().median for call in (ours, theirs))

@@ -1,40 +1,54 @@
-"""Routes each token to its best experts, and groups the choices by expert, in one CUDA graph."""
+"""Sends each token to its best experts and combines their results, forward and backward, in one CUDA graph.
+
+Each expert only scales its tokens here, so that the time is that of the routing.
+"""
 
 import torch
-from compare import DEVICE, compare
+from compare import DEVICE, assert_repeats, compare
 
 from gpuprims import sort
+from gpuprims.segment_reduce import segment_expand, segment_reduce
 
 
-def route(logits, k):
-    """Expert e serves tokens[offsets[e]:offsets[e + 1]], with the gates at the same places."""
-    scores, experts = sort.sort(logits, descending=True, index_dtype=torch.int32)
-    order, offsets = sort.group_by(experts[:, :k].flatten(), logits.shape[1])
-    return order // k, scores[:, :k].softmax(1).flatten()[order], offsets
+def mix(tokens, logits, experts, k):
+    scores, choices = sort.sort(logits, descending=True, index_dtype=torch.int32)
+    order, offsets = sort.group_by(choices[:, :k].flatten(), len(experts))
+    owners, gates = order // k, segment_expand(scores[:, :k].softmax(1).flatten(), indices=order)
+    # Expert e serves rows offsets[e]:offsets[e + 1].
+    results = segment_expand(tokens, indices=owners) * segment_expand(experts, offsets=offsets, output_size=len(order))
+    return segment_reduce(results, "sum", indices=owners, num_segments=len(tokens), weights=gates)
 
 
-def route_in_torch(logits, k):
-    scores, experts = logits.topk(k)
-    ids, order = experts.flatten().sort(stable=True)
-    # torch.bincount makes the host wait, so it cannot be captured.
-    offsets = torch.searchsorted(ids, torch.arange(logits.shape[1] + 1, device=logits.device))
-    return order // k, scores.softmax(1).flatten()[order], offsets
+def mix_in_torch(tokens, logits, experts, k):
+    scores, choices = logits.topk(k)
+    ids, order = choices.flatten().sort(stable=True)
+    owners, gates = order // k, scores.softmax(1).flatten().index_select(0, order)
+    results = tokens.index_select(0, owners) * experts.index_select(0, ids)
+    return torch.zeros_like(tokens).index_add(0, owners, results * gates[:, None])
 
 
-def captured(function, *inputs):
+def captured(function):
     """A call that replays `function` on whatever its inputs then hold."""
     if DEVICE == "cpu":
-        return lambda: function(*inputs)
-    function(*inputs)  # builds the kernels
+        return function
+    function()  # builds the kernels
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        results = function(*inputs)
+        results = function()
     return lambda: graph.replay() or results
 
 
-def main(tokens=4096, experts=256, k=8):
-    logits = torch.randn(tokens, experts, device=DEVICE)
-    compare("MoE routing", captured(route, logits, k), captured(route_in_torch, logits, k))
+def main(tokens=4096, experts=256, k=8, width=1024):
+    values = [torch.randn(shape, device=DEVICE) for shape in [(tokens, width), (tokens, experts), (experts, width)]]
+    upstream = torch.randn(tokens, width, device=DEVICE) / width**0.5
+
+    def step(layer):
+        leaves = [each.detach().requires_grad_() for each in values]
+        result = layer(*leaves, k)
+        return result.detach(), torch.autograd.grad(result, leaves, upstream)
+
+    assert_repeats(lambda: step(mix))
+    compare("MoE routing", captured(lambda: step(mix)), captured(lambda: step(mix_in_torch)), atol=1e-4, rtol=1e-4)
 
 
 if __name__ == "__main__":

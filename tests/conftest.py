@@ -101,7 +101,7 @@ def gpu_backend(request):
 @pytest.fixture(params=[CUDA, "triton"])
 def acceleration_backend(request, monkeypatch):
     """Triton takes calls of any size. Without a GPU, accelerate() puts its interpreter in the CPU's place."""
-    monkeypatch.setattr(acceleration.overrides, "MANY_ITEMS", 0)
+    monkeypatch.setattr(acceleration.override, "MANY_ITEMS", 0)
     monkeypatch.setattr(acceleration, "DISPATCH_KEY", "CUDA" if HAS_GPU else "CPU")
     yield from _using(request.param, "cuda:0" if HAS_GPU else "cpu")
 
@@ -110,3 +110,13 @@ def acceleration_backend(request, monkeypatch):
 def accelerated(acceleration_backend):
     with gpuprims.accelerate():
         yield acceleration_backend
+
+
+@pytest.fixture
+def deterministic(accelerated, monkeypatch):
+    """accelerate() then takes every call that it can."""
+    monkeypatch.setattr(torch.utils.deterministic, "fill_uninitialized_memory", False)
+    torch.use_deterministic_algorithms(True)
+    with torch.autograd.set_multithreading_enabled(False):  # so that the backend is preferred there too
+        yield accelerated
+    torch.use_deterministic_algorithms(False)

@@ -7,7 +7,7 @@ SMALL = {
     "auroc": {"count": 5000},
     "gae": {"steps": 50, "environments": 8},
     "graph_attention": {"nodes": 300},
-    "moe_routing": {"tokens": 40},
+    "moe_routing": {"tokens": 40, "width": 16},
     "top_p": {"rows": 3, "vocabulary": 2000},
 }
 

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 import gpuprims
-from gpuprims.acceleration import overrides
+from gpuprims.acceleration import override
 
 CUDA_ONLY = pytest.mark.parametrize(
     "acceleration_backend", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
@@ -254,7 +254,7 @@ def test_empty_segments_keep_torchs_results(accelerated, shape, name, boundaries
 
 
 def test_small_exact_calls_go_to_torch_on_triton(accelerated, monkeypatch):
-    monkeypatch.setattr(overrides, "MANY_ITEMS", 99)
+    monkeypatch.setattr(override, "MANY_ITEMS", 99)
     small, large = (accelerated.put(torch.ones(size, dtype=torch.int64)) for size in (98, 99))
     assert served_by_us(torch.cumsum, small, 0)[1] == (accelerated.name == "cuda")
     assert served_by_us(torch.cumsum, large, 0)[1]
@@ -275,7 +275,7 @@ def test_the_record_says_why_a_call_is_left_to_torch(accelerated, call, reasons)
 
 
 def test_the_record_shows_small_calls_and_the_torch_backend(accelerated, monkeypatch):
-    monkeypatch.setattr(overrides, "MANY_ITEMS", 99)
+    monkeypatch.setattr(override, "MANY_ITEMS", 99)
     x = accelerated.put(torch.ones(97, dtype=torch.int64))
     if accelerated.name == "triton":
         assert "only the CUDA backend" in why_left_to_torch(torch.cumsum, x, 0)["aten::cumsum"]
@@ -311,7 +311,7 @@ def test_it_nests_and_restores_torch(acceleration_backend):
 
 @CUDA_ONLY
 def test_other_threads_and_graphs_take_it(accelerated, monkeypatch):
-    monkeypatch.setattr(overrides, "MANY_ITEMS", 999)
+    monkeypatch.setattr(override, "MANY_ITEMS", 999)
     x, choices, graph = torch.ones(99, device="cuda"), [], torch.cuda.CUDAGraph()
     thread = threading.Thread(target=lambda: choices.append(gpuprims.explain(torch.cumsum, x, 0).kernel))
     thread.start()

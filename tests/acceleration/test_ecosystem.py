@@ -65,6 +65,14 @@ def test_opinfo_samples_accelerated(accelerated, name):
         assert_matches(accelerated.run_anywhere(call, *args, **kwargs), expected_of(call, args, kwargs))
 
 
+@pytest.mark.parametrize("name", ["index_add", "scatter_add", "scatter_reduce", "index_put", "index_select", "gather"])
+def test_opinfo_samples_of_scatters_and_gathers(deterministic, name):
+    cases = list(samples(name, deterministic))
+    assert cases
+    for function, args, kwargs in cases[:: deterministic.size(3, 1)]:
+        assert_matches(deterministic.run_anywhere(function, *args, **kwargs), expected_of(function, args, kwargs))
+
+
 def check_library(accelerated, function, *args):
     assert_matches(accelerated.run(function, *args), expected_of(function, args, {}))
 

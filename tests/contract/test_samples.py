@@ -16,7 +16,8 @@ def test_every_primitive_has_a_table():
 @pytest.mark.parametrize("primitive", sorted(REGISTRY))
 def test_every_public_function_has_a_sample(primitive):
     module = getattr(gpuprims, primitive)
-    assert {sample.function for sample in load_samples(primitive)} == {getattr(module, name) for name in module.__all__}
+    names = set(module.__all__) - {"Segments", "prepare_segments"}  # which give the arguments of other samples
+    assert {sample.function for sample in load_samples(primitive)} == {getattr(module, name) for name in names}
 
 
 def test_names_are_unique():

@@ -18,6 +18,11 @@ def check(backend, data, reduce, offsets, kernel=None):
     assert_within(actual, oracle(data), oracle(data.abs()) * (reduce not in ("max", "min")))
 
 
+def balanced(width, dtype=torch.float32):
+    """The CUDA kernel for a large input."""
+    return "chunks" if width * dtype.itemsize >= 64 else "merge_path"
+
+
 def factors(shape, dtype):
     """Near 1 in magnitude, so that long products stay in range."""
     return ((random(shape) * 0.01).exp() * random(shape).sign()).to(dtype)
@@ -41,7 +46,7 @@ def test_every_reduction_and_float(backend, reduce, dtype):
     if (REDUCTIONS.index(reduce) + FLOATS.index(dtype)) % 2:  # each reduction and dtype meets both, in half the builds
         check(backend, factors(size, dtype), reduce, random_offsets(size, size // 9), "merge_path")
     else:
-        check(backend, factors((size // 4, 8), dtype), reduce, random_offsets(size // 4, 5), "merge_path")
+        check(backend, factors((size // 4, 8), dtype), reduce, random_offsets(size // 4, 5), balanced(8, dtype))
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 12, 16, 33, 64, 100, 129, 260])
@@ -50,7 +55,7 @@ def test_any_mix_of_lengths(backend, width):
         pytest.skip("the interpreter's tiles are four columns wide")
     size = backend.size(100, 400_000) // width + 1
     for offsets in mixes(size):
-        check(backend, random((size, width)), "sum", offsets, "merge_path")
+        check(backend, random((size, width)), "sum", offsets, balanced(width))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)

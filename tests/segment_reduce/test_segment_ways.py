@@ -85,17 +85,23 @@ def test_every_way(backend, name, way):
 @pytest.mark.parametrize("way", ["offsets", "rows of offsets", "indices"])
 @pytest.mark.parametrize("name", ["mean", "argmax", "softmax"])
 def test_a_middle_axis(backend, name, way):
-    check(backend, name, way, (3, backend.size(20, 2500), 4), kernel="merge_path")
+    check(backend, name, way, (3, backend.size(20, 2500), 4), kernel="chunks" if way == "indices" else "merge_path")
     check(backend, name, way, (2, 9, 4), kernel="direct")
     check(backend, name, way, (2, 1, 4), count=3)
 
 
 @pytest.mark.parametrize(
-    ("name", "way", "inner"),
-    [("mean", "rows of offsets", 1), ("argmax", "offsets", 1), ("max", "sorted indices", 72), ("mean", "indices", 4)],
+    ("name", "way", "inner", "kernel"),
+    [
+        ("mean", "rows of offsets", 1, "merge_path"),
+        ("argmax", "offsets", 1, "merge_path"),
+        ("max", "sorted indices", 72, "chunks"),
+        ("argmax", "rows of offsets", 18, "chunks"),
+        ("mean", "indices", 4, "chunks"),
+    ],
 )
-def test_many_outer_rows_share_a_tile(gpu_backend, name, way, inner):
-    check(gpu_backend, name, way, (7000 // inner, 150, inner), count=5, kernel="merge_path")
+def test_many_outer_rows_share_a_tile(gpu_backend, name, way, inner, kernel):
+    check(gpu_backend, name, way, (7000 // inner, 150, inner), count=5, kernel=kernel)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (1, 255, 3), (3, 257, 16), (1, 2048, 33)], ids=str)
@@ -126,7 +132,7 @@ def test_malformed_offsets_of_outer_rows_stay_inside(gpu_backend):
 @pytest.mark.parametrize(
     ("name", "way", "shape", "dtype"),
     [
-        ("mean", "offsets", (1, 128, 3000), torch.bfloat16),
+        ("mean", "offsets", (1, 64, 3000), torch.bfloat16),
         ("max", "rows of offsets", (999, 30, 12), torch.float32),
         ("argmin", "indices", (999, 30, 12), torch.float32),
         ("softmax", "offsets", (9999, 17, 1), torch.float32),
@@ -207,7 +213,7 @@ def test_many_short_segments_of_special_values(gpu_backend, name):
 
 def test_misaligned_rows_are_gathered(gpu_backend):
     data, ids = random(4 * 5000 + 1).round()[1:].view(-1, 4), torch.randint(99, (5000,))
-    sums = gpu_backend.run(segment_reduce, data, "sum", indices=ids, num_segments=99, kernel="merge_path")
+    sums = gpu_backend.run(segment_reduce, data, "sum", indices=ids, num_segments=99, kernel="chunks")
     assert_equal(sums, torch.zeros(99, 4).index_add_(0, ids, data))
 
 

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.acceleration.overrides import OVERRIDES, Override
+from gpuprims.acceleration.override import Override
+from gpuprims.acceleration.overrides import OVERRIDES
 from gpuprims.runtime.backend import preference
 from gpuprims.runtime.compiler.fallback import is_available
 from gpuprims.runtime.dispatch.building import NotBuiltError, caller
@@ -50,6 +51,9 @@ class _Router:
             if observers and not is_inside_a_call():
                 return self._record_original("the torch backend was asked for", keys, *args, **kwargs)
             return self.original(keys, *args, **kwargs)
+        is_better = override.is_better
+        if is_better and not is_better(*args, **kwargs) and not torch.are_deterministic_algorithms_enabled():
+            return self._leave_to_torch("torch is as fast on such arguments", keys, args, kwargs)
         if reason := self._why_refused(preferred, args, kwargs):
             return self._leave_to_torch(reason, keys, args, kwargs)
         if not override.is_exact(*args, **kwargs):
@@ -118,7 +122,7 @@ def _install() -> torch.library.Library:
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, router in _ROUTERS.items():
             router.original = torch.library.get_kernel(f"aten::{name}", DISPATCH_KEY).call_boxed
-            library.impl(name, router.kernel, DISPATCH_KEY, with_keyset=True)
+            library.impl(name, router.kernel, DISPATCH_KEY, with_keyset=True, allow_override=True)
             _recent_kernels.append(torch.library.get_kernel(f"aten::{name}", DISPATCH_KEY))
     return library
 
@@ -147,7 +151,7 @@ class _Acceleration(AbstractContextManager[None]):
 
 
 def accelerate() -> AbstractContextManager[None]:
-    """Run torch's own scans, sorts, bincount and segment_reduce on gpuprims, for CUDA tensors in the whole process.
+    """Run torch's scans, sorts, counts, scatters and gathers on gpuprims, for CUDA tensors in the whole process.
 
     It starts at once, and lasts until the `with` block that it opens ends, or else for good. Blocks may nest.
     """

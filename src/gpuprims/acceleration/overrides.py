@@ -1,40 +1,23 @@
-"""torch's ops in terms of ours. Each function has the signature of its op's schema."""
+"""The table of overrides, with those of the ops that have a function of the same name here."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gpuprims import bincount, scan, segment_reduce, sort
 from gpuprims.acceleration import checks
+from gpuprims.acceleration.embeddings import EMBEDDINGS
+from gpuprims.acceleration.gathers import GATHERS
+from gpuprims.acceleration.override import Override, never
+from gpuprims.acceleration.scatters import SCATTERS
 from gpuprims.runtime.problem import INTEGERS
 from gpuprims.segment_reduce.backward import Forward
 from gpuprims.segment_reduce.boundaries import Boundaries, without_lengths
 from gpuprims.segment_reduce.operators import OPERATORS
 
-# A Triton launch takes 15 us more host time than torch's, which an H100 wins back on about this many items.
-MANY_ITEMS = 2**24
 _TORCH_REDUCTIONS = ("sum", "mean", "prod", "max", "min", "amax", "amin")
-
-
-def _never(*args: Any, **kwargs: Any) -> bool:
-    return False
-
-
-def _is_large(input: Tensor) -> bool:
-    return input.numel() >= MANY_ITEMS
-
-
-class Override(NamedTuple):
-    run: Callable[..., Any]
-    accepts: Callable[..., bool] | None = None
-    # Raises where torch's kernel would touch foreign memory. It is for calls that go to torch.
-    check: Callable[..., object] = _never
-    # Whether torch gives our very bits, once it is given `exact_options`. Then only speed is at stake.
-    is_exact: Callable[..., bool] = _never
-    exact_options: Mapping[str, Any] = {}
-    repays_triton: Callable[[Tensor], bool] = _is_large
 
 
 def _gives_integers(input: Tensor, dim: int, dtype: torch.dtype | None = None, out: Any = None) -> bool:
@@ -124,7 +107,7 @@ def _segment_gradient(
     return gradient.to(data.dtype).contiguous()
 
 
-_SORT = Override(_sort, is_exact=_holds_integers, exact_options={"stable": True}, repays_triton=_never)
+_SORT = Override(_sort, is_exact=_holds_integers, exact_options={"stable": True}, repays_triton=never)
 
 OVERRIDES = {
     **_forms_of_scan("cumsum", scan.cumsum),
@@ -144,4 +127,7 @@ OVERRIDES = {
         lambda upstream, result, *args, **kwargs: _takes_segments(*args, **kwargs),
         checks.check_boundaries_of_gradient,
     ),
+    **SCATTERS,
+    **GATHERS,
+    **EMBEDDINGS,
 }

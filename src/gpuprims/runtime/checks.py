@@ -33,6 +33,11 @@ def require(condition: bool, message: Callable[[], str]) -> None:
     torch_internals.check(pin(condition), message)
 
 
+def is_known_to_be_zero(size: int) -> bool:
+    """A traced size may come from the data, so it is taken to be positive. Its op sees the real one when it runs."""
+    return not isinstance(size, torch.SymInt) and bool(size == 0)
+
+
 def check_flags(**flags: object) -> None:
     for name, value in flags.items():
         if value not in (False, True):

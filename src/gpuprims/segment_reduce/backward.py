@@ -33,11 +33,12 @@ def reduce_over(
         data=items,
         offsets=segments.offsets,
         indices=segments.indices,
+        order=segments.order,
         initial=initial,
         reduce=reduce,
         axis=segments.axis,
         unsafe=True,
-        num_segments=None if segments.indices is None else segments.count,
+        num_segments=segments.count if segments.offsets is None else None,
         indices_are_sorted=segments.are_sorted,
     )
 
@@ -62,9 +63,11 @@ def spread_over(
             upstream=upstream,
             offsets=segments.offsets,
             indices=segments.indices,
+            order=segments.order,
             formula=formula.name,
             axis=segments.axis,
             length=segments.length,
+            unsafe=True,
         )
     has_segment = spread_over(segments, scale=torch.ones_like(centre, dtype=torch.bool))
     of_segments = {"scale": scale, "centre": centre, "divisor": divisor}
@@ -117,9 +120,10 @@ def of_product(segments: Boundaries[Tensor], upstream: Tensor, forward: Forward)
 
 def _products_of_others(segments: Boundaries[Tensor], data: Tensor) -> Tensor:
     """The product before each item times the product after it. There is no division, so zeros are no trouble."""
-    offsets, axis, items, order = segments.offsets, segments.axis, data, None
+    offsets, axis, items, order = segments.offsets, segments.axis, data, segments.order
     if offsets is None:
         order, offsets = sort.group_by(segments.given, segments.count)
+    if order is not None:
         items = data.index_select(axis, order)
     elif offsets.dim() > 1:  # scans take one set of offsets
         offsets, axis, items = end_to_end(offsets, offsets[..., 0].numel(), segments.length), 0, data.flatten(0, axis)
@@ -130,4 +134,4 @@ def _products_of_others(segments: Boundaries[Tensor], data: Tensor) -> Tensor:
         for reverse in (False, True)
     )
     others = (before * after).view(data.shape)
-    return others if order is None else torch.empty_like(others).index_copy_(axis, order, others)
+    return others if order is None else torch.empty_like(others).index_copy_(axis, order.long(), others)

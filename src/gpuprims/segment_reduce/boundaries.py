@@ -24,32 +24,40 @@ from gpuprims.scan import operations as scans
 from gpuprims.sort import operations as sorts
 
 INDEX_OUT_OF_RANGE = "indices must lie in [0, num_segments)"
+GATHER_OUT_OF_RANGE = "gather must lie in [0, the size of data along axis)"
+ONE_WAY = "exactly one of lengths, offsets, indices and segments must be given"
 
 
 @dataclass(slots=True)
 class Boundaries[Held]:
-    """Exactly one of `lengths`, `offsets` and `indices` is given.
+    """One of `lengths`, `offsets` and `indices` is given. Prepared segments have both of the last two, and an `order`
+    if the indices are not sorted: the offsets then divide the items in that order.
 
-    It is a Tensor while a call runs. A Problem outlives the call, so it holds a TensorSpec. An autograd context holds
-    None for all three, since it saves tensors apart.
+    Each is a Tensor while a call runs. A Problem outlives the call, so it holds a TensorSpec. An autograd context holds
+    None for all, since it saves tensors apart.
     """
 
     lengths: Held | None
     offsets: Held | None
     indices: Held | None
     axis: int  # counted from the front
-    length: int  # of the axis
+    length: int  # the number of items
     count: int  # of the segments in one outer row
     are_sorted: bool = False  # the indices
     unsafe: bool = True  # the contents are not checked
+    order: Held | None = None
 
     @property
     def given(self) -> Held:
         return next(each for each in (self.lengths, self.offsets, self.indices) if each is not None)
 
     @property
+    def has_indices_alone(self) -> bool:
+        return self.indices is not None and self.offsets is None
+
+    @property
     def needs_grouping(self) -> bool:
-        return self.indices is not None and not self.are_sorted
+        return self.has_indices_alone and not self.are_sorted
 
     @property
     def checks_offsets(self) -> bool:
@@ -57,15 +65,27 @@ class Boundaries[Held]:
 
     @property
     def checks_indices(self) -> bool:
-        return self.indices is not None and not self.unsafe
+        return self.has_indices_alone and not self.unsafe
 
     def holding[Other](
-        self, lengths: Other | None, offsets: Other | None, indices: Other | None
+        self, lengths: Other | None, offsets: Other | None, indices: Other | None, order: Other | None = None
     ) -> "Boundaries[Other]":
-        return Boundaries(lengths, offsets, indices, self.axis, self.length, self.count, self.are_sorted, self.unsafe)
+        return Boundaries(
+            lengths, offsets, indices, self.axis, self.length, self.count, self.are_sorted, self.unsafe, order
+        )
 
     def result_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         return (*shape[: self.axis], self.count, *shape[self.axis + 1 :])
+
+
+def describe_ids(ids: Tensor | None, name: str, length: int, device: torch.device) -> TensorSpec | None:
+    """Of an operand that has one id for each item."""
+    if ids is None:
+        return None
+    spec = describe_boundaries(ids, name, device)
+    if spec.shape != (length,):
+        raise RuntimeError(f"{name} must have the shape [{length}] of the items, not {list(spec.shape)}")
+    return spec
 
 
 def describe_segments(
@@ -77,37 +97,49 @@ def describe_segments(
     unsafe: bool,
     num_segments: int | None = None,
     indices_are_sorted: bool = False,
+    order: Tensor | None = None,
+    length: int | None = None,
 ) -> Boundaries[TensorSpec]:
-    """Checks all that the host can see. The spec is contiguous, as kernels want it."""
+    """Checks all that the host can see. The specs are contiguous, as kernels want them.
+
+    `length` is the number of items, if they are not the rows of `data`.
+    """
     check_flags(unsafe=unsafe, indices_are_sorted=indices_are_sorted)
-    ways = {"lengths": lengths, "offsets": offsets, "indices": indices}
-    given = [(name, tensor) for name, tensor in ways.items() if tensor is not None]
-    if len(given) != 1:
-        raise RuntimeError("exactly one of lengths, offsets and indices must be given")
-    ((name, tensor),) = given
-    axis, spec = wrap_dim(axis, data.dim(), "axis"), describe_boundaries(tensor, name, data.device)
-    count = _check_shape(data, axis, name, spec.shape, num_segments)
+    given = [(name, each) for name, each in (("lengths", lengths), ("offsets", offsets)) if each is not None]
+    is_prepared = offsets is not None and indices is not None and num_segments is None
+    if len(given) + (indices is not None) != 1 + is_prepared:
+        raise RuntimeError(ONE_WAY)
+    axis = wrap_dim(axis, data.dim(), "axis")
+    if data.dim() == 0:
+        raise RuntimeError("data must have at least one dimension")
+    length = data.shape[axis] if length is None else length
+    specs = {name: describe_boundaries(tensor, name, data.device) for name, tensor in given}
+    index_spec = describe_ids(indices, "indices", length, data.device)
+    if specs:
+        ((name, spec),) = specs.items()
+        count = _count_between(data, axis, name, spec.shape, num_segments)
+    else:
+        assert num_segments is not None
+        count = num_segments
+        require(count >= 0, lambda: f"num_segments must not be negative, but is {count}")
+        check_result_size((*data.shape[:axis], count, *data.shape[axis + 1 :]), "num_segments or an index")
     return Boundaries(
-        **{way: spec if way == name else None for way in ways},
+        specs.get("lengths"),
+        specs.get("offsets"),
+        index_spec,
         axis=axis,
-        length=data.shape[axis],
+        length=length,
         count=count,
         are_sorted=bool(indices_are_sorted),
         unsafe=bool(unsafe),
+        order=describe_ids(order, "order", length, data.device),
     )
 
 
-def _check_shape(data: Tensor, axis: int, name: str, shape: tuple[int, ...], num_segments: int | None) -> int:
-    """Returns the number of segments."""
-    if data.dim() == 0 or len(shape) == 0:
-        raise RuntimeError(f"data and {name} must have at least one dimension")
-    if name == "indices":
-        if shape != (data.shape[axis],):
-            raise RuntimeError(f"indices must have the shape [{data.shape[axis]}] of the axis, not {list(shape)}")
-        assert num_segments is not None
-        require(num_segments >= 0, lambda: f"num_segments must not be negative, but is {num_segments}")
-        check_result_size((*data.shape[:axis], num_segments, *data.shape[axis + 1 :]), "num_segments or an index")
-        return num_segments
+def _count_between(data: Tensor, axis: int, name: str, shape: tuple[int, ...], num_segments: int | None) -> int:
+    """Checks the shape of lengths or offsets, and returns the number of segments."""
+    if len(shape) == 0:
+        raise RuntimeError(f"{name} must have at least one dimension")
     if num_segments is not None:
         raise RuntimeError(f"num_segments goes with indices, not with {name}")
     if len(shape) > 1 and shape[:-1] != tuple(data.shape[:axis]):
@@ -120,30 +152,42 @@ def _check_shape(data: Tensor, axis: int, name: str, shape: tuple[int, ...], num
     return shape[-1] - int(name == "offsets")
 
 
-def count_segments(indices: Tensor, num_segments: int | None) -> int:
+def count_segments(indices: Tensor, num_segments: int | None, ignore_index: int | None = None) -> int:
     if num_segments is not None:
         return as_integer(num_segments, "num_segments")
     check_tensor(indices, "indices")
+    if ignore_index is not None:
+        indices = indices.masked_fill(indices.long() == ignore_index, -1)
     return count_indexed_segments(indices)
 
 
 @traceable_size
 def count_indexed_segments(indices: Tensor) -> int:
     describe_boundaries(indices, "indices", indices.device)
-    return indices.max().clamp(min=0).item() + 1 if indices.numel() else 0  # type: ignore[return-value]
+    return indices.max().clamp(min=-1).item() + 1 if indices.numel() else 0  # type: ignore[return-value]
+
+
+def offsets_of(lengths: Tensor) -> Tensor:
+    """Malformed lengths end them with -1."""
+    return scans.lengths_to_offsets.call(lengths=lengths, dim=-1, dtype=torch.int64, checks=False)
+
+
+def assert_total(offsets: Tensor, size: int) -> None:
+    """For offsets that stand for lengths."""
+    assert_on_device(offsets[..., -1] == size, "lengths must not be negative, and must sum to the number of items")
 
 
 def _check_lengths(lengths: Tensor, offsets: Tensor, size: int) -> None:
-    """Synchronises, as torch does, unless a CUDA graph is being captured. Malformed lengths end the offsets with -1."""
+    """Synchronises, as torch does, unless a CUDA graph is being captured."""
     if offsets.is_cuda and torch.cuda.is_current_stream_capturing():
-        assert_on_device(offsets[..., -1] == size, "lengths must not be negative, and must sum to the size of the axis")
+        assert_total(offsets, size)
     elif not of_whole_batch(offsets[..., -1].cpu() == size):
         if not of_whole_batch(lengths >= 0):
             raise RuntimeError("lengths contains a negative value")
-        raise RuntimeError(f"lengths must sum to the size of data along axis, which is {size}")
+        raise RuntimeError(f"lengths must sum to the number of items, which is {size}")
 
 
-def _assert_sorted(indices: Tensor) -> None:
+def assert_sorted(indices: Tensor) -> None:
     assert_on_device(indices[1:] >= indices[:-1], "indices must not decrease if indices_are_sorted")
 
 
@@ -153,9 +197,9 @@ def assert_contents(segments: Boundaries[Tensor]) -> None:
         return
     if segments.offsets is not None:
         assert_offsets(segments.offsets, segments.length)
-    if (indices := segments.indices) is not None:
+    elif (indices := segments.indices) is not None:
         if segments.are_sorted:
-            _assert_sorted(indices)
+            assert_sorted(indices)
         assert_on_device((indices >= 0) & (indices.long() < segments.count), INDEX_OUT_OF_RANGE)
 
 
@@ -163,7 +207,7 @@ def without_lengths(segments: Boundaries[Tensor]) -> Boundaries[Tensor]:
     """Replaces lengths by offsets. Kernels use `prepare_offsets` instead."""
     if segments.lengths is None:
         return segments
-    offsets = scans.lengths_to_offsets.call(lengths=segments.lengths, dim=-1, dtype=torch.int64, checks=False)
+    offsets = offsets_of(segments.lengths)
     if not segments.unsafe:
         _check_lengths(segments.lengths, offsets, segments.length)
     return Boundaries(None, offsets, None, segments.axis, segments.length, segments.count)
@@ -199,7 +243,7 @@ def prepare_offsets(segments: Boundaries[TensorSpec]) -> Callable[[Tensor], tupl
 
         def from_sorted_indices(indices: Tensor) -> tuple[Tensor, None]:
             if not unsafe:
-                _assert_sorted(indices)
+                assert_sorted(indices)
             return torch.searchsorted(indices, torch.arange(slots(), dtype=dtype, device=indices.device)), None
 
         return from_sorted_indices
@@ -215,5 +259,5 @@ def prepare_offsets(segments: Boundaries[TensorSpec]) -> Callable[[Tensor], tupl
 
 def end_to_end(along_rows: Tensor, rows: int, length: int) -> Tensor:
     """Positions in each of `rows` rows, or the same in all, as positions in the rows laid end to end."""
-    along_rows = along_rows.reshape(-1 if along_rows.dim() > 1 else 1, along_rows.shape[-1])
+    along_rows = along_rows.flatten(0, -2) if along_rows.dim() > 1 else along_rows[None]
     return along_rows.add(torch.arange(rows, device=along_rows.device)[:, None], alpha=length).flatten()

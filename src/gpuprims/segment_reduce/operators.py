@@ -16,7 +16,7 @@ from torch import Tensor, dtype
 from gpuprims.runtime import operators as shared
 from gpuprims.runtime.operators import Operator, imported
 from gpuprims.runtime.problem import at_least_float32
-from gpuprims.segment_reduce import backward, products, scatter
+from gpuprims.segment_reduce import backward, formulas, products, scatter
 
 _TRITON = "gpuprims.segment_reduce.triton.operators"
 
@@ -38,6 +38,8 @@ class SegmentOperator(Operator):
     epilogue: Epilogue = Epilogue.VALUE
     takes_integers: bool = True
     takes_complex: bool = False
+    takes_weights: bool = False
+    compares_items: bool = False  # so a weighted item is first rounded to the result's dtype
     widens_integers: bool = False  # to int64, as torch.sum does
     drifts: bool = False  # its rounding error grows with the length of a serial run
     widens_long_runs: bool = False  # of floats, to float64
@@ -52,6 +54,8 @@ class SegmentOperator(Operator):
     has_aux: Callable[[Tensor], bool] = lambda data: False  # whether the gradient for this data uses `with_aux`
 
     gradient: Callable[..., Tensor] | None = None  # a function of backward.py
+    # Gives an item's gradient from the aux result, and the result if that is saved. A linear reduction needs none.
+    formula: formulas.Formula | None = None
     saves_data: bool = False
     saves_result: bool = False
 
@@ -69,6 +73,7 @@ def _with_aux(operator: SegmentOperator, **changes: Any) -> SegmentOperator:
 SUM = _from_shared(
     shared.SUM,
     takes_complex=True,
+    takes_weights=True,
     widens_integers=True,
     drifts=True,
     widens_long_runs=True,
@@ -86,6 +91,7 @@ _PROD = _from_shared(
     widens_integers=True,
     torch=scatter.product,
     gradient=backward.of_product,
+    formula=formulas.PRODUCT_GRADIENT,
     saves_data=True,
 )
 # The state is a fraction, and an exponent with counts of zeros, inf and NaN. products.py describes the aux result.
@@ -111,6 +117,7 @@ def _extremes(name: str, which: scatter.Extreme, cuda: str, is_max: str) -> tupl
     plain = SegmentOperator(
         name=name,
         identity=which.identity,
+        compares_items=True,
         cuda=f"{cuda}<Accumulator>",
         triton=imported(_TRITON, name.upper()),
         torch=partial(scatter.extreme, which),
@@ -135,6 +142,8 @@ def _extremes(name: str, which: scatter.Extreme, cuda: str, is_max: str) -> tupl
         with_aux=with_ties,
         has_aux=lambda data: True,
         gradient=backward.of_extreme,
+        formula=formulas.EXTREME_GRADIENT,
+        takes_weights=True,
         saves_data=True,
         saves_result=True,
     )
@@ -158,6 +167,7 @@ LOGSUMEXP = replace(
     with_aux=_with_aux(_LOGSUMEXP, cuda="LogSumExpWithAux<Accumulator, Out>", torch=scatter.logsumexp_with_aux),
     has_aux=lambda data: True,
     gradient=backward.of_logsumexp,
+    formula=formulas.LOGSUMEXP_GRADIENT,
     saves_data=True,
     saves_result=True,
 )

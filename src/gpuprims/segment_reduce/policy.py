@@ -5,6 +5,9 @@ from typing import Any
 
 from gpuprims.runtime.architecture import SECTOR_BYTES
 from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
+from gpuprims.segment_reduce.ids import Screening
+from gpuprims.segment_reduce.item_gradients import RowGradients, WeightGradients
+from gpuprims.segment_reduce.operators import MEAN, SUM
 from gpuprims.segment_reduce.problem import Reduction, Softmax, reduction_of
 from gpuprims.segment_reduce.spread import Spread
 
@@ -13,9 +16,24 @@ from gpuprims.segment_reduce.spread import Spread
 class MergePath:
     threads: int
     thread_bytes: int  # of a tile
-    strip_bytes: int  # the most of a row that one tile spans
     blocks_per_sm: int  # which limits the registers
     min_tiles: int  # for each multiprocessor; a small input takes smaller tiles
+
+
+@dataclass(frozen=True)
+class Chunks:
+    threads: int
+    blocks_per_sm: int  # which limits the registers
+    strip_bytes: int  # the most of a row that one block takes
+    share: int  # the steps of the merge path for each group of threads
+    min_tiles: int  # as for MergePath
+    finishes_strips_in_turn: bool = False
+
+
+@dataclass(frozen=True)
+class Dots:
+    threads: int
+    lane_vectors: int  # that a lane should load from a row, once the lanes span a cache line
 
 
 @dataclass(frozen=True)
@@ -66,7 +84,12 @@ class Levels(Tiles):
 FEW_INDICES = PolicyTable(FewIndices(max_length=2048, max_comparisons=2**23))
 SHORT_AXIS = PolicyTable(ShortAxis(max_length=128, max_stride_bytes=64))
 SMALL = PolicyTable(Small(max_length=2048, max_items=2**17, max_results=2**14))
-MERGE_PATH = PolicyTable(MergePath(threads=256, thread_bytes=128, strip_bytes=128, blocks_per_sm=6, min_tiles=3))
+MERGE_PATH = PolicyTable(MergePath(threads=256, thread_bytes=128, blocks_per_sm=6, min_tiles=3))
+CHUNKS = PolicyTable(Chunks(threads=256, blocks_per_sm=4, strip_bytes=512, share=64, min_tiles=4))
+CHUNKS_OF_A_TABLE = PolicyTable(
+    Chunks(threads=256, blocks_per_sm=4, strip_bytes=128, share=64, min_tiles=4, finishes_strips_in_turn=True)
+)
+DOTS = PolicyTable(Dots(threads=256, lane_vectors=4))
 SPREAD_NARROW_ROWS = PolicyTable(Spreading(threads=128, tile_bytes=32768, min_tiles=3))
 SPREAD = PolicyTable(Spreading(threads=128, tile_bytes=8192, min_tiles=3))
 TRITON_LEVELS = PolicyTable(
@@ -74,8 +97,30 @@ TRITON_LEVELS = PolicyTable(
     interpreter=Levels(warps=1, items=256, columns=4, ranges=32, steps=2),
 )
 TRITON_SPREAD = PolicyTable(Tiles(warps=2, items=512, columns=128), interpreter=Tiles(warps=1, items=32, columns=4))
+TRITON_DOTS = PolicyTable(Tiles(warps=4, items=2048, columns=128), interpreter=Tiles(warps=1, items=64, columns=4))
+TRITON_IDS = PolicyTable(Tiles(warps=4, items=1024, columns=1), interpreter=Tiles(warps=1, items=32, columns=1))
 
-_reduces, _spreads = of_kind(Reduction, Softmax), of_kind(Spread)
+_spreads, _sums_item_gradients = of_kind(Spread), of_kind(RowGradients)
+
+
+def _reduces(problem: Any) -> bool:
+    return isinstance(problem, (Reduction, Softmax)) and not isinstance(problem, RowGradients)
+
+
+def _reduces_in_place(problem: Any) -> bool:
+    return _reduces(problem) and reduction_of(problem).reads_rows_in_place
+
+
+def _is_weighted_count(problem: Any) -> bool:
+    """A float sum or mean by unsorted indices alone, which for scalars needs no sort."""
+    if not _reduces_by_unsorted_indices(problem) or isinstance(problem, Softmax) or problem.gather or problem.weights:
+        return False
+    return problem.operator in (SUM, MEAN) and problem.dtype.is_floating_point
+
+
+def _rereads_rows(problem: Any) -> bool:
+    reduction = reduction_of(problem)
+    return reduction.length > reduction.rows
 
 
 def _reduces_by_unsorted_indices(problem: Any) -> bool:
@@ -91,10 +136,19 @@ register("segment_reduce.cuda.direct", FEW_INDICES, _reduces_by_unsorted_indices
 register("segment_reduce.cuda.direct", SHORT_AXIS, _reduces, when=_has_many_results)
 register("segment_reduce.cuda.direct", SMALL, _reduces)
 register("segment_reduce.cuda.direct", SHORT_AXIS, _reduces)
-register("segment_reduce.cuda.merge_path", MERGE_PATH, _reduces)
+register("segment_reduce.cuda.counting", where=_is_weighted_count)
+register("segment_reduce.cuda.merge_path", MERGE_PATH, _reduces_in_place)
+register("segment_reduce.cuda.chunks", CHUNKS_OF_A_TABLE, _reduces, when=_rereads_rows)
+register("segment_reduce.cuda.chunks", CHUNKS, _reduces)
+register("segment_reduce.cuda.row_gradients", CHUNKS_OF_A_TABLE, _sums_item_gradients, when=_rereads_rows)
+register("segment_reduce.cuda.row_gradients", CHUNKS, _sums_item_gradients)
+register("segment_reduce.cuda.weight_gradients", DOTS, of_kind(WeightGradients))
+register("segment_reduce.cuda.ids", where=of_kind(Screening))
 register(
     "segment_reduce.cuda.spread", SPREAD_NARROW_ROWS, _spreads, when=lambda problem: problem.row_bytes < SECTOR_BYTES
 )
 register("segment_reduce.cuda.spread", SPREAD, _spreads)
-register("segment_reduce.triton.levels", TRITON_LEVELS, _reduces)
+register("segment_reduce.triton.levels", TRITON_LEVELS, of_kind(Reduction, Softmax))
+register("segment_reduce.triton.weight_gradients", TRITON_DOTS, of_kind(WeightGradients))
+register("segment_reduce.triton.ids", TRITON_IDS, of_kind(Screening))
 register("segment_reduce.triton.spread", TRITON_SPREAD, _spreads)

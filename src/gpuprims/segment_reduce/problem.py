@@ -23,6 +23,9 @@ from gpuprims.segment_reduce.boundaries import (
 from gpuprims.segment_reduce.operators import SOFTMAX_STATISTICS, Epilogue, SegmentOperator, find_operator
 from gpuprims.vectoradd.copying import QuicklyCopied
 
+# From this width up, a segment's sum depends on its own items alone.
+WIDE_ROW_BYTES = 64
+
 
 @dataclass
 class SegmentedProblem(QuicklyCopied):
@@ -42,13 +45,42 @@ class SegmentedProblem(QuicklyCopied):
 
 @dataclass
 class Reduction(SegmentedProblem):
-    """Kernels are launched as `launch(data, boundaries, initial, empty, *outputs)`. An empty segment gives `empty`.
+    """Kernels are launched as `launch(data, boundaries, order, gather, weights, initial, empty, *outputs)`.
 
-    The boundaries are the indices if the call has them, and else offsets.
+    The boundaries are offsets, unless the call has indices alone. `initial` is a number, or a tensor like the result.
+    An empty segment gives `empty` if the problem `fills`.
     """
 
     dtype: torch.dtype
     operator: SegmentOperator
+    rows: int  # of the data along the axis
+    fills: bool
+    gather: TensorSpec | None = None
+    gather_is_grouped: bool = False  # it is in the segments' order already
+    weights: TensorSpec | None = None
+
+    @property
+    def order(self) -> TensorSpec | None:
+        """That is given, or that the grouping makes."""
+        segments = self.segments
+        return TensorSpec.contiguous((self.length,), torch.int64) if segments.needs_grouping else segments.order
+
+    @property
+    def reads_rows_in_place(self) -> bool:
+        return not (self.gather or self.order or self.weights)
+
+    @property
+    def heads(self) -> int:
+        """The weights of one item, each for an equal share of its columns."""
+        return math.prod(self.weights.shape[1:]) if self.weights else 1
+
+    @property
+    def has_wide_rows(self) -> bool:
+        return self.inner * self.dtype.itemsize >= WIDE_ROW_BYTES
+
+    @property
+    def checks_gather(self) -> bool:
+        return self.gather is not None and not self.segments.unsafe
 
     @property
     def gives_positions(self) -> bool:
@@ -58,39 +90,64 @@ class Reduction(SegmentedProblem):
     def accumulator(self) -> torch.dtype:
         return self.operator.accumulator(self.dtype if self.gives_positions else self.outputs[0].dtype)
 
+    def as_result(self, number: float, name: str) -> float:
+        dtype = self.outputs[0].dtype
+        check_fits(number, dtype, name)
+        rounded = torch.tensor(number, dtype=dtype, device="cpu").item()
+        if is_integral(dtype) and rounded != number:
+            raise RuntimeError(f"{name} must be a value of {dtype}, not {number}")
+        return rounded
+
     def starting_values(self, initial: float | None) -> tuple[float, float]:
         """What every segment starts from, and what an empty one gives."""
         if initial is None:
             identity = self.operator.identity(self.dtype)
-            return identity, math.nan if self.operator.epilogue is Epilogue.MEAN else identity
-        dtype = self.outputs[0].dtype
-        check_fits(initial, dtype, "initial")
-        rounded = torch.tensor(initial, dtype=dtype, device="cpu").item()
-        if is_integral(dtype) and rounded != initial:
-            raise RuntimeError(f"initial must be a value of {dtype}, not {initial}")
+            return identity, {Epilogue.MEAN: math.nan, Epilogue.POSITION: -1}.get(self.operator.epilogue, identity)
+        rounded = self.as_result(initial, "initial")
         return rounded, rounded
 
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
         find_offsets = prepare_offsets(self.segments) if self.segments.lengths else None
         launch, defaults = prepare(self), self.starting_values(None)
 
-        def reduce(data: Tensor, lengths: Any, offsets: Any, indices: Any, initial: Any, *outputs: Tensor) -> None:
+        def reduce(
+            data: Tensor, lengths: Any, offsets: Any, indices: Any, order: Any, initial: Any, *outputs: Tensor
+        ) -> None:
             values = defaults if initial is None else self.starting_values(initial)
-            boundaries = find_offsets(lengths)[0] if find_offsets else offsets if indices is None else indices
-            launch(data, boundaries, *values, *outputs)
+            boundaries = find_offsets(lengths)[0] if find_offsets else indices if offsets is None else offsets
+            launch(data, boundaries, order, None, None, *values, *outputs)
 
         return reduce
 
     def by_offsets(self, launch: Launch) -> Launch:
-        """For a kernel that is launched as `launch(data, offsets, order, initial, empty, *outputs)`.
+        """For a kernel that takes offsets, and the gather and the weights in the order that the offsets divide.
 
-        The offsets divide the rows `data[order]`, or `data` if there is no order. Such a kernel checks indices by
-        whether the offsets that come from them cover all the rows.
+        It is given the order as its gather if the call has none. It checks indices by whether the offsets that come
+        from them cover all the items.
         """
-        if self.segments.indices is None:
-            return lambda data, offsets, *others: launch(data, offsets, None, *others)
-        find_offsets = prepare_offsets(self.segments)
-        return lambda data, indices, *others: launch(data, *find_offsets(indices), *others)
+        find_offsets = prepare_offsets(self.segments) if self.segments.has_indices_alone else None
+        if not find_offsets and not self.order:
+            return launch
+        group_gather = None if self.gather_is_grouped else self._prepare_grouping(self.gather)
+        group_weights = self._prepare_grouping(self.weights)
+
+        def launch_grouped(data: Any, boundaries: Tensor, order: Any, gather: Any, weights: Any, *others: Any) -> None:
+            if find_offsets:
+                boundaries, order = find_offsets(boundaries)
+            gather = group_gather(gather, order) if group_gather else order if gather is None else gather
+            launch(
+                data, boundaries, order, gather, group_weights(weights, order) if group_weights else weights, *others
+            )
+
+        return launch_grouped
+
+    def _prepare_grouping(self, values: TensorSpec | None) -> Callable[..., Tensor] | None:
+        """A kernel reads them once for each strip of columns, so one random read ahead of it is cheaper."""
+        if not (values and self.order):
+            return None
+        return segment_reduce.operations.spread.nest(
+            scale=values, indices=self.order, formula=formulas.COPY.name, axis=0, length=self.length, unsafe=True
+        )
 
 
 @dataclass
@@ -112,18 +169,19 @@ class Softmax(QuicklyCopied):
             formula=formulas.SOFTMAX.name,
             axis=segments.axis,
             length=segments.length,
+            unsafe=True,
             out=self.outputs[0],
         )
         allocators, current_segments = list(map(self.allocator, statistics.outputs)), later(segments)
 
-        def softmax(data: Tensor, lengths: Any, offsets: Any, indices: Any, out: Tensor) -> None:
-            boundaries = find_offsets(lengths)[0] if find_offsets else offsets if indices is None else indices
+        def softmax(data: Tensor, lengths: Any, offsets: Any, indices: Any, order: Any, out: Tensor) -> None:
+            boundaries = find_offsets(lengths)[0] if find_offsets else indices if offsets is None else offsets
             peaks, sums = (allocate() for allocate in allocators)
             if reduce:
-                reduce(data, boundaries, *defaults, peaks, sums)
+                reduce(data, boundaries, order, None, None, *defaults, peaks, sums)
             else:
                 assert_contents(current_segments().holding(lengths, offsets, indices))
-            spread(peaks, sums, data, boundaries, out)
+            spread(peaks, sums, data, boundaries if indices is None else indices, out)
 
         return softmax
 
@@ -133,7 +191,7 @@ def reduction_of(problem: Reduction | Softmax) -> Reduction:
     return problem.statistics if isinstance(problem, Softmax) else problem
 
 
-def _choose_operator(reduce: str, data: Tensor, initial: Any, gives_aux: bool) -> SegmentOperator:
+def choose_operator(reduce: str, data: Tensor, initial: Any, gives_aux: bool) -> SegmentOperator:
     operator = find_operator(reduce)
     if (is_integral(data.dtype) and not operator.takes_integers) or (data.is_complex() and not operator.takes_complex):
         raise NotImplementedError(f"data of {data.dtype} has no {reduce}")
@@ -148,16 +206,19 @@ def _choose_operator(reduce: str, data: Tensor, initial: Any, gives_aux: bool) -
     return operator.with_aux
 
 
-def _reduction(
-    data: Tensor, segments: Boundaries[TensorSpec], operator: SegmentOperator, dtype: torch.dtype
+def plain_reduction(
+    data: Tensor, segments: Boundaries[TensorSpec], operator: SegmentOperator, dtype: torch.dtype | None = None
 ) -> Reduction:
-    outer, _, inner = split_at(data.shape, segments.axis)
-    result = TensorSpec.contiguous(segments.result_shape(data.shape), dtype)
+    """With the operands of the op that takes no gather."""
+    is_wide = operator.epilogue is Epilogue.POSITION or (is_integral(data.dtype) and operator.widens_integers)
+    outer, rows, inner = split_at(data.shape, segments.axis)
+    result = TensorSpec.contiguous(segments.result_shape(data.shape), dtype or (torch.int64 if is_wide else data.dtype))
     aux = (
         (result._replace(dtype=operator.aux_dtype(data.dtype)),) if operator.epilogue is Epilogue.VALUE_AND_AUX else ()
     )
-    inputs = (TensorSpec.contiguous(data.shape, data.dtype), segments.lengths, segments.offsets, segments.indices)
-    return Reduction(data.device, inputs, (result, *aux), segments, outer, inner, data.dtype, operator)
+    boundaries = (segments.lengths, segments.offsets, segments.indices, segments.order)
+    inputs, fills = (TensorSpec.contiguous(data.shape, data.dtype), *boundaries), operator.epilogue is Epilogue.MEAN
+    return Reduction(data.device, inputs, (result, *aux), segments, outer, inner, data.dtype, operator, rows, fills)
 
 
 def describe(
@@ -165,6 +226,7 @@ def describe(
     lengths: Tensor | None,
     offsets: Tensor | None,
     indices: Tensor | None,
+    order: Tensor | None,
     initial: Any,
     reduce: str,
     axis: int,
@@ -176,10 +238,9 @@ def describe(
     gives_aux: bool = False,
 ) -> Reduction:
     check_tensor(data, "data")
-    operator = _choose_operator(reduce, data, initial, gives_aux)
-    segments = describe_segments(data, lengths, offsets, indices, axis, unsafe, num_segments, indices_are_sorted)
-    is_wide = operator.epilogue is Epilogue.POSITION or (is_integral(data.dtype) and operator.widens_integers)
-    return _reduction(data, segments, operator, torch.int64 if is_wide else data.dtype)
+    operator = choose_operator(reduce, data, initial, gives_aux)
+    segments = describe_segments(data, lengths, offsets, indices, axis, unsafe, num_segments, indices_are_sorted, order)
+    return plain_reduction(data, segments, operator)
 
 
 def describe_softmax(
@@ -187,6 +248,7 @@ def describe_softmax(
     lengths: Tensor | None,
     offsets: Tensor | None,
     indices: Tensor | None,
+    order: Tensor | None,
     axis: int,
     unsafe: bool,
     num_segments: int | None,
@@ -197,6 +259,6 @@ def describe_softmax(
     check_tensor(data, "data")
     if not data.is_floating_point():
         raise NotImplementedError(f"data of {data.dtype} has no softmax")
-    segments = describe_segments(data, lengths, offsets, indices, axis, unsafe, num_segments, indices_are_sorted)
-    statistics = _reduction(data, segments, SOFTMAX_STATISTICS, at_least_float32(data.dtype))
+    segments = describe_segments(data, lengths, offsets, indices, axis, unsafe, num_segments, indices_are_sorted, order)
+    statistics = plain_reduction(data, segments, SOFTMAX_STATISTICS, at_least_float32(data.dtype))
     return Softmax(data.device, statistics.inputs, (TensorSpec.contiguous(data.shape, data.dtype),), statistics)

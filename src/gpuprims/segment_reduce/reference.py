@@ -11,6 +11,13 @@ from gpuprims.segment_reduce.scatter import Results, Scatter
 from gpuprims.segment_reduce.spread import Spread
 
 
+def as_outputs(problem: Reduction, results: Results) -> Tensor | Results:
+    results = tuple(
+        result.to(spec.dtype).reshape(spec.shape) for result, spec in zip(results, problem.outputs, strict=True)
+    )
+    return results if len(results) > 1 else results[0]
+
+
 def _reduce(problem: Reduction, data: Tensor, segments: Boundaries[Tensor], initial: Any) -> tuple[Scatter, Results]:
     segments = without_lengths(segments)
     assert_contents(segments)
@@ -19,16 +26,13 @@ def _reduce(problem: Reduction, data: Tensor, segments: Boundaries[Tensor], init
 
 
 def reduce(
-    problem: Reduction, data: Tensor, lengths: Any, offsets: Any, indices: Any, initial: Any
+    problem: Reduction, data: Tensor, lengths: Any, offsets: Any, indices: Any, order: Any, initial: Any
 ) -> Tensor | Results:
     _, results = _reduce(problem, data, problem.segments.holding(lengths, offsets, indices), initial)
-    results = tuple(
-        result.to(spec.dtype).reshape(spec.shape) for result, spec in zip(results, problem.outputs, strict=True)
-    )
-    return results if len(results) > 1 else results[0]
+    return as_outputs(problem, results)
 
 
-def softmax(problem: Softmax, data: Tensor, lengths: Any, offsets: Any, indices: Any) -> Tensor:
+def softmax(problem: Softmax, data: Tensor, lengths: Any, offsets: Any, indices: Any, order: Any) -> Tensor:
     statistics = problem.statistics
     scatter, (peaks, sums) = _reduce(statistics, data, statistics.segments.holding(lengths, offsets, indices), None)
     return formulas.evaluate(
@@ -41,9 +45,19 @@ def softmax(problem: Softmax, data: Tensor, lengths: Any, offsets: Any, indices:
 
 
 def spread(
-    problem: Spread, scale: Any, centre: Any, divisor: Any, items: Any, upstream: Any, offsets: Any, indices: Any
+    problem: Spread,
+    scale: Any,
+    centre: Any,
+    divisor: Any,
+    items: Any,
+    upstream: Any,
+    offsets: Any,
+    indices: Any,
+    order: Any,
 ) -> Tensor:
-    scatter = Scatter(problem.segments.holding(None, offsets, indices), problem.outer)
+    segments = problem.segments.holding(None, offsets if indices is None else None, indices)
+    assert_contents(segments)
+    scatter = Scatter(segments, problem.outer)
 
     def of_items(values: Tensor | None) -> Tensor | None:
         return None if values is None else values.reshape(problem.outer, problem.length, problem.inner)

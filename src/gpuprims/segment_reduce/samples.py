@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gpuprims import segment_reduce
+from gpuprims.runtime.cuda import BOTH
 from gpuprims.runtime.problem import FLOATS
 from gpuprims.runtime.samples import (
     COLUMNS,
@@ -33,6 +34,30 @@ def _segments(x: Tensor, indexer: Indexer, by: str = "offsets", segments: int = 
     else:
         boundaries = {"offsets": indexer.offsets(x, segments)}
     return {"data": x, "axis": main_dim(x), **boundaries, **options}
+
+
+def _graph(
+    x: Tensor, indexer: Indexer, weighted: bool = False, prepared: bool = False, **options: Any
+) -> dict[str, Any]:
+    """As many items as `x` has rows."""
+    keywords, axis = _segments(x, indexer, **options), main_dim(x)
+    keywords["gather"] = indexer.ids(x, x.shape[axis])
+    if weighted:  # they are part of the input, so that they have a gradient too
+        keywords["weights"] = x[(0,) * axis + (slice(None),) + (0,) * (x.dim() - axis - 1)].flip(0)
+    if prepared:
+        ways = {name: keywords.pop(name, None) for name in ("offsets", "indices", "num_segments", "gather")}
+        keywords["segments"] = segment_reduce.prepare_segments(**ways, num_rows=x.shape[axis])
+    return keywords
+
+
+def _expansion(x: Tensor, indexer: Indexer, by: str = "indices") -> dict[str, Any]:
+    """Each row of `x` is a segment."""
+    axis = main_dim(x)
+    ids = indexer.ids(x, x.shape[axis])
+    if by == "indices":
+        return {"values": x, "axis": axis, "indices": ids, "ignore_index": 0}
+    offsets = torch.cat([ids[:1] * 0, (ids % 3).cumsum(0)])
+    return {"values": x, "axis": axis, "offsets": offsets, "output_size": 2 * x.shape[axis]}
 
 
 _CASES = [
@@ -85,6 +110,34 @@ SAMPLES = [
         random_cases=[RandomCase((1, -1, 8))],
         tolerance=1e-4,
         saves_result=True,
+    ),
+    Sample(
+        "gathered_sum",
+        segment_reduce.segment_reduce,
+        _graph,
+        {"reduce": "sum", "weighted": True, "prepared": True},
+        dtypes=FLOATS,
+        cases=grid(COLUMNS, by=["offsets", "indices"], weighted=BOTH, prepared=BOTH),
+        random_cases=[RandomCase((1, -1, 20), values=signs, options={"prepared": False, "by": "indices"})],
+        build_name="gathered_sum",
+    ),
+    Sample(
+        "gathered_max",
+        segment_reduce.segment_reduce,
+        _graph,
+        {"reduce": "max", "fill_value": 0},
+        cases=grid(COLUMNS, by=["offsets", "indices"]),
+        random_cases=[RandomCase((2, -1, 8))],
+        tolerance=1e-4,
+        saves_result=True,
+        build_name="gathered_max",
+    ),
+    Sample(
+        "segment_expand",
+        segment_reduce.segment_expand,
+        _expansion,
+        cases=[*grid(COLUMNS, by=["indices", "offsets"]), *STRIDED],
+        random_cases=[RandomCase((1, -1, 3)), RandomCase(options={"by": "offsets"})],
     ),
 ]
 

@@ -32,15 +32,20 @@ LARGEST, SMALLEST = Extreme("amax", lowest), Extreme("amin", highest)
 
 
 class Scatter:
-    """Reduces by each row's segment id, in 64 bits. One more segment takes the rows that are in none."""
+    """Reduces by each row's segment id, in 64 bits. One more segment takes the rows that are in none.
 
-    def __init__(self, segments: Boundaries[Tensor], outer: int) -> None:
+    If it has initials, the items are followed by one more row for each segment, which its length does not count.
+    """
+
+    def __init__(self, segments: Boundaries[Tensor], outer: int, has_initials: bool = False) -> None:
         count, ids = segments.count, segments.indices
         if ids is None:
             assert segments.offsets is not None
             ids = boundaries_passed(segments.offsets.reshape(-1, count + 1), segments.length) - 1
         ids = torch.atleast_2d(ids.long().clamp(-1, count).remainder(count + 1))
-        self.count, self.ids = count, ids[:, :, None].expand(outer, -1, -1)
+        if has_initials:
+            ids = torch.cat([ids, torch.arange(count, device=ids.device).expand(ids.shape[0], -1)], 1)
+        self.count, self.ids, self.has_initials = count, ids[:, :, None].expand(outer, -1, -1), has_initials
 
     def _widened_with_starts(self, items: Tensor, start: float) -> tuple[Tensor, Tensor]:
         wide = items.to(torch.int64 if is_integral(items.dtype) else widest_float(items, items.dtype))
@@ -64,7 +69,7 @@ class Scatter:
         return self._scatter(items, which.scatter_name, start)
 
     def lengths(self) -> Tensor:
-        return self.sum(torch.ones_like(self.ids))
+        return self.sum(torch.ones_like(self.ids), -int(self.has_initials))
 
     def has_segment(self) -> Tensor:
         return self.ids < self.count
@@ -85,7 +90,8 @@ def total(scatter: Scatter, items: Tensor, start: float, empty: float) -> Result
 
 def mean(scatter: Scatter, items: Tensor, start: float, empty: float) -> Results:
     sums, lengths = scatter.sum(items, start), scatter.lengths()
-    return (torch.where(lengths > 0, sums / lengths.clamp(min=1), empty),)
+    means = sums / lengths.clamp(min=1)
+    return (means if scatter.has_initials else torch.where(lengths > 0, means, empty),)
 
 
 def product(scatter: Scatter, items: Tensor, start: float, empty: float) -> Results:

@@ -2,119 +2,138 @@
 // CSR-vector kernels of sparse matrix-vector products.
 //
 // One launch reads each item once. Nothing balances the load, so it is for small inputs, and for axes so short that no
-// segment is long. No block waits for another, and the order of combination depends on the offsets alone.
+// segment is long. No block waits for another. Each lane of a warp takes one chunk, so the order of combination is that
+// of chunking.cuh, and a sum has the same bits here as in a larger input.
 //
 // Given a few unsorted indices in place of offsets, each warp compares them all with its segment. That is more work
 // than grouping them first, but saves two launches.
-#include <gpuprims/warp/scan.cuh>
-
+#include "chunking.cuh"
 #include "flat_offsets.cuh"
+#include "items.cuh"
 #include "operators.cuh"
-#include "params.cuh"
 
 using namespace gpuprims;
 using namespace gpuprims::segment_reduce;
 PARAMETERS
 
 using Config = ReduceConfig<In, Out, Accumulator, Operator, WideOperator, kEpilogue, kWidth>;
-using Params = ReduceParams<Config>;
+using Source = Items<Config, kWeighting>;
+using VectorOperator = Config::VectorOperator;
 
-constexpr int kThreads = 128;
+constexpr int kThreads = 128, kAtOnce = kLanes == 1 ? 4 : 16;
 static_assert(kLanes == 1 || kLanes == kWarpSize);  // so that the lanes that shuffle leave together
 static_assert(!kReadsIndices || (kLanes == kWarpSize && kWidth == 1));
-
-using LaneOperator = std::conditional_t<kLanes == 1, Operator, WideOperator>;
-using VectorOperator = Columnwise<LaneOperator, kWidth>;
+static_assert(kMaxSerialLength == kChunkItems && kMaxLength == kFanIn * kChunkItems);
 
 // Splits the index of a vector of results into its outer row, segment and column.
 struct ResultIndexing {
   Divisor<uint64_t> by_vectors, by_segments;
 };
 
-template <int kAtOnce, bool kGathers>
-__device__ VectorOperator::State reduce_rows(const Params& params, const In* column, int row, int end) {
-  auto state = VectorOperator::identity();
-#pragma unroll 4
-  for (; row < end; row += kLanes) {
-    const In* source = column + (kGathers ? __ldg(params.order + row) : row) * params.shape.columns;
-    Vector<In, kWidth> items;
-#pragma unroll
-    for (int i = 0; i < kWidth; i += kAtOnce) items.put(i, load_vector<kAtOnce>(source + i));
-    state = VectorOperator::combine(state, Config::lift(items, row));
-  }
-  return state;
-}
-
-// One lane's part of a segment, and the length of the whole segment.
-struct Partial {
-  VectorOperator::State state;
-  int length;
+struct Params : ReduceParams<Config> {
+  Source source;
+  Outer outer;
+  ResultIndexing indexing;
 };
 
-__device__ inline Partial reduce_between_offsets(const Params& params, const In* column, int64_t slot, int lane) {
+// A segment's items: a range of positions, or of a list of positions.
+struct Members {
+  int begin, end;
+  const uint16_t* list;
+
+  __device__ int position(int at) const { return kReadsIndices ? list[at] : at; }
+};
+
+__device__ inline Members between_offsets(const Params& params, int64_t slot) {
   const ReduceShape& shape = params.shape;
   params.check_indices();
   int64_t first = params.offsets.raw(slot), last = params.offsets.raw(slot + 1);
   if (shape.checks_offsets) assert_offsets(0 <= first && first <= last && last <= shape.rows);
-  int begin = int(clamp(first, 0, shape.rows)), end = int(clamp(last, 0, shape.rows));
-  auto reduce = [&](auto gathers) {
-    return kWidth == 1 || is_aligned(params.data, kWidth * sizeof(In))
-               ? reduce_rows<kWidth, gathers()>(params, column, begin + lane, end)
-               : reduce_rows<1, gathers()>(params, column, begin + lane, end);
-  };
-  return {params.order ? reduce(std::true_type()) : reduce(std::false_type()), end - begin};
+  return {int(clamp(first, 0, shape.rows)), int(clamp(last, 0, shape.rows))};
 }
 
-// All the lanes of a warp must call it. Each step loads its indices, and then its items, so that few loads wait.
-__device__ inline Partial reduce_matching_rows(const Params& params, const In* column, int64_t segment, int lane) {
+// All the lanes of a warp must call it. Each step loads all its indices first, so that few loads wait.
+__device__ inline Members matching_indices(const Params& params, int64_t segment) {
   constexpr int kEach = kIndicesAtOnce / kWarpSize;
+  __shared__ uint16_t lists[kThreads / kWarpSize][kReadsIndices ? kMaxLength : 1];
   const ReduceShape& shape = params.shape;
-  Partial partial{VectorOperator::identity(), 0};
+  uint16_t* list = lists[warp_index()];
+  int count = 0, lane = lane_index(), rows = int(shape.rows);
   bool are_in_range = true;
-  for (int first = lane; first < shape.rows; first += kIndicesAtOnce) {
+  for (int first = lane; first - lane < rows; first += kIndicesAtOnce) {
     int64_t indices[kEach];
-    Vector<In, kWidth> items[kEach];
-    auto matches = [&](int i) { return indices[i] == segment && first + i * kWarpSize < shape.rows; };
 #pragma unroll
-    for (int i = 0; i < kEach; i++) indices[i] = params.offsets.raw(min(first + i * kWarpSize, int(shape.rows) - 1));
+    for (int i = 0; i < kEach; i++) indices[i] = params.offsets.raw(min(first + i * kWarpSize, rows - 1));
 #pragma unroll
     for (int i = 0; i < kEach; i++) {
       are_in_range &= uint64_t(indices[i]) < uint64_t(shape.segments);
-      if (matches(i)) items[i] = load_vector<kWidth>(column + (first + i * kWarpSize) * shape.columns);
-    }
-#pragma unroll
-    for (int i = 0; i < kEach; i++) {
-      if (!matches(i)) continue;
-      partial.state = VectorOperator::combine(partial.state, Config::lift(items[i], first + i * kWarpSize));
-      partial.length++;
+      bool matches = indices[i] == segment && first + i * kWarpSize < rows;
+      unsigned votes = __ballot_sync(kAllLanes, matches);
+      if (matches) list[count + __popc(votes & ((1u << lane) - 1))] = uint16_t(first + i * kWarpSize);
+      count += __popc(votes);
     }
   }
   if (shape.checks_indices && blockIdx.x == 0 && warp_index() == 0) assert_indices(are_in_range);
-  return {partial.state, __reduce_add_sync(kAllLanes, partial.length)};
+  __syncwarp();
+  return {0, count, list};
 }
 
-__global__ __launch_bounds__(kThreads) void reduce_directly(const __grid_constant__ Params params,
-                                                            const Outer outer_rows, const ResultIndexing indexing) {
+template <bool kIsAligned, bool kGathers>
+__device__ Config::State reduce_serially(const Source& source, const Source::Column& column, const Members& members) {
+  auto state = VectorOperator::identity();
+#pragma unroll 1
+  for (int first = members.begin; first < members.end; first += kAtOnce) {
+    auto position = [&](int i) { return members.position(min(first + i, members.end - 1)); };
+    int64_t rows[kAtOnce];
+    Source::Column::Loaded loaded[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; i++) rows[i] = kGathers ? source.gather[position(i)] : position(i);
+#pragma unroll
+    for (int i = 0; i < kAtOnce; i++) loaded[i] = column.load<kIsAligned>(rows[i], position(i), 0);
+#pragma unroll
+    for (int i = 0; i < kAtOnce; i++) {
+      if (first + i < members.end) state = VectorOperator::combine(state, column.lift(loaded[i], position(i)));
+    }
+  }
+  return state;
+}
+
+__global__ __launch_bounds__(kThreads) void reduce_directly(const __grid_constant__ Params params) {
   const ReduceShape& shape = params.shape;
+  const Source& source = params.source;
+  if (blockIdx.x == 0) source.check(threadIdx.x, shape.rows, kThreads);
   int lane = threadIdx.x % kLanes;
   int64_t vector = (int64_t(blockIdx.x) * kThreads + threadIdx.x) / kLanes,
-          result_row = indexing.by_vectors.divide(vector);
-  int64_t outer = indexing.by_segments.divide(result_row), segment = result_row - outer * shape.segments;
-  if (outer >= outer_rows.count) return;
+          result_row = params.indexing.by_vectors.divide(vector);
+  int64_t outer = params.indexing.by_segments.divide(result_row), segment = result_row - outer * shape.segments;
+  if (outer >= params.outer.count) return;
 
   int64_t at = vector * kWidth;
-  const In* column = params.data + outer * shape.rows * shape.columns + (at - result_row * shape.columns);
-  auto [state, length] = kReadsIndices
-                             ? reduce_matching_rows(params, column, segment, lane)
-                             : reduce_between_offsets(params, column, outer * outer_rows.pitch + segment, lane);
-  if constexpr (kLanes > 1) state = scan_warp(Flagged<VectorOperator>{state, false}).state;
-  if (lane == kLanes - 1) params.write<LaneOperator>(state, length, at);
+  auto column = source.column(shape, outer, at - result_row * shape.columns, 0, 0);
+  Members members =
+      kReadsIndices ? matching_indices(params, segment) : between_offsets(params, outer * params.outer.pitch + segment);
+  int length = members.end - members.begin;
+  if (kLanes > 1) members.begin += lane * kChunkItems, members.end = min(members.end, members.begin + kChunkItems);
+  auto reduce = [&](auto gathers) {
+    return source.has_aligned_vectors() ? reduce_serially<true, gathers()>(source, column, members)
+                                        : reduce_serially<false, gathers()>(source, column, members);
+  };
+  auto state = source.gather.data ? reduce(std::true_type()) : reduce(std::false_type());
+  if (kLanes > 1 && length > kChunkItems) {
+    auto total = Config::WideVectorOperator::identity();
+#pragma unroll 1
+    for (int chunk = 0; chunk * kChunkItems < length; chunk++)
+      total = Config::WideVectorOperator::combine(total, shuffle_from(state, chunk));
+    state = narrowed<Config>(total);
+  }
+  if (lane == 0) params.write<Operator>(state, length, at);
 }
 
-Status run(cudaStream_t stream, const ReduceShape& shape, const Outer& outer, const ResultIndexing& indexing,
-           const In* data, const void* offsets, const int64_t* order, TensorOrScalar initial, TensorOrScalar empty,
-           VarArgs<2> outputs) {
+Status run(cudaStream_t stream, const ReduceShape& shape, const ItemShape& item_shape, const Outer& outer,
+           const ResultIndexing& indexing, const In* data, const void* offsets, const void* order, const void* gather,
+           const Accumulator* weights, TensorOrScalar initial, TensorOrScalar empty, VarArgs<2> outputs) {
+  Params params{
+      {shape, offsets, order, initial, empty, outputs}, {{item_shape, gather, weights}, data}, outer, indexing};
   Grid grid{ceil_div(outer.count * shape.segments * (shape.columns / kWidth) * kLanes, kThreads), kThreads};
-  return launch<reduce_directly>(grid, stream, Params(shape, data, offsets, order, initial, empty, outputs), outer,
-                                 indexing);
+  return launch<reduce_directly>(grid, stream, params);
 }

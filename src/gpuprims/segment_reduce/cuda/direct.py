@@ -9,31 +9,38 @@ from gpuprims.runtime.cuda import BOTH, divisor, entry_point, specialize
 from gpuprims.runtime.problem import Launch, powers_of_two_up_to
 from gpuprims.runtime.symbolic import pin
 from gpuprims.segment_reduce.cuda.params import (
+    MAX_COLUMNS,
     config_parameters,
     config_variant,
+    item_struct,
     max_width,
     outer_struct,
     shape_struct,
     vector_width,
+    weighting,
 )
 from gpuprims.segment_reduce.policy import FewIndices, ShortAxis, Small
 from gpuprims.segment_reduce.problem import Reduction, Softmax, reduction_of
 
-MAX_SERIAL_TERMS = 64
+MAX_SERIAL_LENGTH = 64  # one chunk of chunking.cuh
+MAX_LENGTH = WARP_SIZE * MAX_SERIAL_LENGTH
 INDICES_AT_ONCE = 8 * WARP_SIZE
 
 
 def declines(problem: Reduction | Softmax, policy: FewIndices | Small | ShortAxis, gpu: Gpu) -> str | None:
     problem = reduction_of(problem)
-    if problem.length > policy.max_length:
-        return f"the axis is longer than {policy.max_length}"
+    if problem.length > (limit := min(policy.max_length, MAX_LENGTH)):
+        return f"there are more than {limit} items"
+    if problem.inner > MAX_COLUMNS:
+        return "it takes fewer than 2^29 columns"
     if isinstance(policy, FewIndices):
         # A warp takes a whole step, however few the indices are.
         comparisons = problem.outputs[0].numel * (problem.length + INDICES_AT_ONCE)
         return None if comparisons <= policy.max_comparisons else "grouping the indices would be less work"
     if isinstance(policy, ShortAxis):
-        if problem.operator.drifts and problem.dtype == torch.float32 and problem.length > MAX_SERIAL_TERMS:
-            return "a serial float32 sum of this length would drift"
+        needs_chunks = problem.dtype == torch.float32 or (problem.dtype.is_floating_point and problem.has_wide_rows)
+        if problem.operator.drifts and needs_chunks and problem.length > MAX_SERIAL_LENGTH:
+            return "a sum of this length is taken in chunks"
         row_bytes = problem.inner * problem.dtype.itemsize
         threads = problem.segments.count * problem.inner // vector_width(problem)
         are_near = row_bytes >= SECTOR_BYTES or problem.length * row_bytes <= policy.max_stride_bytes * threads
@@ -55,12 +62,14 @@ def prepare(problem: Reduction, policy: FewIndices | Small | ShortAxis, gpu: Gpu
         __file__,
         gpu,
         shape_struct(problem, problem.segments.indices if reads_indices else None),
+        item_struct(problem),
         outer_struct(problem),
         Struct(by_vectors=divisor(problem.inner // width), by_segments=divisor(problem.segments.count)),
         variants=specialize(variant, (lanes, width, reads_indices), classes),
         **config_parameters(problem),
+        kWeighting=weighting(problem),
         kIndicesAtOnce=INDICES_AT_ONCE,
+        kMaxSerialLength=MAX_SERIAL_LENGTH,
+        kMaxLength=MAX_LENGTH,
     )
-    return (
-        (lambda data, indices, *others: run(data, indices, None, *others)) if reads_indices else problem.by_offsets(run)
-    )
+    return run if reads_indices else problem.by_offsets(run)

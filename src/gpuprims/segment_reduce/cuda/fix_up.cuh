@@ -25,7 +25,7 @@ struct SpanningSegment {
   int lane_bits;
 
   __host__ __device__ static int64_t strips(const Params& params) {
-    return ceil_div(params.vectors, 1 << params.tiling.fix_up_lane_bits);
+    return ceil_div(params.tiling.lanes, 1 << params.tiling.fix_up_lane_bits);
   }
 
   // The tile varies fastest with `index`, so that the strips of a long segment go to different blocks.
@@ -34,7 +34,7 @@ struct SpanningSegment {
     int64_t strip = index / (params.tiles - 1);
     last_tile = int(index - strip * (params.tiles - 1)) + 1;
     first_vector = strip << lane_bits;
-    if (first_vector >= params.vectors) return;
+    if (first_vector >= params.tiling.lanes) return;
     segment = params.ends_before[last_tile];
     if (params.ends_before[last_tile + 1] <= segment) return;
     first_tile = int(clamp((params.flat[segment] - params.flat[0] + segment) / params.tile_steps(), 0, last_tile));
@@ -47,7 +47,7 @@ struct SpanningSegment {
   __device__ Flagged<Wide> reduce_partials(const Params& params, int threads) const {
     typename Wide::State sum = Wide::identity();
     constexpr int kAtOnce = clamp<int>(128 / sizeof(State), 2, 16);
-    int64_t own = min(vector(), params.vectors - 1);
+    int64_t own = min(vector(), int64_t(params.tiling.lanes - 1));
     int step = threads >> lane_bits;
 #pragma unroll 1
     for (int first = first_tile + (threadIdx.x % threads >> lane_bits); first <= last_tile; first += kAtOnce * step) {
@@ -58,7 +58,8 @@ struct SpanningSegment {
         partials[i] = Config::VectorOperator::identity();
         if (tile <= last_tile) {
           partials[i] = load_vector<Config::kWidth>(
-              (tile == last_tile ? params.first_partials : params.carry_outs)[tile * params.vectors + own].items);
+              (tile == last_tile ? params.first_partials : params.carry_outs)[int64_t(tile) * params.tiling.lanes + own]
+                  .items);
         }
       }
 #pragma unroll
@@ -71,7 +72,7 @@ struct SpanningSegment {
 
   // The last group among `threads` threads holds the totals.
   __device__ void write(const Params& params, int threads, const typename Wide::State& total) const {
-    if (threadIdx.x % threads >= threads - lanes() && vector() < params.vectors) {
+    if (threadIdx.x % threads >= threads - lanes() && vector() < params.tiling.lanes) {
       params.template write_segment<typename Config::WideOperator>(total, params.length_of(segment), segment,
                                                                    vector() * Config::kWidth);
     }

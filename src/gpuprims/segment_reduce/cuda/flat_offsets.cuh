@@ -35,6 +35,12 @@ struct FlatOffsets {
     return {own, own * outer.pitch + slot, slot == 0};
   }
 
+  __device__ bool is_valid(int64_t i) const {
+    Location location = locate(i);
+    int64_t offset = of_row.raw(location.at), before = location.is_first || i == 0 ? 0 : of_row.raw(location.at - 1);
+    return before <= offset && offset <= of_row.length;
+  }
+
   __device__ int64_t operator[](int64_t i) const {
     Location location = locate(i);
     return location.outer * of_row.length + of_row[location.at];

@@ -1,4 +1,4 @@
-// A merge-path segmented reduction, after Merrill and Garland's merge-based SpMV, for rows of any width.
+// A merge-path segmented reduction, after Merrill and Garland's merge-based SpMV, for narrow rows.
 //
 // 1. partition_path cuts the merge path of path.cuh into equal tiles, by a search of the offsets.
 // 2. reduce_tiles stages a tile's rows in shared memory. Each thread takes kSteps steps, and writes the segments that
@@ -46,29 +46,6 @@ __global__ __launch_bounds__(kSearchThreads) void partition_path(const __grid_co
   if (thread % kSearchLanes == 0) params.ends_before[tile] = ends;
 }
 
-__device__ inline void gather_rows(const Params& params, int64_t first_row, int rows, int64_t column, int group,
-                                   In* own, int columns) {
-  constexpr int kAtOnce = kSteps < 16 ? kSteps : 16;
-  bool is_vectorised = is_aligned(params.data, kAccessBytes);
-#pragma unroll 1
-  for (int first = group; first < rows; first += kAtOnce * params.tiling.groups) {
-    int64_t sources[kAtOnce];
-#pragma unroll
-    for (int i = 0; i < kAtOnce; i++)
-      sources[i] = params.gathered_row(first_row + min(first + i * params.tiling.groups, rows - 1));
-#pragma unroll
-    for (int i = 0; i < kAtOnce; i++) {
-      int row = first + i * params.tiling.groups;
-      const In* source = params.data + sources[i] * params.shape.columns + column;
-      if (row < rows && is_vectorised) {
-        copy_async<kAccessBytes>(own + row * columns, source);
-      } else if (row < rows) {
-        for (int item = 0; item < kWidth; item++) own[row * columns + item] = source[item];
-      }
-    }
-  }
-}
-
 struct Carries {
   Flagged<VectorOperator> before;  // the carry-in of a thread that ends a segment
   State open;                      // the tile's carry-out, in the threads of the last group
@@ -104,7 +81,7 @@ __global__ __launch_bounds__(kThreads, kBlocksPerSm) void reduce_tiles(const __g
   __shared__ unsigned end_masks[kThreads];  // for each group, which of its steps end a segment
   __shared__ int counts_of_warps[kWarpSize];
   const ReduceShape& shape = params.shape;
-  int tile = blockIdx.x / unsigned(params.strips), strip = blockIdx.x % unsigned(params.strips);
+  int tile = blockIdx.x;
   int lanes = kIsOneLane ? 1 : params.tiling.lanes, group = threadIdx.x / unsigned(lanes),
       lane = threadIdx.x - group * lanes;
   int tile_steps = params.tile_steps();
@@ -119,19 +96,13 @@ __global__ __launch_bounds__(kThreads, kBlocksPerSm) void reduce_tiles(const __g
   int64_t claimed_ends = (params.ends_before ? params.ends_before[tile + 1] : params.segments()) - first_end;
   int ends = int(clamp(claimed_ends, 0, tile_steps));
   int64_t first_row = clamp(origin + first_step - first_end, 0, params.rows());
-  int64_t first_column = int64_t(strip) * lanes * kWidth, column = first_column + lane * kWidth;
   int rows = int(clamp(last_row - first_row, 0, tile_steps - ends));
-  int columns = kIsOneLane ? kWidth : int(min(shape.columns - first_column, int64_t(lanes * kWidth)));
-  bool is_active = group < params.tiling.groups && lane * kWidth < columns;
-  In* staged = reinterpret_cast<In*>(memory);
-  if (kGathers) {
-    if (is_active) gather_rows(params, first_row, rows, column, group, staged + lane * kWidth, columns);
-  } else {
-    const In* source = params.data + first_row * shape.columns + first_column;
-    Box<kThreads> box{rows, columns, shape.columns};
-    if (is_aligned(source, kAccessBytes)) staged = box.place(memory, source);
-    box.load(staged, source);
-  }
+  int columns = lanes * kWidth, column = lane * kWidth;
+  bool is_active = group < params.tiling.groups;
+  const In* source = params.data + first_row * columns;
+  Box<kThreads> box{rows, columns, columns};
+  In* staged = is_aligned(source, kAccessBytes) ? box.place(memory, source) : reinterpret_cast<In*>(memory);
+  box.load(staged, source);
   __syncthreads();
 
   // Mark the steps that end a segment, while the rows are in flight.
@@ -162,7 +133,7 @@ __global__ __launch_bounds__(kThreads, kBlocksPerSm) void reduce_tiles(const __g
   State* own_states = staged_states + ends_before * lanes + lane;
   State state = VectorOperator::identity(), first_state = state;
   int row = group * kSteps - ends_before;
-  const In* item = staged + row * columns + lane * kWidth;
+  const In* item = staged + row * columns + column;
   auto with_row = [&] {
     return VectorOperator::combine(state, Config::lift(load_vector<kWidth>(item), first_row + row));
   };
@@ -200,7 +171,7 @@ __global__ __launch_bounds__(kThreads, kBlocksPerSm) void reduce_tiles(const __g
   // Complete each thread's first segment, and leave the tile's two partial results to the fix-up.
   auto [before, open] =
       carry_across_groups({state, mask != 0}, lanes, group, params.tiling.groups, end_masks, memory + kTileBytes);
-  int64_t partial = tile * params.vectors + column / kWidth;
+  int64_t partial = int64_t(tile) * lanes + lane;
   if (is_active && mask) {
     first_state =
         VectorOperator::combine(before.state, kStagesStates ? load_vector<kWidth>(own_states->items) : first_state);
@@ -227,26 +198,23 @@ __global__ __launch_bounds__(kThreads, kBlocksPerSm) void reduce_tiles(const __g
 }
 
 Status run(cudaStream_t stream, const ReduceShape& shape, const Outer& outer, const Tiling& tiling, Scratch scratch,
-           const In* data, const void* offsets, const int64_t* order, TensorOrScalar initial, TensorOrScalar empty,
-           VarArgs<2> outputs) {
-  ReduceParams<Config> base(shape, data, offsets, order, initial, empty, outputs);
-  Params params{base, {base.offsets, outer}, tiling};
+           const In* data, const void* offsets, TensorOrScalar initial, TensorOrScalar empty, VarArgs<2> outputs) {
+  ReduceParams<Config> base(shape, offsets, nullptr, initial, empty, outputs);
+  Params params{base, data, {base.offsets, outer}, tiling};
   params.tiles = int(ceil_div(params.rows() + params.segments(), params.tile_steps()));
   params.ends_per_step = double(params.segments()) / double(params.rows() + params.segments());
-  params.vectors = shape.columns / kWidth;
-  params.strips = int(ceil_div(params.vectors, tiling.lanes));
   bool is_partitioned = params.tiles > 1;
   if (is_partitioned) {
     params.ends_before = scratch.take<int64_t>(params.tiles + 1);
-    params.first_partials = scratch.take<State>(params.tiles * params.vectors);
-    params.carry_outs = scratch.take<State>(params.tiles * params.vectors);
+    params.first_partials = scratch.take<State>(int64_t(params.tiles) * tiling.lanes);
+    params.carry_outs = scratch.take<State>(int64_t(params.tiles) * tiling.lanes);
   }
   if (scratch.is_query) return scratch.size();
 
   int carry_bytes =
       int(kLanesDivideWarp ? kWarps * tiling.lanes * sizeof(Flagged<VectorOperator>) : kThreads * sizeof(State));
   Grid search_grid{ceil_div(int64_t(params.tiles + 1) * kSearchLanes, kSearchThreads), kSearchThreads};
-  Grid reduce_grid{int64_t(params.tiles) * params.strips, kThreads, kTileBytes + carry_bytes, is_partitioned};
+  Grid reduce_grid{params.tiles, kThreads, kTileBytes + carry_bytes, is_partitioned};
   Grid fix_up_grid{ceil_div((params.tiles - 1) * SpanningSegment<Params>::strips(params), kFixUpWarps), kFixUpThreads,
                    int(kFixUpWarps * sizeof(Flagged<WideVectorOperator>)) << tiling.fix_up_lane_bits, true};
   if (is_partitioned) GPUPRIMS_TRY(launch<partition_path>(search_grid, stream, params));

@@ -1,13 +1,14 @@
 """Launches merge_path.cu."""
 
 import functools
+import math
 from typing import NamedTuple
 
 from gpuprims.runtime.architecture import SECTOR_BYTES, VECTOR_BYTES, WARP_SIZE, Gpu
 from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
 from gpuprims.runtime.cuda import BOTH, entry_point, specialize, with_scratch
-from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two, powers_of_two_up_to
+from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.symbolic import pin, sym_max, sym_min
 from gpuprims.segment_reduce.cuda.params import (
     bytes_of_state,
@@ -19,7 +20,7 @@ from gpuprims.segment_reduce.cuda.params import (
     vector_width,
 )
 from gpuprims.segment_reduce.policy import MergePath
-from gpuprims.segment_reduce.problem import Reduction, Softmax
+from gpuprims.segment_reduce.problem import WIDE_ROW_BYTES, Reduction, Softmax, reduction_of
 
 MAX_STEPS = 31  # a thread's steps are the bits of one word
 MIN_TILE_STEPS = 60  # with fewer, a tile's two partial results would be much of its traffic
@@ -27,7 +28,7 @@ MAX_FIX_UP_LANES = 16
 
 
 def declines(problem: Reduction | Softmax, policy: MergePath, gpu: Gpu) -> str | None:
-    return None
+    return "it takes narrow rows" if reduction_of(problem).has_wide_rows else None
 
 
 class RowClass(NamedTuple):
@@ -46,31 +47,18 @@ class ItemBytes(NamedTuple):
     output: int
 
 
-def _classify(width: int, vectors: int, sizes: ItemBytes, policy: MergePath) -> tuple[int, RowClass]:
-    """The lanes of a group, and the class of rows of that many vectors."""
-    access_bytes = width * sizes.input
+def _classify(width: int, vectors: int, sizes: ItemBytes, policy: MergePath) -> RowClass:
     # Threads that wrote their own results would write partial sectors, so their states go through shared memory.
-    splits_sectors = bool(vectors <= policy.threads // 2 and vectors * width * sizes.output % SECTOR_BYTES != 0)
-
-    def steps(stages_states: bool) -> int:
-        """An odd number puts the threads of a warp in different banks."""
-        return min(policy.thread_bytes // max(access_bytes, stages_states * width * sizes.state) | 1, MAX_STEPS)
-
-    # Whole rows are one range of memory, which loads as full vectors whatever their width.
-    strip = min(policy.strip_bytes // access_bytes, policy.threads // 4)
-    takes_whole_rows = vectors % strip != 0 and policy.threads // vectors * steps(splits_sectors) >= MIN_TILE_STEPS
-    lanes = vectors if takes_whole_rows else ceil_div(vectors, ceil_div(vectors, strip))
-    divides, is_one, stages = pin((WARP_SIZE % lanes == 0, vectors == 1, splits_sectors and lanes == vectors))
-    return lanes, RowClass(width, steps(stages), divides, is_one, stages)
+    stages = pin(vectors * width * sizes.output % SECTOR_BYTES != 0)
+    # An odd number puts the threads of a warp in different banks.
+    steps = min(policy.thread_bytes // (width * max(sizes.input, stages * sizes.state)) | 1, MAX_STEPS)
+    return RowClass(width, steps, pin(WARP_SIZE % vectors == 0), pin(vectors == 1), stages)
 
 
 @functools.cache
 def _row_classes(widest: int, sizes: ItemBytes, policy: MergePath) -> list[RowClass]:
-    """Rows of more vectors than a block has threads are cut into strips, like the last ones here."""
-    rows = [(width, vectors) for width in powers_of_two_up_to(widest) for vectors in range(1, policy.threads + 1)]
-    # An even number of narrow vectors would make wider ones.
-    classes = (_classify(*row, sizes, policy)[1] for row in rows if row[0] == widest or row[1] % 2)
-    return list(dict.fromkeys(classes))
+    widths = [(columns, math.gcd(columns, widest)) for columns in range(1, WIDE_ROW_BYTES // sizes.input)]
+    return list(dict.fromkeys(_classify(width, columns // width, sizes, policy) for columns, width in widths))
 
 
 def prepare(problem: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
@@ -91,25 +79,24 @@ def prepare(problem: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
 
     # A state of one part holds no index. For the others 2^31 rows are rare, so they take one of two variants.
     holds_index = problem.operator.state_parts > 1
-    one_column, any_columns = (_classify(1, count, item_bytes(True), policy)[1] for count in (1, policy.threads))
-    any_columns = any_columns._replace(lanes_divide_warp=False)
+    one_column, any_columns = (_classify(1, count, item_bytes(True), policy) for count in (1, 3))
     row_classes = _row_classes(max_width(problem), item_bytes(False), policy)
     classes = [(rows, has_outer, False) for rows in row_classes for has_outer in BOTH]
     classes += [(rows, True, True) for rows in (one_column, any_columns) if holds_index]
 
     is_long = bool(holds_index and problem.outer * problem.length >= 2**31 - 1)
     width = 1 if is_long else pin(vector_width(problem))
-    vectors = problem.inner // width  # in a row
-    lanes, rows = _classify(width, vectors, item_bytes(is_long), policy)
+    lanes = sym_min(problem.inner // width, WIDE_ROW_BYTES)  # it is prepared for rows that it declines too
+    rows = _classify(width, lanes, item_bytes(is_long), policy)
     rows = any_columns if is_long and not rows.is_one_lane else rows
     size_class = (rows, is_long or problem.outer > 1, is_long)
 
     path = problem.outer * (problem.length + problem.segments.count + 1) - 1
     groups = policy.threads // lanes
     if path > groups * rows.steps:  # a single tile stays whole, since it needs only one launch
-        wanted = sym_max(path * ceil_div(vectors, lanes) // (policy.min_tiles * gpu.multiprocessors), MIN_TILE_STEPS)
+        wanted = sym_max(path // (policy.min_tiles * gpu.multiprocessors), MIN_TILE_STEPS)
         groups = sym_min(sym_max(ceil_div(wanted, rows.steps), groups // 8), groups)
-    fix_up_lanes = sym_min(next_power_of_two(vectors), MAX_FIX_UP_LANES)
+    fix_up_lanes = sym_min(next_power_of_two(lanes), MAX_FIX_UP_LANES)
     run = entry_point(
         __file__,
         gpu,
@@ -118,7 +105,7 @@ def prepare(problem: Reduction, policy: MergePath, gpu: Gpu) -> Launch:
         Struct(4, lanes=lanes, groups=groups, fix_up_lane_bits=fix_up_lanes.bit_length() - 1),
         variants=specialize(variant, size_class, classes),
         **config_parameters(problem),
-        kGathers=problem.segments.needs_grouping,
         kThreads=policy.threads,
     )
-    return problem.by_offsets(with_scratch(run))
+    launch = with_scratch(run)
+    return problem.by_offsets(lambda data, offsets, order, gather, weights, *others: launch(data, offsets, *others))

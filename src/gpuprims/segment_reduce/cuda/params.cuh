@@ -52,7 +52,8 @@ struct ReduceConfig {
   using WideVectorOperator = Columnwise<WideOperator, kWidth>;
   using State = typename VectorOperator::State;
 
-  __device__ static State lift(const Vector<In, kWidth>& items, int64_t row) {
+  template <class Item>
+  __device__ static State lift(const Vector<Item, kWidth>& items, int64_t row) {
     State state;
 #pragma unroll
     for (int i = 0; i < kWidth; i++) {
@@ -70,39 +71,42 @@ __device__ inline void assert_indices(bool are_in_range) {
   assert(are_in_range && "indices must lie in [0, num_segments)");
 }
 
+__device__ inline void assert_gather(bool are_in_range) {
+  assert(are_in_range && "gather must lie in [0, the size of data along axis)");
+}
+
 struct ReduceShape {
-  int64_t rows, columns, segments;  // of one outer row
-  int64_t offsets_are_wide, checks_offsets, checks_indices;
+  int64_t rows, columns, segments;  // of one outer row; with a gather, `rows` counts its ids
+  int64_t offsets_are_wide, order_is_wide, checks_offsets, checks_indices;
+  int64_t fills;  // whether an empty segment gives `empty`, and not what it starts from
 };
 
 template <class Config>
 struct ReduceParams {
-  using In = typename Config::In;
   using Out = typename Config::Out;
   using Accumulator = typename Config::Accumulator;
   static constexpr int kWidth = Config::kWidth;
+  static constexpr bool kGivesPositions = Config::kEpilogue == Epilogue::kPosition;
 
   ReduceShape shape;
   Offsets offsets;
-  const In* data;
-  const int64_t* order;  // in which to read the rows, or null
+  Offsets order;  // the item at each position; its data is null if they are the same
   Out* output;
   Accumulator* aux_output;
+  const Out* initials;  // one for each result, or null
   Accumulator initial;
-  Accumulator empty;  // the mean of an empty segment
+  Out empty;
 
-  ReduceParams(const ReduceShape& shape, const In* data, const void* offsets, const int64_t* order,
-               TensorOrScalar initial, TensorOrScalar empty, VarArgs<2> outputs)
+  ReduceParams(const ReduceShape& shape, const void* offsets, const void* order, TensorOrScalar initial,
+               TensorOrScalar empty, VarArgs<2> outputs)
       : shape(shape),
         offsets{offsets, shape.segments + 1, shape.offsets_are_wide != 0, shape.rows},
-        data(data),
-        order(order),
+        order{order, shape.rows, shape.order_is_wide != 0, shape.rows},
         output(static_cast<Out*>(outputs.items[0].data)),
         aux_output(static_cast<Accumulator*>(outputs.items[outputs.count - 1].data)),
+        initials(static_cast<const Out*>(initial.data)),
         initial(initial.as<Accumulator>()),
-        empty(empty.as<Accumulator>()) {}
-
-  __device__ int64_t source_row(int64_t row) const { return order ? __ldg(order + row) : row; }
+        empty(convert<Out>(empty.as<std::conditional_t<kGivesPositions, int64_t, Accumulator>>())) {}
 
   // Offsets that come from indices cover all the rows, unless an index is out of range.
   __device__ void check_indices() const {
@@ -110,29 +114,44 @@ struct ReduceParams {
     assert_indices(offsets.raw(0) == 0 && offsets.raw(shape.segments) == shape.rows);
   }
 
-  // Writes one vector of results, from item `at` of the output. Only a mean reads `length`.
-  template <class Operator, class Length>
+  __host__ __device__ bool reads_lengths() const { return Config::kEpilogue == Epilogue::kMean || shape.fills; }
+
+  // Writes one vector of results, from item `at` of the output. `length` matters only if it reads lengths.
+  template <class Operator, Caching kCaching = Caching::kNormal, class Length>
   __device__ void write(const Vector<typename Operator::State, kWidth>& state, Length length, int64_t at) const {
+    Vector<Accumulator, kWidth> starts;
+#pragma unroll
+    for (int i = 0; i < kWidth; i++) starts[i] = initial;
+    if (!kGivesPositions && initials) {
+#pragma unroll
+      for (int i = 0; i < kWidth; i++) starts[i] = convert<Accumulator>(initials[at + i]);
+    }
     Vector<Out, kWidth> results;
     Vector<Accumulator, kWidth> aux;
 #pragma unroll
     for (int i = 0; i < kWidth; i++) {
-      if constexpr (Config::kEpilogue == Epilogue::kPosition) {
-        results[i] = Operator::is_empty(state[i]) ? -1 : source_row(state[i].position);
+      if constexpr (kGivesPositions) {
+        int64_t position = state[i].position;
+        results[i] = Operator::is_empty(state[i]) ? -1
+                     : order.data                 ? order.raw(clamp(position, 0, shape.rows - 1))
+                                                  : position;
       } else if constexpr (Config::kEpilogue == Epilogue::kValueAndAux) {
-        auto total = Operator::with_initial(state[i], initial);
+        // A tensor's initial value has a gradient, so unlike a number it counts among the ties of a max.
+        auto total = initials ? Operator::combine(Operator::lift(starts[i]), state[i])
+                              : Operator::with_initial(state[i], initial);
         results[i] = convert<Out>(Operator::result(total)), aux[i] = Operator::aux(total);
       } else {
-        auto total = Operator::result(Operator::combine(Operator::lift(initial), state[i]));
+        auto total = Operator::result(Operator::combine(Operator::lift(starts[i]), state[i]));
         using T = decltype(total);
         // One reciprocal serves all the columns where a 16-bit result hides its error.
-        if (Config::kEpilogue == Epilogue::kMean)
-          total = length <= 0 ? T(empty) : kIsNarrowFloat<Out> ? total * (1 / T(length)) : total / T(length);
+        if (Config::kEpilogue == Epilogue::kMean && length > 0)
+          total = kIsNarrowFloat<Out> ? total * (1 / T(length)) : total / T(length);
         results[i] = convert<Out>(total);
       }
+      if (length <= 0 && shape.fills) results[i] = empty;
     }
-    store_vector(output + at, results);
-    if (Config::kEpilogue == Epilogue::kValueAndAux) store_vector(aux_output + at, aux);
+    store_global<kCaching>(output + at, results);
+    if (Config::kEpilogue == Epilogue::kValueAndAux) store_global<kCaching>(aux_output + at, aux);
   }
 };
 

@@ -1,4 +1,4 @@
-"""The Python half of params.cuh and flat_offsets.cuh."""
+"""The Python half of params.cuh, items.cuh and flat_offsets.cuh."""
 
 import math
 
@@ -13,7 +13,12 @@ from gpuprims.runtime.symbolic import gcd
 from gpuprims.segment_reduce.boundaries import offsets_spec
 from gpuprims.segment_reduce.problem import Reduction, SegmentedProblem
 
+MAX_COLUMNS = 2**29 - 1  # so that a row of any dtype has a 32-bit number of bytes
 MAX_STATE_BYTES = 32  # for one vector of columns; a thread keeps several such states in registers
+
+
+def is_wide(ids: TensorSpec | None) -> bool:
+    return ids is not None and ids.dtype == torch.int64
 
 
 def bytes_of_state(problem: Reduction, is_long: bool = False) -> int:
@@ -25,8 +30,8 @@ def max_width(problem: Reduction) -> int:
 
 
 def vector_width(problem: Reduction) -> int:
-    """How many columns a thread can take at once."""
-    return gcd(problem.inner, max_width(problem))
+    """How many columns a thread can take at once. They share one weight."""
+    return gcd(problem.inner // problem.heads, max_width(problem))
 
 
 def config_parameters(problem: Reduction) -> dict[str, Parameter]:
@@ -58,10 +63,27 @@ def shape_struct(problem: Reduction, boundaries: TensorSpec | None = None) -> St
         rows=problem.length,
         columns=problem.inner,
         segments=segments.count,
-        offsets_are_wide=(boundaries or offsets_spec(segments)).dtype == torch.int64,
+        offsets_are_wide=is_wide(boundaries or offsets_spec(segments)),
+        order_is_wide=is_wide(problem.order),
         checks_offsets=segments.checks_offsets,
         checks_indices=segments.checks_indices,
+        fills=problem.fills,
     )
+
+
+def item_struct(problem: Reduction) -> Struct:
+    return Struct(
+        data_rows=problem.rows,
+        gather_is_wide=is_wide(problem.gather or problem.order),
+        checks_gather=problem.checks_gather,
+        heads=problem.heads,
+        by_head_columns=divisor(problem.inner // problem.heads),
+    )
+
+
+def weighting(problem: Reduction) -> str:
+    kind = "kNone" if problem.weights is None else "kRounded" if problem.operator.compares_items else "kExact"
+    return f"Weighting::{kind}"
 
 
 def outer_struct(problem: SegmentedProblem) -> Struct:

@@ -1,8 +1,7 @@
 // The merge path of a segmented reduction. It merges the rows with the segments' ends, so each step either takes a row
 // or ends a segment. Equal ranges of the path are equal work, however long or empty the segments are.
 //
-// A tile is one such range, across one strip of the columns. In a block, each group of threads lies across the strip
-// and takes kSteps consecutive steps.
+// A tile is one such range. In a block, each group of threads lies across a row, and takes kSteps consecutive steps.
 #pragma once
 
 #include "flat_offsets.cuh"
@@ -23,11 +22,10 @@ struct MergePathParams : ReduceParams<Config_> {
   using State = typename Config::State;
   using ReduceParams<Config>::shape;
 
+  const typename Config::In* data;
   FlatOffsets<kHasOuter> flat;
   Tiling tiling;
   int tiles;             // along the path
-  int64_t vectors;       // in a row
-  int strips;            // across the columns
   double ends_per_step;  // on average, for the search's first guess
   // The rest is null when there is one tile.
   int64_t* ends_before;   // how many segments end before each tile, and before the end of the path
@@ -39,12 +37,7 @@ struct MergePathParams : ReduceParams<Config_> {
   __host__ __device__ int64_t segments() const { return flat.count() - 1; }
 
   __device__ int64_t length_of(int64_t segment) const {
-    return Config::kEpilogue == Epilogue::kMean ? flat[segment + 1] - flat[segment] : 0;
-  }
-
-  __device__ int64_t gathered_row(int64_t row) const {
-    int64_t first = flat.outer_of_row(row) * shape.rows;
-    return first + __ldg(this->order + (row - first));
+    return this->reads_lengths() ? flat[segment + 1] - flat[segment] : 0;
   }
 
   // The path starts at `origin`, the first segment's first row.

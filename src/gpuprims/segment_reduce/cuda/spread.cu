@@ -10,6 +10,7 @@
 
 #include "flat_offsets.cuh"
 #include "formulas.cuh"
+#include "params.cuh"
 
 using namespace gpuprims;
 using namespace gpuprims::segment_reduce;
@@ -22,7 +23,7 @@ struct SpreadShape {
   int64_t rows, columns, segments;  // of all the outer rows, gaps included
   int64_t tile_steps;
   int64_t blocks_per_tile;  // more than one for very wide rows
-  int64_t boundaries_are_wide;
+  int64_t boundaries_are_wide, checks_boundaries;
   Divisor<uint32_t> by_columns, by_slots;
 };
 
@@ -52,6 +53,7 @@ __device__ inline Tile find_tile(const SpreadParams& params, int64_t first_step,
       const Offsets& indices = params.boundaries.of_row;
       int64_t outer = params.boundaries.outer_of_row(first_step + row);
       uint64_t index = indices.raw(first_step + row - outer * indices.length);
+      if (shape.checks_boundaries) assert_indices(index < uint64_t(indices.count - 1));
       // An index that is out of range falls in the gap.
       counters[row] = uint32_t(outer * indices.count + min(index, uint64_t(indices.count - 1)));
     }
@@ -77,10 +79,13 @@ __device__ inline Tile find_tile(const SpreadParams& params, int64_t first_step,
   if (kHasItems && threadIdx.x == 0 && shape.blocks_per_tile == 1) {
     prefetch(params.items + first_row * shape.columns, int(rows * shape.columns * sizeof(Item)));
   }
+  bool are_valid = ends == offsets_before[1] - offsets_before[0];
 #pragma unroll 4
   for (int end = threadIdx.x; end < ends; end += kThreads) {
     atomicAdd(counters + clamp(params.boundaries[offsets_before[0] + end] - first_row, 0, rows), 1);
+    if (shape.checks_boundaries) are_valid &= params.boundaries.is_valid(offsets_before[0] + end);
   }
+  if (shape.checks_boundaries) assert_offsets(are_valid);
   __syncthreads();
   scan_counters<kCountersEach>(counters, warp_totals);
   return {first_row, offsets_before[0] - 1, rows, counters + 1};

@@ -47,6 +47,7 @@ def prepare(problem: Spread, policy: Spreading, gpu: Gpu) -> Launch:
         tile_steps=sym_min(max_steps, sym_max(wanted, max_steps // 8, 1)),
         blocks_per_tile=ceil_div(problem.row_bytes, policy.tile_bytes),
         boundaries_are_wide=problem.segments.given.dtype == torch.int64,
+        checks_boundaries=not problem.segments.unsafe,
         by_columns=divisor(problem.inner, 32),
         by_slots=divisor(slots, 32),
     )

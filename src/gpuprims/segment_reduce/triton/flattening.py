@@ -31,14 +31,25 @@ def with_rows_end_to_end(problem: Reduction, prepare: Callable[[Reduction], Laun
         return prepare(problem)
     rows, slots = problem.outer, problem.segments.count + 1
     segments = replace(problem.segments, length=rows * problem.length, count=rows * slots - 1)
-    launch = prepare(replace(problem, outer=1, segments=segments))
+    launch = prepare(replace(problem, outer=1, segments=segments, rows=rows * problem.rows))
     current = later((problem, rows, slots))
 
-    def reduce(data: Tensor, offsets: Tensor, order: Any, initial: float, empty: float, *outputs: Tensor) -> None:
+    def reduce(
+        data: Any, offsets: Tensor, order: Any, gather: Any, weights: Any, initial: Any, empty: float, *outputs: Tensor
+    ) -> None:
         problem, rows, slots = current()
+
+        def with_gaps(values: Tensor) -> Tensor:
+            return torch.nn.functional.pad(values.view(rows, slots - 1, problem.inner), (0, 0, 0, 1))
+
+        data = (*data[:-1], with_gaps(data[-1])) if type(data) is tuple else data
         order = None if order is None else end_to_end(order, rows, problem.length)
+        gather = None if gather is None else end_to_end(gather, rows, problem.rows)
+        weights = None if weights is None else weights.flatten().repeat(rows)
+        initial = with_gaps(initial) if isinstance(initial, Tensor) else initial
         results = [output.new_empty(rows, slots, problem.inner) for output in outputs]
-        launch(data, _flat_offsets(problem, offsets), order, initial, empty, *results)
+        given_empty = -1 if problem.gives_positions else empty
+        launch(data, _flat_offsets(problem, offsets), order, gather, weights, initial, given_empty, *results)
         for output, result in zip(outputs, results, strict=True):
             kept, target = result[:, :-1], output.view(rows, problem.segments.count, problem.inner)
             if not problem.gives_positions:
@@ -47,6 +58,8 @@ def with_rows_end_to_end(problem: Reduction, prepare: Callable[[Reduction], Laun
                 torch.fmod(kept, problem.length, out=target)
             else:
                 torch.clamp(kept, max=0, out=target)
+            if problem.gives_positions and problem.fills:
+                target.masked_fill_(kept < 0, empty)
 
     return reduce
 

@@ -46,3 +46,20 @@ def product_gradient(
     scale: tl.tensor, item: tl.tensor, centre: tl.tensor, upstream: tl.tensor, mask: tl.tensor
 ) -> tl.tuple:
     return product_of_others(centre, item) * scale, mask
+
+
+@triton.jit
+def item_gradient(
+    Scale: tl.tensor,
+    Centre: tl.tensor,
+    at: tl.tensor,  # of the item's segment, in those two
+    row: tl.tensor,
+    weight: tl.tensor,
+    mask: tl.tensor,
+    FORMULA: tl.constexpr,
+    WIDE: tl.constexpr,
+) -> tl.tuple:
+    """The formula for a gathered item. A weighted one is rounded as a max or a min has compared it."""
+    item = row if weight is None else (row.to(weight.dtype) * weight).to(row.dtype)
+    centre = None if Centre is None else tl.load(Centre + at, mask, 0).to(WIDE)
+    return FORMULA(tl.load(Scale + at, mask, 0).to(WIDE), item.to(WIDE), centre, None, mask)

@@ -1,14 +1,17 @@
-"""A segmented reduction by range queries on a segment tree of high fan-out, with no scans or atomics.
+"""A segmented reduction by a tree of high fan-out over each segment, with no scans or atomics.
 
-Aligned blocks of rows that lie within one segment are reduced first, then blocks of those blocks, and so on, with one
-launch for each level. A segment is then a few rows at either end, and a few blocks at either end of each level. So each
-item is read once, and each program's work is bounded whatever the segments' lengths.
+Full blocks of items, counted from their segment's start, are reduced first, then blocks of those blocks, and so on,
+with one launch for each level. What is left of a segment is a few items, and a few blocks of each level. So each item
+is read once, and each program's work is bounded whatever the segments' lengths. A full block holds exactly one
+multiple of its size, which gives it its place in scratch.
 
-A program holds a box of [ranges, rows, columns] states. None waits for another, and the order of combination depends on
-the offsets alone.
+A program holds a box of [ranges, rows, columns] states. None waits for another. The order of combination depends on the
+box, and on the segment's length alone.
 """
 
+import hashlib
 import itertools
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,22 +19,40 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from gpuprims import segment_reduce
 from gpuprims.runtime import torch_internals
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.offsets import MALFORMED_OFFSETS
 from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.symbolic import later, pin
-from gpuprims.runtime.triton import forms, number_bits, number_from_bits
+from gpuprims.runtime.triton import forms, number_bits, number_from_bits, triton_dtype
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.segment_reduce.boundaries import INDEX_OUT_OF_RANGE
+from gpuprims.segment_reduce.item_gradients import RowGradients
 from gpuprims.segment_reduce.operators import Epilogue
 from gpuprims.segment_reduce.policy import Levels
 from gpuprims.segment_reduce.problem import Reduction, Softmax
 from gpuprims.segment_reduce.triton.flattening import with_rows_end_to_end
+from gpuprims.segment_reduce.triton.formulas import item_gradient
 from gpuprims.segment_reduce.triton.grid import own_tile
 from gpuprims.segment_reduce.triton.search import prepare_ranks
 
 MIN_ROWS = 4
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How items are read, as one constexpr argument."""
+
+    has_one_head: bool
+    rounds_products: bool
+    formula: Any = None  # gives each item's gradient, in `wide` arithmetic
+    wide: Any = None
+
+    def __repr__(self) -> str:
+        """Triton's caches key a constexpr by this, so it changes with the formula's source."""
+        content = repr((self.has_one_head, self.rounds_products, getattr(self.formula, "cache_key", None), self.wide))
+        return f"reading_{hashlib.sha256(content.encode()).hexdigest()[:24]}"
 
 
 @triton.jit
@@ -44,24 +65,57 @@ def _start(bits: tl.tensor, States: tl.tuple, OPERATOR: tl.constexpr, BOX: tl.co
 
 
 @triton.jit
+def _load_items(
+    source: tl.tuple,  # the data, gather and weights; for a formula the scale comes first, and the centre and data last
+    sizes: tl.tuple,
+    position: tl.tensor,
+    segment: tl.tensor,
+    column: tl.tensor,
+    is_item: tl.tensor,
+    READING: tl.constexpr,
+    DTYPE: tl.constexpr,
+) -> tl.tensor:
+    columns, data_rows, heads, head_columns = sizes[1], sizes[2], sizes[3], sizes[4]
+    inside, row, weight = is_item & (column < columns), position, None
+    if source[1] is not None:
+        row = tl.minimum(tl.maximum(tl.load(source[1] + position, is_item, 0).to(tl.int64), 0), data_rows - 1)
+    if source[2] is not None and READING.has_one_head:
+        weight = tl.load(source[2] + position, is_item, 0)
+    elif source[2] is not None:
+        weight = tl.load(source[2] + position * heads + column // head_columns, inside, 0)
+    if READING.formula is None:
+        items = tl.load(source[0] + row * columns + column, inside, 0).to(DTYPE)
+        if weight is not None:
+            items *= weight
+            if READING.rounds_products:
+                items = items.to(source[0].dtype.element_ty).to(DTYPE)
+    else:
+        own = tl.load(source[4] + segment * columns + column + 0 * position, inside, 0)
+        at = row * columns + column
+        items, is_kept = item_gradient(source[0], source[3], at, own, weight, inside, READING.formula, READING.wide)
+        items = tl.where(is_kept, items.to(DTYPE) if weight is None else items.to(DTYPE) * weight, 0)
+    return items
+
+
+@triton.jit
 def _accumulate(
     state: tl.tuple,
-    source: tl.tuple,  # the data and its order, or the two parts of the states of blocks
-    span: tl.tuple,  # `count` rows from `low`, with `gap` more left out after the first `head`
+    source: tl.tuple,  # as for _load_items, or the two parts of the states of blocks
+    sizes: tl.tuple,
+    first: tl.tensor,
+    count: tl.tensor,
+    segment: tl.tensor,
     column: tl.tensor,
-    rows: tl.tensor,
-    columns: tl.tensor,
     OPERATOR: tl.constexpr,
-    IS_DATA: tl.constexpr,
+    READING: tl.constexpr,  # None for the states of blocks
 ) -> tl.tuple:
-    low, count, head, gap = span
+    rows, columns = sizes[0], sizes[1]
     longest, step = tl.max(count), 0
     while step < longest:
         taken = step + tl.arange(0, state[0].shape[1])[None, :, None]
-        row, inside = low + taken + tl.where(taken < head, 0, gap), (taken < count) & (column < columns)
-        if IS_DATA:
-            own_row = row if source[1] is None else tl.load(source[1] + row, taken < count, 0)
-            items = tl.load(source[0] + own_row * columns + column, inside, 0).to(state[0].dtype)
+        row, inside = first + taken, (taken < count) & (column < columns)
+        if READING is not None:
+            items = _load_items(source, sizes, row, segment, column, taken < count, READING, state[0].dtype)
             loaded = OPERATOR.lift(items, (rows - row).to(state[len(state) - 1].dtype))
         else:
             at = row * columns + column
@@ -73,71 +127,83 @@ def _accumulate(
     return state
 
 
-@triton.jit(do_not_specialize=["rows", "segments", "identity", "blocks", "size", "first", "base"])
+@triton.jit
+def _reduce_rows(state: tl.tuple, OPERATOR: tl.constexpr) -> tl.tuple:
+    """Four rows are joined in pairs, since the order of a longer reduction depends on the layout that Triton picks."""
+    if state[0].shape[1] == 4 and len(state) == 1:
+        pairs = forms.reduce((tl.reshape(state[0], (state[0].shape[0], 2, 2, state[0].shape[2])),), 2, OPERATOR)
+        state = (tl.reshape(pairs[0], (state[0].shape[0], 2, state[0].shape[2])),)
+    return forms.reduce(state, 1, OPERATOR)
+
+
+@triton.jit(do_not_specialize=["rows", "data_rows", "segments", "identity", "size", "first", "base"])
 def reduce_blocks(
-    Source: tl.tensor,
-    Other: tl.tensor,
+    source: tl.tuple,
     Offsets: tl.tensor,
-    Ranks: tl.tensor,  # how many offsets lie at or before the first row of each block of the lowest level
+    Ranks: tl.tensor,  # how many offsets lie at or before each multiple of BLOCK
     Firsts: tl.tensor,
     Seconds: tl.tensor,  # None for a state of one part
     rows: tl.int64,
     columns: tl.tensor,
+    data_rows: tl.int64,
+    heads: tl.tensor,
+    head_columns: tl.tensor,
     segments: tl.int64,
     identity: tl.int64,
-    blocks: tl.int64,
-    size: tl.int64,  # of a block of this level, in rows of the data
+    size: tl.int64,  # of a block of this level, in items
     first: tl.int64,  # of the level below, in the source
     base: tl.int64,  # of this level, among the states
     OPERATOR: tl.constexpr,
     BOX: tl.constexpr,
     BLOCK: tl.constexpr,
-    IS_DATA: tl.constexpr,
+    READING: tl.constexpr,
 ) -> None:
     tile, column = own_tile(columns, BOX[2])
     block, column = tile * BOX[0] + tl.arange(0, BOX[0])[:, None, None], column[None]
-    rank = tl.load(Ranks + block * (size // BLOCK), block < blocks, 0)
-    is_whole = tl.load(Offsets + rank, (rank > 0) & (rank <= segments), 0) >= (block + 1) * size
-    state = _start(identity, (Firsts, Seconds), OPERATOR, BOX)
-    span = first + block * BLOCK, tl.where(is_whole, BLOCK, 0), BLOCK, 0
-    state = _accumulate(state, (Source, Other), span, column, rows, columns, OPERATOR, IS_DATA)
-    state = forms.reduce(state, 1, OPERATOR)
-    at, inside = (base + block) * columns + column, is_whole & (column < columns)
+    multiple, child_size = block * size, size // BLOCK
+    rank = tl.load(Ranks + block * child_size, multiple < rows, 0)
+    has_segment = (rank > 0) & (rank <= segments)
+    begin = tl.minimum(tl.maximum(tl.load(Offsets + rank - 1, has_segment, 0).to(tl.int64), 0), multiple)
+    start = multiple - (multiple - begin) % size
+    is_full = tl.minimum(tl.load(Offsets + rank, has_segment, 0).to(tl.int64), rows) >= start + size
+
+    state, sizes = _start(identity, (Firsts, Seconds), OPERATOR, BOX), (rows, columns, data_rows, heads, head_columns)
+    first_child, children = first + (start + child_size - 1) // child_size, tl.where(is_full, BLOCK, 0)
+    state = _accumulate(state, source, sizes, first_child, children, rank - 1, column, OPERATOR, READING)
+    state = _reduce_rows(state, OPERATOR)
+    at, inside = (base + block) * columns + column, is_full & (column < columns)
     tl.store(Firsts + at, state[0], inside)
     if Seconds is not None:
         tl.store(Seconds + at, state[1], inside)
 
 
-@triton.jit
-def _split_range(low: tl.tensor, high: tl.tensor, base: tl.tensor, BLOCK: tl.constexpr) -> tl.tuple:
-    """Splits [low, high) into a span of its unaligned ends, and the range of whole blocks between them."""
-    inner_low, inner_high = (low + (BLOCK - 1)) // BLOCK, high // BLOCK
-    gap = tl.maximum(inner_high - inner_low, 0) * BLOCK
-    count, head = tl.maximum(high - low - gap, 0), inner_low * BLOCK - low
-    return (base + low, count.to(tl.int32), head.to(tl.int32), gap), inner_low, inner_high
-
-
-@triton.jit(do_not_specialize=["rows", "segments", "identity", "initial", "empty"])
+@triton.jit(do_not_specialize=["rows", "data_rows", "segments", "identity", "initial", "empty"])
 def reduce_segments(
-    X: tl.tensor,
+    source: tl.tuple,
     Order: tl.tensor,
     Offsets: tl.tensor,
     Valid: tl.tensor,
     Firsts: tl.tensor,
     Seconds: tl.tensor,
+    Initials: tl.tensor,
     Out: tl.tensor,
     Aux: tl.tensor,
     initial: tl.int64,
     empty: tl.int64,
     rows: tl.int64,
     columns: tl.tensor,
+    data_rows: tl.int64,
+    heads: tl.tensor,
+    head_columns: tl.tensor,
     segments: tl.int64,
     identity: tl.int64,
     AVERAGES: tl.constexpr,
     GIVES_POSITIONS: tl.constexpr,
+    FILLS: tl.constexpr,
     OPERATOR: tl.constexpr,
     BOX: tl.constexpr,
     BLOCK: tl.constexpr,
+    READING: tl.constexpr,
 ) -> None:
     tile, column = own_tile(columns, BOX[2])
     segment, column = tile * BOX[0] + tl.arange(0, BOX[0])[:, None, None], column[None]
@@ -145,40 +211,46 @@ def reduce_segments(
     end = tl.load(Offsets + segment + 1, segment < segments, 0).to(tl.int64)
     if Valid is not None:
         tl.store(Valid + 0 * segment, 0, (start < 0) | (start > end) | (end > rows))
-    start, end = tl.minimum(tl.maximum(start, 0), rows), tl.minimum(tl.maximum(end, 0), rows)
+    start = tl.minimum(tl.maximum(start, 0), rows)
+    length = tl.maximum(tl.minimum(end, rows), start) - start
 
-    base, blocks = 0 * rows, rows // BLOCK
-    span, low, high = _split_range(start, end, base, BLOCK)
-    state = _start(identity, (Firsts, Seconds), OPERATOR, BOX)
-    state = _accumulate(state, (X, Order), span, column, rows, columns, OPERATOR, True)
-    while tl.max(high - low) > 0:
-        span, low, high = _split_range(low, high, base, BLOCK)
-        state = _accumulate(state, (Firsts, Seconds), span, column, rows, columns, OPERATOR, False)
-        base, blocks = base + blocks, blocks // BLOCK
+    # On each level, what is left is the last few of the segment's `count` items or blocks, which begin at `first`.
+    state, sizes = _start(identity, (Firsts, Seconds), OPERATOR, BOX), (rows, columns, data_rows, heads, head_columns)
+    left = (length % BLOCK).to(tl.int32)
+    state = _accumulate(state, source, sizes, start + length - left, left, segment, column, OPERATOR, READING)
+    first, count, base, blocks = start, length // BLOCK, 0 * rows, rows
+    while tl.max(count) > 0:
+        first, blocks, left = (first + BLOCK - 1) // BLOCK, (blocks + BLOCK - 1) // BLOCK, (count % BLOCK).to(tl.int32)
+        at = base + first + count - left
+        state = _accumulate(state, (Firsts, Seconds), sizes, at, left, segment, column, OPERATOR, None)
+        base, count = base + blocks, count // BLOCK
+    state = _reduce_rows(state, OPERATOR)
 
-    state = forms.reduce(state, 1, OPERATOR)
+    at, inside = segment * columns + column, (segment < segments) & (column < columns)
     given = _start(initial, (Firsts, Seconds), OPERATOR, state[0].shape)
-    if Seconds is not None and OPERATOR.initial_is_item:
+    if Initials is not None:
+        given = OPERATOR.lift(tl.load(Initials + at, inside, 0).to(state[0].dtype), given[len(given) - 1])
+    elif Seconds is not None and OPERATOR.initial_is_item:
         given = OPERATOR.lift(given[0], given[1])
     state = OPERATOR.combine(given, state)
 
-    at, inside = segment * columns + column, (segment < segments) & (column < columns)
     if GIVES_POSITIONS:
         distance = state[1]
         is_item = inside & (distance > 0) & (distance <= rows)
         if Order is None:
-            result = tl.where(is_item, rows - distance, -1)
+            result = tl.where(is_item, rows - distance, -1).to(tl.int64)
         else:
-            result = tl.load(Order + rows - distance, is_item, -1)
+            result = tl.load(Order + rows - distance, is_item, -1).to(tl.int64)
     else:
         result = OPERATOR.result(state)
     if AVERAGES:  # Triton's float32 division is approximate
-        length = tl.broadcast_to(end - start, result.shape).to(result.dtype)
-        result = tl.div_rn(result, length) if result.dtype == tl.float32 else result / length
-        result = tl.where(length > 0, result, number_from_bits(empty, result.dtype))
-    tl.store(Out + at, result, inside)
+        divisor = tl.broadcast_to(tl.maximum(length, 1), result.shape).to(result.dtype)
+        result = tl.div_rn(result, divisor) if result.dtype == tl.float32 else result / divisor
     if Aux is not None:
         tl.store(Aux + at, OPERATOR.aux(state, result.to(Out.dtype.element_ty)), inside)
+    if FILLS:
+        result = tl.where(length > 0, result, number_from_bits(empty, result.dtype))
+    tl.store(Out + at, result, inside)
 
 
 def declines(problem: Reduction | Softmax, policy: Levels, gpu: Gpu) -> str | None:
@@ -189,7 +261,11 @@ def _choose_box(problem: Reduction, policy: Levels) -> tuple[int, int, int]:
     """A step takes a quarter of the mean segment or more. Powers of four keep the compilations few."""
     columns = pin(min(next_power_of_two(problem.inner), policy.columns))
     rows = MIN_ROWS
-    while rows < policy.items // columns and 4 * rows * max(problem.segments.count, 1) < problem.length:
+    # The box sets the order of a sum, which for wide rows may not depend on the other segments.
+    is_fixed = problem.operator.widens_long_runs and problem.has_wide_rows
+    while (
+        not is_fixed and rows < policy.items // columns and 4 * rows * max(problem.segments.count, 1) < problem.length
+    ):
         rows *= 4
     rows = min(rows, policy.items // columns)
     return min(policy.items // columns // rows, policy.ranges), rows, columns
@@ -201,43 +277,66 @@ def _prepare_first_axis(problem: Reduction, policy: Levels) -> Launch:
     second = operator.second_part(first, index) if operator.second_part else None
     box = _choose_box(problem, policy)
     block, strips = box[1] * policy.steps, ceil_div(problem.inner, box[2])
-    numbers = (problem.length, problem.inner, count, number_bits(operator.identity(problem.dtype), first))
-    constants = (operator.triton(), box, block)
-    levels = list(itertools.takewhile(bool, (problem.length // block**level for level in itertools.count(1))))
+    sizes = (problem.length, problem.inner, problem.rows, problem.heads, problem.inner // problem.heads, count)
+    numbers = (*sizes, number_bits(operator.identity(problem.dtype), first))
+    constants, reading = (operator.triton(), box, block), _reading(problem)
+    block_sizes = itertools.takewhile(lambda size: size <= problem.length, (block**n for n in itertools.count(1)))
+    levels = [ceil_div(problem.length, size) for size in block_sizes]
 
     def prepare_level(level: int) -> Launch:
-        layout = (levels[level], block ** (level + 1), sum(levels[: max(level - 1, 0)]), sum(levels[:level]))
+        layout = (block ** (level + 1), sum(levels[: max(level - 1, 0)]), sum(levels[:level]))
         programs = ceil_div(levels[level], box[0]) * strips
-        return launcher(reduce_blocks, programs, policy.warps, *numbers, *layout, *constants, level == 0)
+        return launcher(
+            reduce_blocks, programs, policy.warps, *numbers, *layout, *constants, None if level else reading
+        )
 
-    find_ranks = prepare_ranks(count + 1, problem.length // block, block)
+    find_ranks = prepare_ranks(count + 1, ceil_div(problem.length, block), block)
     build_levels = [prepare_level(level) for level in range(len(levels))]
-    epilogue = (operator.epilogue is Epilogue.MEAN, problem.gives_positions)
-    query = launcher(reduce_segments, ceil_div(count, box[0]) * strips, policy.warps, *numbers, *epilogue, *constants)
+    epilogue = (operator.epilogue is Epilogue.MEAN, problem.gives_positions, problem.fills)
+    programs = ceil_div(count, box[0]) * strips
+    query = launcher(reduce_segments, programs, policy.warps, *numbers, *epilogue, *constants, reading)
     state_count, checks_offsets = later(sum(levels) * problem.inner), problem.segments.checks_offsets
+    result_dtype = torch.int64 if problem.gives_positions else first
 
     def launch(
-        data: Tensor, offsets: Tensor, order: Any, initial: float, empty: float, out: Tensor, aux: Tensor | None = None
+        data: Any, offsets: Tensor, order: Any, gather: Any, weights: Any, initial: Any, empty: float, *outputs: Tensor
     ) -> None:
-        firsts = data.new_empty(state_count(), dtype=first)
-        states = firsts, None if second is None else data.new_empty(state_count(), dtype=second)
+        source = (data[0], gather, weights, *data[1:]) if type(data) is tuple else (data, gather, weights)
+        firsts = offsets.new_empty(state_count(), dtype=first)
+        states = firsts, None if second is None else offsets.new_empty(state_count(), dtype=second)
         ranks = find_ranks(offsets) if levels else None
         for level, build_level in enumerate(build_levels):
-            build_level(*(states if level else (data, order)), offsets, ranks, *states)
-        valid = data.new_ones((), dtype=torch.int8) if checks_offsets else None
-        query(data, order, offsets, valid, *states, out, aux, number_bits(initial, first), number_bits(empty, first))
+            build_level(states if level else source, offsets, ranks, *states)
+        valid = offsets.new_ones((), dtype=torch.int8) if checks_offsets else None
+        initials, initial = (initial, 0) if isinstance(initial, Tensor) else (None, initial)
+        out, aux = outputs[0], outputs[1] if len(outputs) > 1 else None
+        bits = number_bits(initial, first), number_bits(empty, result_dtype)
+        query(source, order, offsets, valid, *states, initials, out, aux, *bits)
         if valid is not None:
             torch_internals.assert_async(valid, MALFORMED_OFFSETS)
 
     return launch
 
 
+def _reading(problem: Reduction) -> Reading:
+    has_one_head, rounds_products = bool(problem.heads == 1), problem.operator.compares_items
+    if not isinstance(problem, RowGradients):
+        return Reading(has_one_head, rounds_products)
+    wide = triton_dtype(problem.formula.arithmetic(problem.dtype))
+    return Reading(has_one_head, rounds_products, problem.formula.triton(), wide)
+
+
 def prepare(problem: Reduction, policy: Levels, gpu: Gpu) -> Launch:
     reduce = with_rows_end_to_end(problem, lambda flat: _prepare_first_axis(flat, policy))
-    length = later(problem.length)
+    length, checks_indices, screen = later(problem.length), problem.segments.checks_indices, None
+    if problem.gather and problem.checks_gather:
+        screen = segment_reduce.operations.screen_ids.nest(
+            ids=problem.gather, limit=problem.rows, dtype=problem.gather.dtype, name="gather", unsafe=False
+        )
 
-    def check_and_reduce(data: Tensor, offsets: Tensor, *others: Any) -> None:
-        torch_internals.assert_async(offsets[-1] - offsets[0] == length(), INDEX_OUT_OF_RANGE)
-        reduce(data, offsets, *others)
+    def check_and_reduce(data: Any, offsets: Tensor, order: Any, gather: Any, *others: Any) -> None:
+        if checks_indices:
+            torch_internals.assert_async(offsets[-1] - offsets[0] == length(), INDEX_OUT_OF_RANGE)
+        reduce(data, offsets, order, screen(gather) if screen else gather, *others)
 
-    return problem.by_offsets(check_and_reduce if problem.segments.checks_indices else reduce)
+    return problem.by_offsets(check_and_reduce)

@@ -13,6 +13,7 @@ from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.symbolic import later, pin
 from gpuprims.runtime.triton import count_offsets_up_to, triton_dtype
 from gpuprims.runtime.triton.launch import launcher
+from gpuprims.segment_reduce.boundaries import assert_contents
 from gpuprims.segment_reduce.policy import Tiles
 from gpuprims.segment_reduce.spread import Spread
 from gpuprims.segment_reduce.triton.flattening import flat_boundaries
@@ -90,6 +91,7 @@ def prepare(problem: Spread, policy: Tiles, gpu: Gpu) -> Launch:
 
     def launch(*arguments: Tensor) -> None:
         *operands, offsets, indices, out = arguments
+        assert_contents(current().segments.holding(None, offsets, indices))
         boundaries = flat_boundaries(current(), offsets, indices)
         kernel(*operands, boundaries, None if problem.has_indices else find_ranks(boundaries), out)
 

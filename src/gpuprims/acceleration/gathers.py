@@ -1,0 +1,71 @@
+"""torch's gathers of rows as `segment_expand`. torch gives the same bits, so only speed is at stake."""
+
+import torch
+from torch import Tensor
+
+from gpuprims.acceleration.override import Override, always
+from gpuprims.acceleration.scatters import are_ids_for
+from gpuprims.runtime.checks import INDEX_DTYPES
+from gpuprims.segment_reduce import segment_expand
+from gpuprims.segment_reduce.arguments import without_expansion
+
+# torch gives each gathered row a block of its own, so its time follows their number. These repay our host time.
+MANY_ROWS, MANY_REPEATS = 2**16, 2**20
+
+
+def _select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    return segment_expand(input, indices=index, axis=dim)
+
+
+def _takes_select(input: Tensor, dim: int, index: Tensor) -> bool:
+    """A strided input is copied whole, which only as many ids as rows repay."""
+    if not (are_ids_for(index, input) and index.dim() == 1 and -input.dim() <= dim < input.dim()):
+        return False
+    return input.is_contiguous() or len(index) >= input.shape[dim]
+
+
+def _select_is_better(input: Tensor, dim: int, index: Tensor) -> bool:
+    return index.numel() >= MANY_ROWS and -input.dim() <= dim and dim not in (-1, input.dim() - 1)
+
+
+def _gather(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+    return _select(input, dim, without_expansion(index, dim % input.dim()))
+
+
+def _takes_gather(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> bool:
+    if index.dim() != input.dim() or not -input.dim() <= dim < input.dim():
+        return False
+    dim %= input.dim()
+    has_whole_rows = index.shape[:dim] == input.shape[:dim] and index.shape[dim + 1 :] == input.shape[dim + 1 :]
+    return has_whole_rows and _takes_select(input, dim, without_expansion(index, dim))
+
+
+def _gather_is_better(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> bool:
+    return -index.dim() <= dim < index.dim() and index.shape[dim] >= MANY_ROWS and _select_is_better(input, dim, index)
+
+
+def _repeat(repeats: Tensor, output_size: int | None = None) -> Tensor:
+    """The positions that `repeat_interleave` then selects."""
+    positions = torch.arange(len(repeats), dtype=repeats.dtype, device=repeats.device)
+    return segment_expand(positions, lengths=repeats, output_size=output_size)
+
+
+def _takes_repeat(repeats: Tensor, output_size: int | None = None) -> bool:
+    return repeats.dim() == 1 and repeats.dtype in INDEX_DTYPES
+
+
+def _repeat_is_better(repeats: Tensor, output_size: int | None = None) -> bool:
+    """Without a size both synchronise, torch twice."""
+    return output_size is None or max(repeats.numel(), output_size) >= MANY_REPEATS
+
+
+_SELECT = Override(_select, _takes_select, is_exact=always, is_better=_select_is_better)
+_GATHER = Override(_gather, _takes_gather, is_exact=always, is_better=_gather_is_better)
+
+GATHERS = {
+    "index_select": _SELECT,
+    "index_select.out": _SELECT.into_out(),
+    "gather": _GATHER,
+    "gather.out": _GATHER.into_out(),
+    "repeat_interleave.Tensor": Override(_repeat, _takes_repeat, is_exact=always, is_better=_repeat_is_better),
+}

@@ -1,0 +1,53 @@
+"""How one of torch's ops is served by ours. Each function has the signature of the op's schema."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from gpuprims.runtime.dispatch.plan import copy_to_out
+
+# A Triton launch takes 15 us more host time than torch's, which an H100 wins back on about this many items.
+MANY_ITEMS = 2**24
+
+
+def never(*args: Any, **kwargs: Any) -> bool:
+    return False
+
+
+def always(*args: Any, **kwargs: Any) -> bool:
+    return True
+
+
+def _is_large(input: Tensor) -> bool:
+    return input.numel() >= MANY_ITEMS
+
+
+class Override(NamedTuple):
+    run: Callable[..., Any]
+    accepts: Callable[..., bool] | None = None
+    # Raises where torch's kernel would touch foreign memory. It is for calls that go to torch.
+    check: Callable[..., object] = never
+    # Whether torch gives our very bits, once it is given `exact_options`. Then only speed is at stake.
+    is_exact: Callable[..., bool] = never
+    exact_options: Mapping[str, Any] = {}
+    repays_triton: Callable[[Tensor], bool] = _is_large
+    # Whether ours is faster or more right. It is asked first, of any arguments, and not in torch's deterministic mode.
+    is_better: Callable[..., bool] | None = None
+
+    def into_out(self) -> "Override":
+        """The `out=` form of an override that gives a new tensor of its first argument's dtype."""
+
+        def without_out(function: Any) -> Any:
+            return function and (lambda *args, out, **kwargs: function(*args, **kwargs))
+
+        def run(*args: Any, out: Tensor, **kwargs: Any) -> Tensor:
+            copy_to_out(self.run(*args, **kwargs), (out,), args)
+            return out
+
+        def accepts(*args: Any, out: Tensor, **kwargs: Any) -> bool:
+            is_alike = (out.dtype, out.device) == (args[0].dtype, args[0].device)
+            return is_alike and (self.accepts is None or self.accepts(*args, **kwargs))
+
+        others = {name: without_out(getattr(self, name)) for name in ("check", "is_exact", "is_better")}
+        return self._replace(run=run, accepts=accepts, **others)

@@ -1,0 +1,233 @@
+"""torch's accumulating scatters as segment reductions. A call that is not accepted gets torch's result or error."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpuprims import bincount, sort
+from gpuprims.acceleration.override import Override
+from gpuprims.runtime.architecture import VECTOR_BYTES
+from gpuprims.runtime.checks import INDEX_DTYPES
+from gpuprims.runtime.problem import TensorSpec, at_least_float32
+from gpuprims.segment_reduce import operations, segment_reduce
+from gpuprims.segment_reduce.arguments import without_expansion
+from gpuprims.segment_reduce.ids import screened
+from gpuprims.segment_reduce.problem import WIDE_ROW_BYTES
+
+# Narrow float rows repay their grouping from this many ids, if as many meet in each row that torch's atomics queue.
+MANY_IDS, CROWDED = 2**19, 8
+# An update reads and writes only the rows that it names if the target has this many numbers, and rows for each id.
+LARGE_TARGET, SPARSE = 2**24, 8
+
+_REDUCTIONS = ("sum", "mean", "prod", "amax", "amin")
+
+
+def _counts(ids: Tensor, dim: int, target: Tensor) -> Tensor:
+    """Of the items of each result, in a shape that broadcasts to the target's."""
+    counts = bincount.bincount(ids, length=target.shape[dim], dim=0 if ids.dim() == 1 else dim)
+    return counts.view(-1, *[1] * (target.dim() - dim - 1)) if ids.dim() == 1 else counts
+
+
+def _reduced(target: Tensor, dim: int, ids: Tensor, items: Tensor, reduce: str, include_self: bool) -> Tensor:
+    options: dict[str, Any] = {"indices": ids, "axis": dim, "num_segments": target.shape[dim]}
+    if not include_self:
+        result = segment_reduce(items, reduce, **options).to(target.dtype)
+        return torch.where(_counts(ids, dim, target) > 0, result, target).contiguous()
+    if reduce != "mean":
+        return segment_reduce(items, reduce, initial=target, **options).to(target.dtype)
+    wide = at_least_float32(target.dtype)  # torch counts the target as an item
+    sums = segment_reduce(items.to(wide), "sum", initial=target.to(wide), **options)
+    return sums.div_(_counts(ids, dim, target) + 1).to(target.dtype)
+
+
+def _shares_memory(one: Tensor, other: Tensor) -> bool:
+    return one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
+
+
+def _update(target: Tensor, dim: int, ids: Tensor, items: Tensor, reduce: str, include_self: bool) -> None:
+    count = target.shape[dim]
+    if ids.dim() == 1 and target.numel() >= LARGE_TARGET and count >= SPARSE * len(ids):
+        # Equal ids take the slot of the first among the sorted ids, and all write that slot's result.
+        ids = screened(ids, "indices", count, dtype=torch.int64)
+        named = sort.sort_values(ids)
+        slots = torch.searchsorted(named, ids)
+        rows = _reduced(target.index_select(dim, named), dim, slots, items, reduce, include_self)
+        target.index_copy_(dim, ids, rows.index_select(dim, slots))
+    elif (
+        (reduce, include_self, ids.dim()) == ("sum", True, 1)
+        and target.is_floating_point()
+        and target.data_ptr() % VECTOR_BYTES == 0  # as kernels take their results to be
+        and not _shares_memory(target, items)
+    ):
+        options = {"axis": dim, "unsafe": False, "num_segments": count, "indices_are_sorted": False}
+        operations.aggregate.call(data=items, initials=target, indices=ids, reduce=reduce, **options, out=target)
+    else:
+        target.copy_(_reduced(target, dim, ids, items, reduce, include_self))
+
+
+def _is_better(target: Tensor, id_count: int, row_size: int, segments: int, reduce: str = "sum") -> bool:
+    """torch's float atomics take any order, and in 16 bits they stall."""
+    if not target.is_floating_point():
+        return False
+    if row_size * target.itemsize >= WIDE_ROW_BYTES or (target.itemsize == 2 and reduce not in ("amax", "amin")):
+        return True
+    return id_count >= max(MANY_IDS, CROWDED * segments)
+
+
+def are_ids_for(index: Tensor, values: Tensor) -> bool:
+    return index.dtype in INDEX_DTYPES and index.device == values.device and index.numel() > 0
+
+
+def _are_alike(target: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
+    is_same = (source.dtype, source.device, source.dim()) == (target.dtype, target.device, target.dim())
+    return is_same and are_ids_for(index, target) and -target.dim() <= dim < target.dim()
+
+
+def _forms(
+    names: tuple[str, str, str], arguments: Callable[..., Any], accepts: Callable[..., bool], is_better: Any
+) -> dict[str, Override]:
+    """The functional, in-place and `out=` forms. `arguments` gives those of `_update`, whose target may be a view."""
+
+    def in_place(target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        _update(*arguments(target, *args, **kwargs))
+        return target
+
+    def functional(target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        part, *others = arguments(target, *args, **kwargs)
+        if part.shape == target.shape:
+            return _reduced(part, *others)
+        return in_place(target.clone(memory_format=torch.contiguous_format), *args, **kwargs)
+
+    def accepts_in_place(target: Tensor, *args: Any, **kwargs: Any) -> bool:
+        return _can_write(target) and accepts(target, *args, **kwargs)
+
+    first = Override(functional, accepts, is_better=is_better)
+    forms = (first, first._replace(run=in_place, accepts=accepts_in_place), first.into_out())
+    return dict(zip(names, forms, strict=True))
+
+
+def _can_write(target: Tensor) -> bool:
+    return target.is_contiguous() or not TensorSpec.of(target).may_overlap_itself
+
+
+def _index_add(target: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1) -> tuple[Any, ...]:
+    return target, dim % target.dim(), index, source if alpha == 1 else source * alpha, "sum", True
+
+
+def _takes_index_add(target: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1) -> bool:
+    if not _are_alike(target, dim, index, source) or index.dim() != 1:
+        return False
+    shape = list(target.shape)
+    shape[dim] = len(index)
+    return list(source.shape) == shape and (
+        alpha == 1 or (target.is_floating_point() and not isinstance(alpha, complex))
+    )
+
+
+def _index_add_is_better(target: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1) -> bool:
+    if not -target.dim() <= dim < target.dim():
+        return False
+    return _is_better(target, index.numel(), math.prod(target.shape[dim % target.dim() + 1 :]), target.shape[dim])
+
+
+def _scatter(
+    target: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str = "sum", include_self: bool = True
+) -> tuple[Any, ...]:
+    """The index may be smaller than the other two."""
+    dim %= target.dim()
+    if index.shape != source.shape:
+        source = source[tuple(map(slice, index.shape))]
+    for other, size in enumerate(index.shape):
+        target = target if other == dim or size == target.shape[other] else target.narrow(other, 0, size)
+    return target, dim, without_expansion(index, dim), source, reduce, include_self
+
+
+def _takes_scatter(
+    target: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str = "sum", include_self: bool = True
+) -> bool:
+    if not _are_alike(target, dim, index, source) or index.dim() != target.dim() or reduce not in _REDUCTIONS:
+        return False
+    limits = [min(sizes) for sizes in zip(target.shape, source.shape, strict=True)]
+    limits[dim] = source.shape[dim]
+    return all(map(int.__le__, index.shape, limits)) and (reduce != "mean" or target.is_floating_point())
+
+
+def _scatter_is_better(
+    target: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str = "sum", include_self: bool = True
+) -> bool:
+    if index.dim() != target.dim() or not -target.dim() <= dim < target.dim():
+        return False
+    dim %= target.dim()
+    row_size = math.prod(index.shape[dim + 1 :])
+    if any(
+        stride and size > 1
+        for at, (size, stride) in enumerate(zip(index.shape, index.stride(), strict=True))
+        if at != dim
+    ):
+        return _is_better(target, index.numel(), row_size, target.numel(), reduce)
+    return _is_better(target, index.shape[dim], row_size, target.shape[dim], reduce)
+
+
+def _indexed_dims(indices: list[Tensor | None]) -> tuple[int, list[Any]]:
+    """The first dimension that has an index, and the indices from there to the last that has one."""
+    given = [at for at, index in enumerate(indices) if index is not None] or [0]
+    return given[0], indices[given[0] : given[-1] + 1]
+
+
+def _index_put(
+    target: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool, unsafe: bool = False
+) -> Tensor:
+    dim, given = _indexed_dims(indices)
+    end, ids = dim + len(given), None
+    for index, size in zip(given, target.shape[dim:end], strict=True):
+        index = torch.where(index < 0, index.long() + size, index)
+        index = screened(index, "indices", size) if len(given) > 1 else index
+        ids = index if ids is None else ids * size + index
+    assert ids is not None
+    before, after = target.shape[:dim], target.shape[end:]
+    items = values.expand(*before, *ids.shape, *after).reshape(*before, ids.numel(), *after)
+    _update(target.flatten(dim, end - 1), dim, ids.flatten(), items, "sum", True)
+    return target
+
+
+def _takes_index_put(
+    target: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool = False, unsafe: bool = False
+) -> bool:
+    """Adjacent dimensions with ids of one shape, which flatten to one dimension without a copy."""
+    dim, given = _indexed_dims(indices)
+    if not (accumulate and given) or len(indices) > target.dim():
+        return False
+    if not all(index is not None and are_ids_for(index, target) and index.shape == given[0].shape for index in given):
+        return False
+    shape = (*target.shape[:dim], *given[0].shape, *target.shape[dim + len(given) :])
+    pairs = zip(reversed(values.shape), reversed(shape), strict=False)
+    broadcasts = values.dim() <= len(shape) and all(size in (1, full) for size, full in pairs)
+    is_writable = _can_write(target) if len(given) == 1 else target.is_contiguous()
+    return broadcasts and is_writable and (values.dtype, values.device) == (target.dtype, target.device)
+
+
+def _index_put_is_better(
+    target: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool = False, unsafe: bool = False
+) -> bool:
+    """torch sorts the ids too, and then takes each run serially, so crowding need not be asked about."""
+    if not accumulate:
+        return False
+    dim, given = _indexed_dims(indices)
+    return (
+        bool(given)
+        and given[0] is not None
+        and _is_better(target, given[0].numel(), math.prod(target.shape[dim + len(given) :]), 0)
+    )
+
+
+_SCATTER = (_scatter, _takes_scatter, _scatter_is_better)
+
+SCATTERS = {
+    **_forms(("index_add", "index_add_", "index_add.out"), _index_add, _takes_index_add, _index_add_is_better),
+    **_forms(("scatter_add", "scatter_add_", "scatter_add.out"), *_SCATTER),
+    **_forms(("scatter_reduce.two", "scatter_reduce_.two", "scatter_reduce.two_out"), *_SCATTER),
+    "_index_put_impl_": Override(_index_put, _takes_index_put, is_better=_index_put_is_better),
+}

@@ -1,0 +1,179 @@
+"""A reduction with a gather, weights, a `fill_value` or a tensor of initial values: its checks, and its torch form."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpuprims.runtime.checks import assert_on_device, check_tensor, is_known_to_be_zero, require
+from gpuprims.runtime.offsets import describe_boundaries
+from gpuprims.runtime.problem import Launch, TensorSpec, at_least_float32
+from gpuprims.segment_reduce.boundaries import (
+    GATHER_OUT_OF_RANGE,
+    assert_contents,
+    describe_ids,
+    describe_segments,
+    prepare_offsets,
+    without_lengths,
+)
+from gpuprims.segment_reduce.operators import find_operator
+from gpuprims.segment_reduce.problem import Reduction, choose_operator, plain_reduction
+from gpuprims.segment_reduce.reference import as_outputs
+from gpuprims.segment_reduce.scatter import Results, Scatter
+
+# The torch backend gathers a few columns at a time: about this many numbers, or else one column.
+SLICE_ITEMS = 2**22
+
+
+@dataclass
+class Aggregation(Reduction):
+    # A result may replace its initial value. Only accelerate() passes `out`, which is aligned, and never the data.
+    in_place_operands = 2
+
+    def numbers(self, initial: Any, fill_value: Any) -> tuple[float, float]:
+        start, empty = self.starting_values(initial)
+        return start, empty if fill_value is None else self.as_result(fill_value, "fill_value")
+
+    def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
+        find_offsets = prepare_offsets(self.segments) if self.segments.lengths else None
+        launch = prepare(self)
+
+        def aggregate(data: Tensor, initials: Any, weights: Any, lengths: Any, offsets: Any, *others: Any) -> None:
+            indices, order, gather, grouped_gather, _, _, _, initial, fill_value, *outputs = others
+            start, empty = self.numbers(initial, fill_value)
+            boundaries = find_offsets(lengths)[0] if find_offsets else indices if offsets is None else offsets
+            gather = gather if grouped_gather is None else grouped_gather
+            launch(data, boundaries, order, gather, weights, start if initials is None else initials, empty, *outputs)
+
+        return aggregate
+
+
+def describe_weights(weights: Tensor | None, data: Tensor, axis: int, length: int) -> TensorSpec | None:
+    """Kernels take them in the dtype that they accumulate in."""
+    if weights is None:
+        return None
+    check_tensor(weights, "weights", data.device)
+    wide, row = at_least_float32(data.dtype), tuple(data.shape[axis + 1 :])
+    if not data.is_floating_point():
+        raise NotImplementedError(f"weights need data of a float dtype, not {data.dtype}")
+    if weights.dtype not in (data.dtype, wide):
+        raise RuntimeError(f"weights must have data's dtype, or float32 for 16-bit data, but are {weights.dtype}")
+    if tuple(weights.shape) != (length, *row)[: max(weights.dim(), 1)]:
+        raise RuntimeError(
+            f"weights must have the shape {[length, *row]} of the items, or its first dimensions, "
+            f"not {list(weights.shape)}"
+        )
+    return TensorSpec.contiguous(weights.shape, wide)
+
+
+def check_initials(initials: Tensor, shape: tuple[int, ...], dtype: torch.dtype, data: Tensor) -> None:
+    check_tensor(initials, "initial", data.device)
+    if tuple(initials.shape) != shape or initials.dtype not in (data.dtype, dtype):
+        raise RuntimeError(
+            f"initial must be a number, or a tensor like the result, {dtype} {list(shape)}, "
+            f"not {initials.dtype} {list(initials.shape)}"
+        )
+
+
+def describe(
+    data: Tensor,
+    initials: Tensor | None,
+    weights: Tensor | None,
+    lengths: Tensor | None,
+    offsets: Tensor | None,
+    indices: Tensor | None,
+    order: Tensor | None,
+    gather: Tensor | None,
+    grouped_gather: Tensor | None,
+    row_offsets: Tensor | None,
+    row_order: Tensor | None,
+    grouped_indices: Tensor | None,
+    initial: Any,
+    fill_value: Any,
+    reduce: str,
+    axis: int,
+    unsafe: bool,
+    num_segments: int | None,
+    indices_are_sorted: bool,
+    *,
+    out: tuple[Tensor, ...],
+    gives_aux: bool,
+) -> Aggregation:
+    check_tensor(data, "data")
+    operator = choose_operator(reduce, data, initial if initials is None else initials, gives_aux)
+    if weights is not None and not find_operator(reduce).takes_weights:
+        raise RuntimeError(f"weights go with a sum, mean, max or min, not with {reduce}")
+    if isinstance(fill_value, complex) and not data.is_complex():
+        raise RuntimeError(f"fill_value must be real for data of {data.dtype}")
+    if gather is not None and len(describe_boundaries(gather, "gather", data.device).shape) != 1:
+        raise RuntimeError(f"gather must be 1-D, but has shape {list(gather.shape)}")
+    length = None if gather is None else gather.shape[0]
+    segments = describe_segments(
+        data, lengths, offsets, indices, axis, unsafe, num_segments, indices_are_sorted, order, length
+    )
+    plain = plain_reduction(data, segments, operator)
+    if gather is not None and is_known_to_be_zero(plain.rows):
+        require(segments.length == 0, lambda: f"{GATHER_OUT_OF_RANGE}, but data has no rows")
+    if row_offsets is not None and row_offsets.shape[0] != plain.rows + 1:
+        raise RuntimeError(f"segments were prepared for {row_offsets.shape[0] - 1} rows, but data has {plain.rows}")
+
+    gathers = [describe_ids(each, "gather", segments.length, data.device) for each in (gather, grouped_gather)]
+    weight_spec = describe_weights(weights, data, segments.axis, segments.length)
+    (data_spec, *boundaries), result = plain.inputs, plain.outputs[0]
+    if initials is not None:
+        check_initials(initials, result.shape, result.dtype, data)
+    changes = {
+        "inputs": (data_spec, None if initials is None else result, weight_spec, *boundaries, *gathers),
+        "fills": fill_value is not None or (plain.fills and initials is None),
+        "gather": gathers[1] or gathers[0],
+        "gather_is_grouped": grouped_gather is not None,
+        "weights": weight_spec,
+    }
+    return Aggregation(**{**vars(plain), **changes})
+
+
+def column_slices(columns: int, rows: int) -> list[slice]:
+    """Of a tensor that is too large to make whole. Traced sizes give one slice, since they cannot be counted out."""
+    if isinstance(columns * rows, torch.SymInt):
+        return [slice(None)]
+    step = max(SLICE_ITEMS // max(rows, 1), 1)
+    return [slice(first, first + step) for first in range(0, max(columns, 1), step)]
+
+
+def weights_of_columns(weights: Tensor, columns: slice, inner: int) -> Tensor:
+    """As [items, columns]."""
+    heads = math.prod(weights.shape[1:])
+    own = torch.arange(inner, device=weights.device)[columns] * heads // max(inner, 1)
+    return weights.reshape(weights.shape[0], heads).index_select(1, own).to(at_least_float32(weights.dtype))
+
+
+def reference(
+    problem: Aggregation, data: Tensor, initials: Any, weights: Any, lengths: Any, offsets: Any, *others: Any
+) -> Tensor | Results:
+    indices, _, gather, *_, initial, fill_value = others
+    segments = without_lengths(problem.segments.holding(lengths, offsets, indices))
+    assert_contents(segments)
+    if problem.checks_gather:
+        assert_on_device((gather >= 0) & (gather.long() < problem.rows), GATHER_OUT_OF_RANGE)
+    outer, inner, operator = problem.outer, problem.inner, problem.operator
+    scatter, (start, empty) = Scatter(segments, outer, initials is not None), problem.numbers(initial, fill_value)
+    rows = None if gather is None else gather.long().clamp(0, problem.rows - 1)
+
+    def reduce(columns: slice) -> Results:
+        items = data.reshape(outer, problem.rows, inner)[..., columns]
+        items = items if rows is None else items[:, rows]
+        if weights is not None:
+            items = items * weights_of_columns(weights, columns, inner)
+            items = items.to(data.dtype) if operator.compares_items else items
+        if initials is not None:
+            items = torch.cat([items, initials.reshape(outer, segments.count, inner)[..., columns]], 1)
+        return operator.torch(scatter, items, start, empty)
+
+    parts = map(reduce, column_slices(inner, outer * problem.length))
+    result, *aux = (torch.cat(each, 2) for each in zip(*parts, strict=True))
+    if fill_value is not None:
+        result = torch.where(scatter.lengths() == 0, result.new_full((), empty), result)
+    return as_outputs(problem, (result, *aux))
