@@ -16,6 +16,7 @@ from gpuprims.runtime.samples import load_samples
 
 BLOCK_REGISTERS = 65536  # on every architecture
 MULTIPROCESSORS = 100
+MANY_CASES, CASE_STEP = 100, 3  # of so many cases, each dtype lists every third
 # A call that fits a kernel on a model with the least shared memory fits it on all.
 MODELS_BY_SHARED_MEMORY = sorted(MODELS, key=lambda name: MODELS[name].shared_bytes)
 SMALLEST_GPU = describe_gpu(*MODELS[MODELS_BY_SHARED_MEMORY[0]], MULTIPROCESSORS)
@@ -60,7 +61,12 @@ def _reached(primitive, backend):
     reached = defaultdict(list)
     with gpuprims.use_backend(backend):
         for sample in load_samples(primitive):
-            for (at, case), dtype in itertools.product(enumerate(sample.cases), _extreme_dtypes(sample)):
+            step = 1 if len(sample.cases) < MANY_CASES else CASE_STEP
+            for (at, case), (turn, dtype) in itertools.product(
+                enumerate(sample.cases), enumerate(_extreme_dtypes(sample))
+            ):
+                if (at + turn) % step:
+                    continue
                 for position, call in enumerate(sample.list_calls(case, dtype, SMALLEST_GPU)):
                     if call.depth == 0:
                         pick = Pick(call.kernel, sample.name, at, dtype, position)

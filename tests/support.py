@@ -72,6 +72,12 @@ def registered_kernels(primitive, backend=None):
     return sorted({entry.kernel for entry in REGISTRY[primitive] if backend in (None, entry.backend)})
 
 
+def kernels_with_source(primitive):
+    """Its CUDA kernels, without those that only nest others."""
+    package, kernels = Path(gpuprims.__file__).parent, registered_kernels(primitive, "cuda")
+    return [kernel for kernel in kernels if package.joinpath(*kernel.split(".")).with_suffix(".cu").exists()]
+
+
 def random(shape, dtype=torch.float32):
     shape = (shape,) if isinstance(shape, int) else tuple(shape)
     if dtype.is_floating_point or dtype.is_complex:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from compile_kernels import SMALLEST_GPU, picks_for
-from support import registered_kernels, run_python
+from support import kernels_with_source, registered_kernels, run_python
 
 import gpuprims
 from gpuprims.runtime.architecture import KIB, MODELS
@@ -20,7 +20,7 @@ HEADERS = sorted(PACKAGE.rglob("*.cuh"))
 # A process for each CUDA primitive, and one for all of Triton, which is slow to start.
 GROUPS = {
     "triton": [kernel for primitive in sorted(REGISTRY) for kernel in registered_kernels(primitive, "triton")],
-    **{f"{primitive}.cuda": registered_kernels(primitive, "cuda") for primitive in sorted(REGISTRY)},
+    **{f"{primitive}.cuda": kernels_with_source(primitive) for primitive in sorted(REGISTRY)},
 }
 
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 import torch
 from random_shapes import draw_case
-from support import HAS_GPU, ROOT, environment, registered_kernels, run_python
+from support import HAS_GPU, ROOT, environment, kernels_with_source, run_python
 
 import gpuprims
 from gpuprims.commands.build import function_names, list_builds
@@ -50,12 +50,17 @@ def test_a_wheel_holds_everything_and_runs_elsewhere(tmp_path):
 
 def test_build_reaches_every_cuda_kernel():
     specs = list_builds([describe_gpu(*MODELS["sm_86"], 80)], function_names(), [torch.uint8, torch.float32])
-    kernels = {kernel for primitive in REGISTRY for kernel in registered_kernels(primitive, "cuda")}
+    kernels = {kernel for primitive in REGISTRY for kernel in kernels_with_source(primitive)}
     assert {".".join(spec.source.with_suffix("").parts[-3:]) for spec in specs} == kernels
 
 
 def test_build_is_small():
-    assert len(list_builds([H100], function_names(), [torch.float32, torch.int64])) <= 300
+    dtypes, without_graphs = (
+        [torch.float32, torch.int64],
+        [name for name in function_names() if name != "segment_graphs"],
+    )
+    assert len(list_builds([H100], without_graphs, dtypes)) <= 300
+    assert len(list_builds([H100], function_names(), dtypes)) <= 330
 
 
 @pytest.mark.parametrize(("model", "multiprocessors"), [("sm_90", 132), ("sm_89", 24)])

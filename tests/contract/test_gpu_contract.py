@@ -182,6 +182,29 @@ def test_malformed_indices(ids, are_sorted, message):
         assert message in process.stdout + process.stderr
 
 
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("segment_reduce(x, 'sum', offsets=ints(0, 5000), gather=bad)", "gather must lie in"),
+        ("segment_reduce(x, 'sum', offsets=ints(0, 9), gather=bad)", "gather must lie in"),
+        ("segment_reduce(x, 'sum', offsets=ints(0, 9), gather=bad[-9:])", "gather must lie in"),
+        ("segment_reduce(x, 'sum', offsets=ints(0, 4000, 9, 5000))", "offsets must not decrease"),
+        ("segment_reduce(x, 'sum', indices=bad, num_segments=9)", "indices must lie in"),
+        ("segment_reduce(x, 'sum', indices=bad, num_segments=9, ignore_index=-2)", "indices must lie in"),
+        ("segment_expand(x, indices=bad)", "indices must lie in"),
+        ("segment_expand(x[:3], offsets=ints(0, 4000, 9, 5000))", "offsets must not decrease"),
+    ],
+)
+def test_malformed_graphs_fail_an_assertion(gpu_backend, call, message):
+    code = (
+        "import torch; from gpuprims.segment_reduce import *; ints = lambda *values: torch.tensor(values).cuda()\n"
+        f"x, bad = torch.ones(5000, 16).cuda(), ints(*[0] * 4999, -1); {call}.cpu()"
+    )
+    process = run_python(code, check=False, GPUPRIMS_BACKEND=gpu_backend.name)
+    assert process.returncode
+    assert message in process.stdout + process.stderr
+
+
 @pytest.fixture
 def huge(gpu_backend, tmp_path_factory):
     """Over 2^31 bytes of ones, for one test worker at a time."""
@@ -267,3 +290,14 @@ def test_huge_outer_rows_of_segments(huge):
     data = rows.half().requires_grad_()
     segment_reduce.segment_reduce(data, "sum", offsets=offsets, axis=1).backward(data.new_tensor([[2, 3]] * 3))
     assert data.grad[2, [0, 1, -6, -5, -1]].tolist() == [0, 2, 2, 3, 3]
+
+
+def test_huge_gathered_rows(huge):
+    table = huge[: HUGE // 64 * 64].view(-1, 64)
+    table[-1] = 2
+    gather = torch.tensor([0, len(table) - 1], device="cuda").repeat(5000)
+    sums = segment_reduce.segment_reduce(table, "sum", gather=gather, offsets=gather.new_tensor([0, 1, 10_000]))
+    assert sums[:, -1].tolist() == [1, 14_999]
+    whole = segment_reduce.segment_reduce(table, "sum", offsets=gather.new_tensor([0, len(table)]))
+    assert whole[0, -1] == len(table) + 1
+    assert segment_reduce.segment_expand(table, indices=gather)[:2, -1].tolist() == [1, 2]

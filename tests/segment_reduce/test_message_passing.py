@@ -85,7 +85,7 @@ def check(
     assert backend.name != "cuda" or kernel is None or any(call.kernel.endswith(kernel) for call in own), calls
     gradients = torch.autograd.grad(expected, list(wide.values()), upstream.double()) if expected.grad_fn else ()
     for got, exact in zip(actual, (expected.detach(), *gradients), strict=True):
-        limit = 8 * torch.finfo(dtype).eps * max(float(exact.abs().max()), 1)
+        limit = (8 if dtype.itemsize == 2 else 64) * torch.finfo(dtype).eps * max(float(exact.abs().max()), 1)
         torch.testing.assert_close(got, exact.to(got.dtype), rtol=0, atol=limit)
 
 

@@ -93,7 +93,7 @@ def check_result_size(shape: Sequence[int], cause: str) -> None:
 
 def of_whole_batch(condition: Tensor) -> Tensor:
     """Whether `condition` holds everywhere, in every example of a vmap too: a check has no batching rule."""
-    return torch.func.debug_unwrap(condition).all()
+    return (condition if torch.compiler.is_dynamo_compiling() else torch.func.debug_unwrap(condition)).all()
 
 
 def assert_on_device(condition: Tensor, message: str) -> None:

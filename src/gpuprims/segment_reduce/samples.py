@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims import segment_reduce
+from gpuprims import scan, segment_reduce
 from gpuprims.runtime.cuda import BOTH
 from gpuprims.runtime.problem import FLOATS
 from gpuprims.runtime.samples import (
@@ -56,51 +56,54 @@ def _expansion(x: Tensor, indexer: Indexer, by: str = "indices") -> dict[str, An
     ids = indexer.ids(x, x.shape[axis])
     if by == "indices":
         return {"values": x, "axis": axis, "indices": ids, "ignore_index": 0}
-    offsets = torch.cat([ids[:1] * 0, (ids % 3).cumsum(0)])
+    offsets = scan.lengths_to_offsets(ids % 3)
     return {"values": x, "axis": axis, "offsets": offsets, "output_size": 2 * x.shape[axis]}
 
 
+_WAYS = ("offsets", "indices")
+_IGNORING = grid(FLAT[-1:], by=["indices"], ignore_index=[0])
 _CASES = [
-    *grid([*COLUMNS, *((2, *shape[1:]) for shape in COLUMNS)], by=["offsets", "indices"], segments=[8]),
+    *grid([*COLUMNS, *((2, *shape[1:]) for shape in COLUMNS)], by=_WAYS, segments=[8]),
     # These two reach the kernels of the nested calls that turn indices and lengths into offsets.
     *grid(FLAT, by=["indices"], segments=GROUP_COUNTS),
     *grid(FLAT[-1:], by=["lengths"], segments=LENGTHS),
+    *_IGNORING,
     *STRIDED,
 ]
 
 
-def _reduction(reduce: str, random_case: RandomCase, options: dict[str, Any], **fields: Any) -> Sample:
+def _reduction(reduce: str, options: dict[str, Any], *random_cases: RandomCase, **fields: Any) -> Sample:
     name = f"segment_{reduce}"
     return Sample(
         name,
         segment_reduce.segment_reduce,
         _segments,
         {"reduce": reduce, **options},
-        cases=_CASES,
-        random_cases=[random_case],
+        cases=[*_CASES, *grid(FLAT[-1:], by=["indices"], fill_value=[0])],
+        random_cases=random_cases,
         build_name=name,
         **fields,
     )
 
 
 SAMPLES = [
-    _reduction("sum", RandomCase(), {}),
+    _reduction("sum", {}, RandomCase(), RandomCase(options={"by": "indices"})),
     _reduction(
-        "mean", RandomCase((5, -1, 3), options={"initial": None}), {"initial": 0}, dtypes=FLOATS, tolerance=1e-4
+        "mean", {"initial": 0}, RandomCase((5, -1, 3), options={"initial": None}), dtypes=FLOATS, tolerance=1e-4
     ),
-    _reduction("prod", RandomCase((1, -1, 4), values=signs), {}),
-    _reduction("max", RandomCase((1, -1, 64), options={"by": "offsets"}), {"by": "lengths"}, saves_result=True),
-    _reduction("min", RandomCase((-1, 30, 12)), {}, saves_result=True),
+    _reduction("prod", {}, RandomCase((1, -1, 4), values=signs)),
+    _reduction("max", {"by": "lengths"}, RandomCase((1, -1, 64), options={"by": "offsets"}), saves_result=True),
+    _reduction("min", {}, RandomCase((-1, 30, 12)), saves_result=True),
     _reduction(
         "logsumexp",
-        RandomCase((1, -1, 33)),
         {"by": "indices", "segments": 3},
+        RandomCase((1, -1, 33)),
         dtypes=FLOATS,
         tolerance=1e-4,
         saves_result=True,
     ),
-    _reduction("argmax", RandomCase(), {}),
-    _reduction("argmin", RandomCase((3, -1, 4), options={"by": "indices"}), {}),
+    _reduction("argmax", {}, RandomCase()),
+    _reduction("argmin", {}, RandomCase((3, -1, 4), options={"by": "indices"})),
     Sample(
         "segment_softmax",
         segment_reduce.segment_softmax,
@@ -117,26 +120,32 @@ SAMPLES = [
         _graph,
         {"reduce": "sum", "weighted": True, "prepared": True},
         dtypes=FLOATS,
-        cases=grid(COLUMNS, by=["offsets", "indices"], weighted=BOTH, prepared=BOTH),
+        cases=[*grid(COLUMNS[-3:], reduce=["sum", "mean"], by=_WAYS, weighted=BOTH, prepared=BOTH), *STRIDED],
         random_cases=[RandomCase((1, -1, 20), values=signs, options={"prepared": False, "by": "indices"})],
-        build_name="gathered_sum",
+        build_name="segment_graphs",
     ),
     Sample(
         "gathered_max",
         segment_reduce.segment_reduce,
         _graph,
         {"reduce": "max", "fill_value": 0},
-        cases=grid(COLUMNS, by=["offsets", "indices"]),
+        dtypes=FLOATS,
+        cases=[
+            *grid(COLUMNS[-3:], reduce=["max", "min"], by=_WAYS, weighted=BOTH),
+            *grid(COLUMNS[-1:], reduce=["prod", "logsumexp"], by=_WAYS),
+            *_IGNORING,
+            *STRIDED,
+        ],
         random_cases=[RandomCase((2, -1, 8))],
         tolerance=1e-4,
         saves_result=True,
-        build_name="gathered_max",
+        build_name="segment_graphs",
     ),
     Sample(
         "segment_expand",
         segment_reduce.segment_expand,
         _expansion,
-        cases=[*grid(COLUMNS, by=["indices", "offsets"]), *STRIDED],
+        cases=[*grid(COLUMNS, by=_WAYS), *STRIDED],
         random_cases=[RandomCase((1, -1, 3)), RandomCase(options={"by": "offsets"})],
     ),
 ]

@@ -39,13 +39,13 @@ def test_it_holds_nested_and_backward_calls_every_time(acceleration_backend):
 
 
 def test_explain_prints_the_tree():
-    data, ids = torch.empty(9999, device="meta"), torch.empty(9999, dtype=torch.int64, device="meta")
+    data, ids = torch.empty(9999, 2, device="meta"), torch.empty(9999, dtype=torch.int64, device="meta")
     with dry_run(describe_gpu(*MODELS["sm_90"], 132)):
         call = gpuprims.explain(mean_by_ids, data, ids, 5000)
         with gpuprims.use_backend("triton"):
             mixed = gpuprims.explain(mean_by_ids, data, ids, 5000)
     assert [(each.kernel, each.depth) for each in call.walk()] == [
-        ("segment_reduce.cuda.merge_path", 0),
+        ("segment_reduce.cuda.chunks", 0),
         ("sort.cuda.many_groups", 1),
         ("sort.cuda.block_rows", 2),
     ]
