@@ -132,6 +132,16 @@ def test_a_few_rows_of_a_large_target_are_updated_alone(deterministic, monkeypat
     assert max(call.problem.outputs[0].numel for call in calls if call.name.startswith("segment_")) <= source.numel()
 
 
+@pytest.mark.parametrize(("count", "items", "width"), [(9, 9000, 17), (9000, 9000, 1), (10**5, 500, 16)])
+@pytest.mark.gpu
+def test_each_kernel_adds_in_place(deterministic, count, items, width):
+    values = random((count, width)).round(), torch.randint(9, (items,)) * (count // 9), random((items, width)).round()
+    expected = in_torch(lambda target, *others: target.index_add_(0, *others), *values)
+    target, *others = deterministic.put(values)
+    assert calls_of(target.index_add_, 0, *others)[1]
+    assert_equal(target, expected)
+
+
 def test_special_values_and_autograds_view_of_an_update(deterministic):
     target, ids = deterministic.put((torch.tensor([[inf], [1], [nan]]), torch.tensor([1, 1, 0])))
     assert_equal(target.index_add(0, ids, torch.ones_like(target)), [[inf], [3], [nan]])

@@ -264,6 +264,19 @@ def test_scalars_by_unsorted_indices_are_not_sorted(gpu_backend, reduce, dtype):
         torch.testing.assert_close(actual, segment_reduce(data, reduce, **options), equal_nan=True)
 
 
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max", "argmin"])
+def test_few_items_in_many_segments_are_not_grouped(gpu_backend, reduce):
+    data, ids = quarters((2, 300, 3), "sum"), torch.randint(50, (300,)) * 1999 - 1999
+    ways = {"indices": ids, "num_segments": 10**5, "axis": 1, "ignore_index": -1999}
+    initials = [] if reduce == "argmin" else [{"initial": 2}, {"initial": quarters((2, 10**5, 3), "sum")}]
+    for options in ({}, {"fill_value": FILL, "gather": torch.randint(300, (300,))}, *initials):
+        with gpuprims.record_calls() as calls:
+            actual = gpu_backend.run(segment_reduce, data, reduce, **ways, **options)
+        assert gpu_backend.name != "cuda" or calls[-1].kernel.endswith("direct")
+        with gpuprims.use_backend("torch"):
+            torch.testing.assert_close(actual, segment_reduce(data, reduce, **ways, **options), equal_nan=True)
+
+
 @pytest.mark.parametrize("reduce", ["sum", "amax", "prod"])
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_an_id_for_every_element(backend, reduce, axis):

@@ -131,6 +131,7 @@ def describe(
         "gather": gathers[1] or gathers[0],
         "gather_is_grouped": grouped_gather is not None,
         "weights": weight_spec,
+        "has_initials": initials is not None,
     }
     return Aggregation(**{**vars(plain), **changes})
 

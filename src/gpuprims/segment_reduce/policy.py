@@ -51,6 +51,8 @@ class FewIndices:
 
     max_length: int
     max_comparisons: int  # of an index with a segment, over all the results
+    # If positive, the warps go to the indices, and each segment that is so spared allows this many more comparisons.
+    comparisons_per_segment: int = 0
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class Levels(Tiles):
 
 
 FEW_INDICES = PolicyTable(FewIndices(max_length=2048, max_comparisons=2**23))
+OCCURRING_SEGMENTS = PolicyTable(FewIndices(max_length=2048, max_comparisons=2**23, comparisons_per_segment=32))
 SHORT_AXIS = PolicyTable(ShortAxis(max_length=128, max_stride_bytes=64))
 SMALL = PolicyTable(Small(max_length=2048, max_items=2**17, max_results=2**14))
 MERGE_PATH = PolicyTable(MergePath(threads=256, thread_bytes=128, blocks_per_sm=6, min_tiles=3))
@@ -127,12 +130,20 @@ def _reduces_by_unsorted_indices(problem: Any) -> bool:
     return _reduces(problem) and reduction_of(problem).segments.needs_grouping
 
 
+def _is_mostly_empty(problem: Any) -> bool:
+    """An empty segment's aux result is not computed then, but the gradient of a tensor of initial values reads it."""
+    reduction = reduction_of(problem)
+    needs_every_aux = reduction.has_initials and len(reduction.outputs) > 1
+    return 0 < reduction.length < reduction.segments.count and not needs_every_aux
+
+
 def _has_many_results(problem: Any) -> bool:
     """So many that a thread for each beats a warp for each."""
     return reduction_of(problem).outputs[0].numel > 2**13
 
 
 register("segment_reduce.cuda.direct", FEW_INDICES, _reduces_by_unsorted_indices)
+register("segment_reduce.cuda.direct", OCCURRING_SEGMENTS, _reduces_by_unsorted_indices, when=_is_mostly_empty)
 register("segment_reduce.cuda.direct", SHORT_AXIS, _reduces, when=_has_many_results)
 register("segment_reduce.cuda.direct", SMALL, _reduces)
 register("segment_reduce.cuda.direct", SHORT_AXIS, _reduces)

@@ -58,6 +58,7 @@ class Reduction(SegmentedProblem):
     gather: TensorSpec | None = None
     gather_is_grouped: bool = False  # it is in the segments' order already
     weights: TensorSpec | None = None
+    has_initials: bool = False
 
     @property
     def order(self) -> TensorSpec | None:

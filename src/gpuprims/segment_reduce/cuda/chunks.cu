@@ -7,7 +7,7 @@ using namespace gpuprims;
 using namespace gpuprims::segment_reduce;
 PARAMETERS
 
-using Config = ReduceConfig<In, Out, Accumulator, Operator, WideOperator, kEpilogue, kWidth>;
+using Config = ReduceConfig<In, Out, Accumulator, Operator, WideOperator, kEpilogue, kWidth, kIsRagged>;
 using Params = ChunkParams<Config, Items<Config, kWeighting>>;
 
 Status run(cudaStream_t stream, const ReduceShape& shape, const ItemShape& item_shape, const ChunkTiling& tiling,

@@ -64,15 +64,24 @@ struct ChunkParams : ReduceParams<Config_> {
 
   struct Place {
     int64_t outer, column;
+    int overlap;  // with the vector before it
   };
 
   __device__ Place place_of(int64_t batch, int64_t vector) const {
     int64_t outer = tiling.by_row_vectors.divide(vector);
-    return {batch + outer, (vector - outer * int64_t(tiling.by_row_vectors.value)) * Config::kWidth};
+    int64_t column = (vector - outer * int64_t(tiling.by_row_vectors.value)) * Config::kWidth;
+    int overlap = Config::kIsRagged ? int(max(column + Config::kWidth - shape.columns, int64_t(0))) : 0;
+    return {batch + outer, column - overlap, overlap};
   }
 
   __device__ int64_t result_at(Place place, int64_t segment) const {
     return (place.outer * shape.segments + segment) * shape.columns + place.column;
+  }
+
+  // Results are not read again here, so they should not push the gathered rows out of the cache.
+  template <class Length>
+  __device__ void finish(const State& state, Length length, int64_t at, int overlap) const {
+    this->template write<typename Config::Operator, Caching::kStreaming>(state, length, at, overlap);
   }
 };
 
@@ -215,8 +224,7 @@ __device__ void reduce_share(const Params& params, const ChunkTile& tile, int fr
         store_vector(params.partial(tile.batch, tile.first_position + start, next - start < kChunkItems, vector)->items,
                      state);
       } else if (head) {  // only malformed offsets leave items without one
-        params.template write<typename Config::Operator, Caching::kStreaming>(
-            state, max(next - start, 1), first_result + head.segment() * params.shape.columns);
+        params.finish(state, max(next - start, 1), first_result + head.segment() * params.shape.columns, place.overlap);
       }
       state = VectorOperator::identity(), head = next_head, start = next;
     }
@@ -265,11 +273,12 @@ __global__ __launch_bounds__(kThreads, kBlocksPerSm) void reduce_chunks(const __
 #pragma unroll 1
     for (int64_t segment = tile.first_segment + group; segment < tile.first_segment + tile.ends; segment += groups) {
       if (offsets[segment] < offsets[segment + 1]) continue;
-      params.template write<typename Config::Operator, Caching::kStreaming>(Config::VectorOperator::identity(), 0,
-                                                                            params.result_at(place, segment));
+      params.finish(Config::VectorOperator::identity(), 0, params.result_at(place, segment), place.overlap);
     }
   }
-  if (params.source.has_aligned_vectors()) {
+  if constexpr (Config::kIsRagged) {
+    reduce_share<kAtOnce, false>(params, tile, shares[group], shares[group + 1], vector);
+  } else if (params.source.has_aligned_vectors()) {
     reduce_share<kAtOnce, true>(params, tile, shares[group], shares[group + 1], vector);
   } else {  // each row is then several loads
     reduce_share<ceil_div(kAtOnce, Config::kWidth), false>(params, tile, shares[group], shares[group + 1], vector);
@@ -307,8 +316,8 @@ __device__ void climb_tree(const Params& params, const JoinTask& task, int64_t v
     }
     span *= kFanIn;
     if (span >= chunks) {
-      int64_t at = params.result_at(params.place_of(task.batch, vector), task.segment);
-      return params.template write<typename Config::Operator, Caching::kStreaming>(narrowed<Config>(total), length, at);
+      auto place = params.place_of(task.batch, vector);
+      return params.finish(narrowed<Config>(total), length, params.result_at(place, task.segment), place.overlap);
     }
     store_vector(partial(first), narrowed<Config>(total));
 

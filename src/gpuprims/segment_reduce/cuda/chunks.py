@@ -22,6 +22,7 @@ from gpuprims.segment_reduce.problem import Reduction, Softmax, reduction_of
 
 MAX_TILE_STEPS = 4096  # each takes six bytes of shared memory, and ChunkHead counts them in 15 bits
 MIN_SHARE = 8
+WORD_BYTES, MAX_RAGGED_WIDTH = 4, 4
 JOIN_BLOCKS_PER_SM = 8
 
 
@@ -34,7 +35,7 @@ def declines(problem: Reduction | Softmax, policy: Chunks, gpu: Gpu) -> str | No
 
 def tiling_struct(problem: Reduction, policy: Chunks, gpu: Gpu, width: int, item_bytes: int) -> Struct:
     batches = problem.outer if problem.has_rows_of_offsets else 1
-    row_vectors = problem.inner // width
+    row_vectors = ceil_div(problem.inner, width)
     vectors = row_vectors if problem.has_rows_of_offsets else problem.outer * row_vectors
     strips = ceil_div(vectors, min(policy.strip_bytes // (width * item_bytes), policy.threads // 4))
     lanes = ceil_div(vectors, strips)
@@ -52,26 +53,33 @@ def tiling_struct(problem: Reduction, policy: Chunks, gpu: Gpu, width: int, item
 
 
 def prepare(problem: Reduction, policy: Chunks, gpu: Gpu) -> Launch:
-    def variant(width: int, is_long: bool) -> dict[str, Parameter]:
-        is_light = width * bytes_of_state(problem, is_long) <= VECTOR_BYTES and not problem.weights
+    def variant(width: int, is_long: bool, is_ragged: bool) -> dict[str, Parameter]:
+        is_light = width * bytes_of_state(problem, is_long) <= VECTOR_BYTES and not (problem.weights or is_ragged)
         return {
             **config_variant(problem, width, is_long),
-            "kAtOnce": 16 if width * problem.dtype.itemsize <= 4 else 8,
+            "kIsRagged": is_ragged,
+            "kAtOnce": 16 if width * problem.dtype.itemsize <= WORD_BYTES and not is_ragged else 8,
             "kBlocksPerSm": policy.blocks_per_sm if is_light else max(policy.blocks_per_sm * 3 // 4, 1),
         }
 
     # A state of one part holds no index. For the others 2^31 items are rare, so they take one variant.
     holds_index = problem.operator.state_parts > 1
-    classes = [(width, False) for width in powers_of_two_up_to(max_width(problem))] + [(1, True)] * holds_index
+    ragged_width = min(max_width(problem), MAX_RAGGED_WIDTH)
+    classes = [(width, False, False) for width in powers_of_two_up_to(max_width(problem))]
+    classes += [(ragged_width, False, True)] + [(1, True, False)] * holds_index
     is_long = bool(holds_index and problem.length >= 2**31 - 1)
     width = 1 if is_long else pin(vector_width(problem))
+    # With a word or less for each thread, the work for each row would outweigh its loads.
+    is_narrow = width < ragged_width and width * problem.dtype.itemsize <= WORD_BYTES
+    is_ragged = bool(is_narrow and not is_long and problem.has_wide_rows and problem.heads == 1)
+    width = ragged_width if is_ragged else width
     run = entry_point(
         __file__,
         gpu,
         shape_struct(problem),
         item_struct(problem),
         tiling_struct(problem, policy, gpu, width, problem.dtype.itemsize),
-        variants=specialize(variant, (width, is_long), classes),
+        variants=specialize(variant, (width, is_long, is_ragged), classes),
         **config_parameters(problem),
         kWeighting=weighting(problem),
         kThreads=policy.threads,

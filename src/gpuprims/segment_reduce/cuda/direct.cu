@@ -6,7 +6,8 @@
 // of chunking.cuh, and a sum has the same bits here as in a larger input.
 //
 // Given a few unsorted indices in place of offsets, each warp compares them all with its segment. That is more work
-// than grouping them first, but saves two launches.
+// than grouping them first, but saves two launches. Where the segments far outnumber the indices, warps go to the
+// indices instead, and write only the segments that occur, into a result that is already filled.
 #include "chunking.cuh"
 #include "flat_offsets.cuh"
 #include "items.cuh"
@@ -25,9 +26,10 @@ static_assert(kLanes == 1 || kLanes == kWarpSize);  // so that the lanes that sh
 static_assert(!kReadsIndices || (kLanes == kWarpSize && kWidth == 1));
 static_assert(kMaxSerialLength == kChunkItems && kMaxLength == kFanIn * kChunkItems);
 
-// Splits the index of a vector of results into its outer row, segment and column.
+// Splits the index of a vector of results into its outer row, slot and column.
 struct ResultIndexing {
-  Divisor<uint64_t> by_vectors, by_segments;
+  Divisor<uint64_t> by_vectors, by_slots;
+  int64_t has_slot_for_each_index;  // and not for each segment
 };
 
 struct Params : ReduceParams<Config> {
@@ -103,15 +105,17 @@ __global__ __launch_bounds__(kThreads) void reduce_directly(const __grid_constan
   const Source& source = params.source;
   if (blockIdx.x == 0) source.check(threadIdx.x, shape.rows, kThreads);
   int lane = threadIdx.x % kLanes;
-  int64_t vector = (int64_t(blockIdx.x) * kThreads + threadIdx.x) / kLanes,
-          result_row = params.indexing.by_vectors.divide(vector);
-  int64_t outer = params.indexing.by_segments.divide(result_row), segment = result_row - outer * shape.segments;
+  const ResultIndexing& indexing = params.indexing;
+  int64_t vector = (int64_t(blockIdx.x) * kThreads + threadIdx.x) / kLanes, row = indexing.by_vectors.divide(vector);
+  int64_t outer = indexing.by_slots.divide(row), slot = row - outer * indexing.by_slots.value;
   if (outer >= params.outer.count) return;
 
-  int64_t at = vector * kWidth;
-  auto column = source.column(shape, outer, at - result_row * shape.columns, 0, 0);
+  bool is_index = kReadsIndices && indexing.has_slot_for_each_index;
+  int64_t segment = is_index ? params.offsets.raw(slot) : slot, first_column = vector * kWidth - row * shape.columns;
+  auto column = source.column(shape, outer, first_column, 0, 0);
   Members members =
       kReadsIndices ? matching_indices(params, segment) : between_offsets(params, outer * params.outer.pitch + segment);
+  if (is_index && (uint64_t(segment) >= uint64_t(shape.segments) || members.position(0) != slot)) return;
   int length = members.end - members.begin;
   if (kLanes > 1) members.begin += lane * kChunkItems, members.end = min(members.end, members.begin + kChunkItems);
   auto reduce = [&](auto gathers) {
@@ -126,7 +130,8 @@ __global__ __launch_bounds__(kThreads) void reduce_directly(const __grid_constan
       total = Config::WideVectorOperator::combine(total, shuffle_from(state, chunk));
     state = narrowed<Config>(total);
   }
-  if (lane == 0) params.write<Operator>(state, length, at);
+  if (lane == 0)
+    params.write<Operator>(state, length, (outer * shape.segments + segment) * shape.columns + first_column);
 }
 
 Status run(cudaStream_t stream, const ReduceShape& shape, const ItemShape& item_shape, const Outer& outer,
@@ -134,6 +139,7 @@ Status run(cudaStream_t stream, const ReduceShape& shape, const ItemShape& item_
            const Accumulator* weights, TensorOrScalar initial, TensorOrScalar empty, VarArgs<2> outputs) {
   Params params{
       {shape, offsets, order, initial, empty, outputs}, {{item_shape, gather, weights}, data}, outer, indexing};
-  Grid grid{ceil_div(outer.count * shape.segments * (shape.columns / kWidth) * kLanes, kThreads), kThreads};
+  Grid grid{ceil_div(outer.count * int64_t(indexing.by_slots.value) * (shape.columns / kWidth) * kLanes, kThreads),
+            kThreads};
   return launch<reduce_directly>(grid, stream, params);
 }

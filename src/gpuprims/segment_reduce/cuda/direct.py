@@ -1,13 +1,16 @@
 """Launches direct.cu."""
 
+from typing import Any
+
 import torch
+from torch import Tensor
 
 from gpuprims.runtime.architecture import SECTOR_BYTES, WARP_SIZE, Gpu
 from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
 from gpuprims.runtime.cuda import BOTH, divisor, entry_point, specialize
 from gpuprims.runtime.problem import Launch, powers_of_two_up_to
-from gpuprims.runtime.symbolic import pin
+from gpuprims.runtime.symbolic import pin, sym_max
 from gpuprims.segment_reduce.cuda.params import (
     MAX_COLUMNS,
     config_parameters,
@@ -27,6 +30,14 @@ MAX_LENGTH = WARP_SIZE * MAX_SERIAL_LENGTH
 INDICES_AT_ONCE = 8 * WARP_SIZE
 
 
+def _skips_empty_segments(policy: FewIndices | Small | ShortAxis) -> bool:
+    return isinstance(policy, FewIndices) and policy.comparisons_per_segment > 0
+
+
+def _slots(problem: Reduction, policy: FewIndices | Small | ShortAxis) -> int:
+    return sym_max(problem.length, 1) if _skips_empty_segments(policy) else problem.segments.count
+
+
 def declines(problem: Reduction | Softmax, policy: FewIndices | Small | ShortAxis, gpu: Gpu) -> str | None:
     problem = reduction_of(problem)
     if problem.length > (limit := min(policy.max_length, MAX_LENGTH)):
@@ -35,8 +46,9 @@ def declines(problem: Reduction | Softmax, policy: FewIndices | Small | ShortAxi
         return "it takes fewer than 2^29 columns"
     if isinstance(policy, FewIndices):
         # A warp takes a whole step, however few the indices are.
-        comparisons = problem.outputs[0].numel * (problem.length + INDICES_AT_ONCE)
-        return None if comparisons <= policy.max_comparisons else "grouping the indices would be less work"
+        comparisons = problem.outer * _slots(problem, policy) * problem.inner * (problem.length + INDICES_AT_ONCE)
+        limit = policy.max_comparisons + policy.comparisons_per_segment * problem.segments.count
+        return None if comparisons <= limit else "grouping the indices would be less work"
     if isinstance(policy, ShortAxis):
         needs_chunks = problem.dtype == torch.float32 or (problem.dtype.is_floating_point and problem.has_wide_rows)
         if problem.operator.drifts and needs_chunks and problem.length > MAX_SERIAL_LENGTH:
@@ -64,7 +76,11 @@ def prepare(problem: Reduction, policy: FewIndices | Small | ShortAxis, gpu: Gpu
         shape_struct(problem, problem.segments.indices if reads_indices else None),
         item_struct(problem),
         outer_struct(problem),
-        Struct(by_vectors=divisor(problem.inner // width), by_segments=divisor(problem.segments.count)),
+        Struct(
+            by_vectors=divisor(problem.inner // width),
+            by_slots=divisor(_slots(problem, policy)),
+            has_slot_for_each_index=_skips_empty_segments(policy),
+        ),
         variants=specialize(variant, (lanes, width, reads_indices), classes),
         **config_parameters(problem),
         kWeighting=weighting(problem),
@@ -72,4 +88,28 @@ def prepare(problem: Reduction, policy: FewIndices | Small | ShortAxis, gpu: Gpu
         kMaxSerialLength=MAX_SERIAL_LENGTH,
         kMaxLength=MAX_LENGTH,
     )
+    if _skips_empty_segments(policy):
+        return _after_filling(run, problem.fills)
     return run if reads_indices else problem.by_offsets(run)
+
+
+def _after_filling(run: Launch, fills: bool) -> Launch:
+    def launch(
+        data: Tensor,
+        indices: Tensor,
+        order: None,
+        gather: Any,
+        weights: Any,
+        initial: Any,
+        empty: float,
+        *outputs: Tensor,
+    ) -> None:
+        if fills or not isinstance(initial, Tensor):
+            outputs[0].fill_(empty)
+        elif initial is not outputs[0]:
+            outputs[0].copy_(initial)
+        for aux in outputs[1:]:
+            aux.fill_(1)
+        run(data, indices, order, gather, weights, initial, empty, *outputs)
+
+    return launch

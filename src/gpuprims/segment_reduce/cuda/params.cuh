@@ -38,7 +38,7 @@ enum class Epilogue {
 };
 
 template <class In_, class Out_, class Accumulator_, class Operator_, class WideOperator_, Epilogue kEpilogue_,
-          int kWidth_>
+          int kWidth_, bool kIsRagged_ = false>
 struct ReduceConfig {
   using In = In_;
   using Out = Out_;
@@ -47,6 +47,8 @@ struct ReduceConfig {
   using WideOperator = WideOperator_;  // for long serial runs: the same, except that float sums are in double
   static constexpr Epilogue kEpilogue = kEpilogue_;
   static constexpr int kWidth = kWidth_;
+  // Rows are not whole vectors, so these move item by item, and a row's last one overlaps the one before it.
+  static constexpr bool kIsRagged = kIsRagged_;
 
   using VectorOperator = Columnwise<Operator, kWidth>;
   using WideVectorOperator = Columnwise<WideOperator, kWidth>;
@@ -66,6 +68,23 @@ struct ReduceConfig {
     return state;
   }
 };
+
+enum class Caching {
+  kNormal,
+  kStreaming,  // first to be evicted, so that it leaves the cache to what is read again
+};
+
+// store_vector to global memory. After a branch the compiler may split a plain store into its items, but not this one.
+template <Caching kCaching, class T, int kCount>
+__device__ void store_global(T* address, const Vector<T, kCount>& vector) {
+  using Word = WordOf<alignof(Vector<T, kCount>)>;
+#pragma unroll
+  for (int i = 0; i < sizeof(vector) / sizeof(Word); i++) {
+    Word word, *target = reinterpret_cast<Word*>(address) + i;
+    memcpy(&word, reinterpret_cast<const char*>(&vector) + i * sizeof(Word), sizeof(Word));
+    kCaching == Caching::kStreaming ? __stcs(target, word) : __stwb(target, word);
+  }
+}
 
 __device__ inline void assert_indices(bool are_in_range) {
   assert(are_in_range && "indices must lie in [0, num_segments)");
@@ -117,14 +136,16 @@ struct ReduceParams {
   __host__ __device__ bool reads_lengths() const { return Config::kEpilogue == Epilogue::kMean || shape.fills; }
 
   // Writes one vector of results, from item `at` of the output. `length` matters only if it reads lengths.
+  // Another thread writes the first `overlap` of them.
   template <class Operator, Caching kCaching = Caching::kNormal, class Length>
-  __device__ void write(const Vector<typename Operator::State, kWidth>& state, Length length, int64_t at) const {
+  __device__ void write(const Vector<typename Operator::State, kWidth>& state, Length length, int64_t at,
+                        int overlap = 0) const {
     Vector<Accumulator, kWidth> starts;
 #pragma unroll
     for (int i = 0; i < kWidth; i++) starts[i] = initial;
     if (!kGivesPositions && initials) {
 #pragma unroll
-      for (int i = 0; i < kWidth; i++) starts[i] = convert<Accumulator>(initials[at + i]);
+      for (int i = 0; i < kWidth; i++) starts[i] = convert<Accumulator>(initials[at + max(i, overlap)]);
     }
     Vector<Out, kWidth> results;
     Vector<Accumulator, kWidth> aux;
@@ -150,8 +171,14 @@ struct ReduceParams {
       }
       if (length <= 0 && shape.fills) results[i] = empty;
     }
-    store_global<kCaching>(output + at, results);
-    if (Config::kEpilogue == Epilogue::kValueAndAux) store_global<kCaching>(aux_output + at, aux);
+    constexpr int kAtOnce = Config::kIsRagged ? 1 : kWidth;
+#pragma unroll
+    for (int i = 0; i < kWidth; i += kAtOnce) {
+      if (i < overlap) continue;
+      store_global<kCaching>(output + at + i, results.template part<kAtOnce>(i));
+      if (Config::kEpilogue == Epilogue::kValueAndAux)
+        store_global<kCaching>(aux_output + at + i, aux.template part<kAtOnce>(i));
+    }
   }
 };
 

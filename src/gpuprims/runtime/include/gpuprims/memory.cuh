@@ -63,23 +63,6 @@ __device__ void store_vector(T* address, const Vector<T, kCount>& vector) {
   }
 }
 
-enum class Caching {
-  kNormal,
-  kStreaming,  // first to be evicted, so that it leaves the cache to what is read again
-};
-
-// store_vector to global memory. After a branch the compiler may split a plain store into its items, but not this one.
-template <Caching kCaching, class T, int kCount>
-__device__ void store_global(T* address, const Vector<T, kCount>& vector) {
-  using Word = WordOf<alignof(Vector<T, kCount>)>;
-#pragma unroll
-  for (int i = 0; i < sizeof(vector) / sizeof(Word); i++) {
-    Word word, *target = reinterpret_cast<Word*>(address) + i;
-    memcpy(&word, reinterpret_cast<const char*>(&vector) + i * sizeof(Word), sizeof(Word));
-    kCaching == Caching::kStreaming ? __stcs(target, word) : __stwb(target, word);
-  }
-}
-
 // Starts a copy that holds no register while it is in flight. The hardware has none below 4 bytes.
 template <int kBytes>
 __device__ void copy_async(void* shared, const void* global) {
