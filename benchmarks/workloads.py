@@ -271,8 +271,8 @@ WORKLOADS = [
     row("scatter/sum f32 [2e6,128] in 170k", FasterThanPeers(2), index_add, (2 * 10**6, 128), f32, 170_000),
     row("scatter/sum f32 2e7 in 170k", FasterThanPeers(1), index_add, (2 * 10**7,), f32, 170_000),
     row("scatter/sum f32 [1e7,4] in 170k zipf", FasterThanPeers(2), index_add, (10**7, 4), f32, 170_000, zipf(170_000)),
-    row("scatter/sum f32 1000 in 2^24", None, index_add, (1000,), f32, 2**24),
-    row("scatter/sum f32 [1000,4] in 2^24", None, index_add, (1000, 4), f32, 2**24),
+    row("scatter/sum f32 1000 in 2^24", TimesTorch(1.25), index_add, (1000,), f32, 2**24),
+    row("scatter/sum f32 [1000,4] in 2^24", TimesTorch(1.25), index_add, (1000, 4), f32, 2**24),
 
     row("program/PyG sage, accelerated", TimesTorch(1 / 1.6), pyg, "sage", "accelerated"),
     row("program/PyG sage, deterministic", TimesTorch(1 / 7), pyg, "sage", "deterministic"),

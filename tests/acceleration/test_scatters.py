@@ -43,6 +43,9 @@ FORMS = {
     "scatter_add rows": lambda t, i, s: t.scatter_add(0, rows(i, s), s),
     "scatter_add_ scalars": lambda t, i, s: t[0].repeat(2).scatter_add_(0, i, s[:, 0]),
     "scatter_add_ elements": lambda t, i, s: t.scatter_add_(0, elements(i, s), s),
+    "scatter_add batched rows": lambda t, i, s: t.repeat(2, 1, 1).scatter_add(
+        1, i.view(2, 3, 1).expand(2, 3, 3), s.view(2, 3, 3)
+    ),
     "scatter_add of a part": lambda t, i, s: t.scatter_add(0, elements(i, s)[:4, :2], s),
     "scatter_add out": lambda t, i, s: torch.scatter_add(t, 0, rows(i, s), s, out=t),
     "scatter_reduce mean": lambda t, i, s: t.scatter_reduce(0, rows(i, s), s, "mean"),
@@ -117,13 +120,13 @@ def test_gradients(deterministic, name):
     assert_close(actual, expected, check_device=False)
 
 
-@pytest.mark.parametrize("reduce", ["sum", "amax"])
-def test_a_few_rows_of_a_large_target_are_updated_alone(deterministic, monkeypatch, reduce):
+@pytest.mark.parametrize(("reduce", "spread_ids"), [("sum", rows), ("amax", rows), ("sum", elements)])
+def test_a_few_rows_of_a_large_target_are_updated_alone(deterministic, monkeypatch, reduce, spread_ids):
     monkeypatch.setattr(scatters, "LARGE_TARGET", 99)
     _, ids, source = operands()
 
     def update(target, ids, source):
-        return target.scatter_reduce_(0, rows(ids * 20, source), source, reduce, include_self=reduce == "sum")
+        return target.scatter_reduce(0, spread_ids(ids * 21, source), source, reduce, include_self=reduce == "sum")
 
     values = random((70, 3)), ids, source
     expected = in_torch(update, *values)
@@ -152,15 +155,16 @@ def test_special_values_and_autograds_view_of_an_update(deterministic):
 
 
 def test_which_calls_are_taken_outside_deterministic_mode(accelerated, monkeypatch):
-    def is_taken(function, width, dtype=torch.float32):
-        values = torch.ones(4, width, dtype=dtype), torch.arange(40) % 4, torch.ones(40, width, dtype=dtype)
+    def is_taken(function, width, dtype=torch.float32, count=40):
+        values = torch.ones(4, width, dtype=dtype), torch.arange(count) % 4, torch.ones(count, width, dtype=dtype)
         _, is_ours, left = calls_of(function, *accelerated.put(values))
         assert is_ours or "as fast" in next(iter(left.values()))
         return is_ours
 
     for form in ("index_add", "scatter_add rows", "index_put"):
         assert is_taken(FORMS[form], 16)
-        assert is_taken(FORMS[form], 2, torch.float16)
+        assert is_taken(FORMS[form], 2, torch.float16, count=256)
+        assert not is_taken(FORMS[form], 2, torch.float16)
         assert not is_taken(FORMS[form], 15)
         assert not is_taken(FORMS[form], 16, torch.int64)
     assert not is_taken(FORMS["index_select"], 16)
@@ -178,6 +182,9 @@ def test_which_calls_are_taken_outside_deterministic_mode(accelerated, monkeypat
         lambda t, i, s: t.index_add(0, i.float(), s),
         lambda t, i, s: t[:1].expand(5, 3).index_add_(0, i, s),
         lambda t, i, s: torch.index_add(t, 0, i, s, out=t.double()),
+        lambda t, i, s: t.index_add_(0, i[:5], t),
+        lambda t, i, s: torch.index_add(t, 0, i[:5], s[:5], out=s[:5]),
+        lambda t, i, s: torch.index_select(t, 0, i[:5], out=t),
         lambda t, i, s: t.scatter_add(0, i, s),
         lambda t, i, s: t.scatter_add(0, rows(i, s), s[:5]),
         lambda t, i, s: t.scatter_reduce(0, rows(i, s), s, "median"),

@@ -5,7 +5,7 @@ import torch
 from support import assert_equal, assert_same_bits, extra_memory, inf, nan, random, random_offsets
 
 import gpuprims
-from gpuprims.segment_reduce import aggregation, prepare_segments, segment_reduce, segment_softmax
+from gpuprims.segment_reduce import aggregation, prepare_segments, segment_expand, segment_reduce, segment_softmax
 
 WEIGHTED = ["sum", "mean", "max", "min"]
 DIFFERENTIABLE = [*WEIGHTED, "prod", "logsumexp"]
@@ -304,6 +304,45 @@ def test_other_results_by_the_ids_of_elements(backend):
     weighted = backend.run(segment_reduce, data, "sum", **options, weights=torch.tensor([1.0, 2, 3]))
     assert_equal(weighted, [[7, 0], [0, 15], [6, 0]])
     assert_equal(backend.run(segment_softmax, data.sign(), **options), [[0.5, 0.5], [0.5, 0.5], [1, 0]])
+
+
+def test_ids_that_repeat_along_the_last_dimensions_keep_whole_rows(backend):
+    data, weights = backend.put((random((2, 5, 2, 3)), random((5, 2))))
+    ids = backend.put(torch.randint(4, (2, 5, 1, 1))).expand_as(data)
+    for function in (
+        lambda ids: segment_reduce(data, "sum", indices=ids, axis=1, weights=weights),
+        lambda ids: segment_reduce(data, "argmax", indices=ids, axis=1),
+        lambda ids: segment_softmax(data, indices=ids, axis=1),
+        lambda ids: segment_expand(data, indices=ids, axis=1),
+    ):
+        with gpuprims.record_calls() as calls:
+            actual = function(ids)
+        assert [call for call in calls if call.depth == 0][-1].problem.inner == 6
+        torch.testing.assert_close(actual, function(ids.contiguous()))
+
+
+def test_ids_of_elements_compile_and_export_whatever_their_strides():
+    class Layer(torch.nn.Module):
+        def forward(self, data, ids):
+            sums = segment_reduce(
+                segment_softmax(data, indices=ids, num_segments=4) * data, "sum", indices=ids, num_segments=4
+            )
+            return segment_expand(sums, indices=ids)
+
+    data, ids = random((6, 3)), torch.randint(4, (6, 3))
+    exported = torch.export.export(Layer(), (data, ids[:, :1].expand(6, 3))).module()
+    for graph in (exported, torch.compile(Layer(), fullgraph=True, dynamic=True, backend="aot_eager")):
+        torch.testing.assert_close(graph(data, ids), Layer()(data, ids))
+
+
+def test_a_vectorised_hessian():
+    def loss(data, weights):
+        return segment_reduce(data, "mean", offsets=torch.tensor([0, 1, 3]), weights=weights).square().sum()
+
+    leaves = random((3, 2)), random(3)
+    torch.testing.assert_close(
+        *(torch.autograd.functional.hessian(loss, leaves, vectorize=each) for each in (True, False))
+    )
 
 
 def test_expanded_ids_stay_ids_of_rows(backend):

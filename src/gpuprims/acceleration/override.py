@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from gpuprims.runtime.dispatch.plan import copy_to_out
+from gpuprims.runtime.problem import TensorSpec
 
 # A Triton launch takes 15 us more host time than torch's, which an H100 wins back on about this many items.
 MANY_ITEMS = 2**24
@@ -17,6 +18,18 @@ def never(*args: Any, **kwargs: Any) -> bool:
 
 def always(*args: Any, **kwargs: Any) -> bool:
     return True
+
+
+def overlaps(written: Tensor, operands: tuple[Any, ...]) -> bool:
+    """Such a call is left to torch, which refuses most of them."""
+
+    def end(tensor: Tensor) -> int:
+        return tensor.data_ptr() + (
+            tensor.nbytes if tensor.is_contiguous() else TensorSpec.of(tensor).span * tensor.itemsize
+        )
+
+    first, last = written.data_ptr(), end(written)
+    return any(isinstance(each, Tensor) and each.data_ptr() < last and first < end(each) for each in operands)
 
 
 def _is_large(input: Tensor) -> bool:
@@ -35,7 +48,7 @@ class Override(NamedTuple):
     # Whether ours is faster or more right. It is asked first, of any arguments, and not in torch's deterministic mode.
     is_better: Callable[..., bool] | None = None
 
-    def into_out(self) -> "Override":
+    def into_out(self, may_be_first: bool = False) -> "Override":
         """The `out=` form of an override that gives a new tensor of its first argument's dtype."""
 
         def without_out(function: Any) -> Any:
@@ -47,7 +60,8 @@ class Override(NamedTuple):
 
         def accepts(*args: Any, out: Tensor, **kwargs: Any) -> bool:
             is_alike = (out.dtype, out.device) == (args[0].dtype, args[0].device)
-            return is_alike and (self.accepts is None or self.accepts(*args, **kwargs))
+            is_apart = not overlaps(out, args[may_be_first:])
+            return is_alike and is_apart and (self.accepts is None or self.accepts(*args, **kwargs))
 
         others = {name: without_out(getattr(self, name)) for name in ("check", "is_exact", "is_better")}
         return self._replace(run=run, accepts=accepts, **others)

@@ -8,17 +8,18 @@ import torch
 from torch import Tensor
 
 from gpuprims import bincount, sort
-from gpuprims.acceleration.override import Override
+from gpuprims.acceleration.override import Override, overlaps
 from gpuprims.runtime.architecture import VECTOR_BYTES
 from gpuprims.runtime.checks import INDEX_DTYPES
 from gpuprims.runtime.problem import TensorSpec, at_least_float32
 from gpuprims.segment_reduce import operations, segment_reduce
-from gpuprims.segment_reduce.arguments import without_expansion
+from gpuprims.segment_reduce.arguments import flattened, without_expansion
 from gpuprims.segment_reduce.ids import screened
 from gpuprims.segment_reduce.problem import WIDE_ROW_BYTES
 
 # Narrow float rows repay their grouping from this many ids, if as many meet in each row that torch's atomics queue.
 MANY_IDS, CROWDED = 2**19, 8
+STALLING_TERMS = 256  # equal ones, after which a bfloat16 sum stays as it is
 # An update reads and writes only the rows that it names if the target has this many numbers, and rows for each id.
 LARGE_TARGET, SPARSE = 2**24, 8
 
@@ -26,12 +27,12 @@ _REDUCTIONS = ("sum", "mean", "prod", "amax", "amin")
 
 
 def _counts(ids: Tensor, dim: int, target: Tensor) -> Tensor:
-    """Of the items of each result, in a shape that broadcasts to the target's."""
-    counts = bincount.bincount(ids, length=target.shape[dim], dim=0 if ids.dim() == 1 else dim)
-    return counts.view(-1, *[1] * (target.dim() - dim - 1)) if ids.dim() == 1 else counts
+    """Of the items of each row, in a shape that broadcasts to the target's."""
+    return bincount.bincount(ids, length=target.shape[dim]).view(-1, *[1] * (target.dim() - dim - 1))
 
 
 def _reduced(target: Tensor, dim: int, ids: Tensor, items: Tensor, reduce: str, include_self: bool) -> Tensor:
+    """By 1-D ids."""
     options: dict[str, Any] = {"indices": ids, "axis": dim, "num_segments": target.shape[dim]}
     if not include_self:
         result = segment_reduce(items, reduce, **options).to(target.dtype)
@@ -43,38 +44,41 @@ def _reduced(target: Tensor, dim: int, ids: Tensor, items: Tensor, reduce: str, 
     return sums.div_(_counts(ids, dim, target) + 1).to(target.dtype)
 
 
-def _shares_memory(one: Tensor, other: Tensor) -> bool:
-    return one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
+def _is_sparse(target: Tensor, dim: int, ids: Tensor) -> bool:
+    return target.numel() >= LARGE_TARGET and target.shape[dim] >= SPARSE * len(ids)
 
 
 def _update(target: Tensor, dim: int, ids: Tensor, items: Tensor, reduce: str, include_self: bool) -> None:
+    """The target shares no memory with the others."""
     count = target.shape[dim]
-    if ids.dim() == 1 and target.numel() >= LARGE_TARGET and count >= SPARSE * len(ids):
+    if ids.dim() > 1:
+        whole, last = target.contiguous(), ids.dim() - 1
+        ids = flattened({"indices": ids, "num_segments": count, "unsafe": False}, dim)["indices"]
+        _update(whole.flatten(0, last), 0, ids, items.flatten(0, last), reduce, include_self)
+        if whole is not target:
+            target.copy_(whole)
+    elif _is_sparse(target, dim, ids):
         # Equal ids take the slot of the first among the sorted ids, and all write that slot's result.
         ids = screened(ids, "indices", count, dtype=torch.int64)
         named = sort.sort_values(ids)
         slots = torch.searchsorted(named, ids)
         rows = _reduced(target.index_select(dim, named), dim, slots, items, reduce, include_self)
         target.index_copy_(dim, ids, rows.index_select(dim, slots))
-    elif (
-        (reduce, include_self, ids.dim()) == ("sum", True, 1)
-        and target.is_floating_point()
-        and target.data_ptr() % VECTOR_BYTES == 0  # as kernels take their results to be
-        and not _shares_memory(target, items)
-    ):
+    elif reduce == "sum" and include_self and target.is_floating_point() and target.data_ptr() % VECTOR_BYTES == 0:
+        # The kernel writes in place, and takes its results to be aligned.
         options = {"axis": dim, "unsafe": False, "num_segments": count, "indices_are_sorted": False}
         operations.aggregate.call(data=items, initials=target, indices=ids, reduce=reduce, **options, out=target)
     else:
         target.copy_(_reduced(target, dim, ids, items, reduce, include_self))
 
 
-def _is_better(target: Tensor, id_count: int, row_size: int, segments: int, reduce: str = "sum") -> bool:
-    """torch's float atomics take any order, and in 16 bits they stall."""
+def _is_better(target: Tensor, length: int, row_size: int, segments: int, reduce: str = "sum", lines: int = 1) -> bool:
+    """For `lines` lists of `length` ids. torch's float atomics take any order, and in 16 bits they stall."""
     if not target.is_floating_point():
         return False
-    if row_size * target.itemsize >= WIDE_ROW_BYTES or (target.itemsize == 2 and reduce not in ("amax", "amin")):
-        return True
-    return id_count >= max(MANY_IDS, CROWDED * segments)
+    may_stall = target.itemsize == 2 and length >= STALLING_TERMS and reduce not in ("amax", "amin")
+    is_crowded = lines * length >= MANY_IDS and length >= CROWDED * segments
+    return row_size * target.itemsize >= WIDE_ROW_BYTES or may_stall or is_crowded
 
 
 def are_ids_for(index: Tensor, values: Tensor) -> bool:
@@ -96,16 +100,16 @@ def _forms(
         return target
 
     def functional(target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        part, *others = arguments(target, *args, **kwargs)
-        if part.shape == target.shape:
-            return _reduced(part, *others)
+        part, dim, ids, *others = arguments(target, *args, **kwargs)
+        if part.shape == target.shape and ids.dim() == 1 and not _is_sparse(part, dim, ids):
+            return _reduced(part, dim, ids, *others)
         return in_place(target.clone(memory_format=torch.contiguous_format), *args, **kwargs)
 
     def accepts_in_place(target: Tensor, *args: Any, **kwargs: Any) -> bool:
-        return _can_write(target) and accepts(target, *args, **kwargs)
+        return _can_write(target) and not overlaps(target, args) and accepts(target, *args, **kwargs)
 
     first = Override(functional, accepts, is_better=is_better)
-    forms = (first, first._replace(run=in_place, accepts=accepts_in_place), first.into_out())
+    forms = (first, first._replace(run=in_place, accepts=accepts_in_place), first.into_out(may_be_first=True))
     return dict(zip(names, forms, strict=True))
 
 
@@ -161,14 +165,9 @@ def _scatter_is_better(
     if index.dim() != target.dim() or not -target.dim() <= dim < target.dim():
         return False
     dim %= target.dim()
+    sizes = [size for at, size in enumerate(index.shape) if at != dim and index.stride(at)]
     row_size = math.prod(index.shape[dim + 1 :])
-    if any(
-        stride and size > 1
-        for at, (size, stride) in enumerate(zip(index.shape, index.stride(), strict=True))
-        if at != dim
-    ):
-        return _is_better(target, index.numel(), row_size, target.numel(), reduce)
-    return _is_better(target, index.shape[dim], row_size, target.shape[dim], reduce)
+    return _is_better(target, index.shape[dim], row_size, target.shape[dim], reduce, math.prod(sizes))
 
 
 def _indexed_dims(indices: list[Tensor | None]) -> tuple[int, list[Any]]:
@@ -206,6 +205,7 @@ def _takes_index_put(
     pairs = zip(reversed(values.shape), reversed(shape), strict=False)
     broadcasts = values.dim() <= len(shape) and all(size in (1, full) for size, full in pairs)
     is_writable = _can_write(target) if len(given) == 1 else target.is_contiguous()
+    is_writable = is_writable and not overlaps(target, (values, *given))
     return broadcasts and is_writable and (values.dtype, values.device) == (target.dtype, target.device)
 
 

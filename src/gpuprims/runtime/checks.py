@@ -87,7 +87,7 @@ def check_fits(number: float, dtype: torch.dtype, name: str) -> None:
 
 def check_result_size(shape: Sequence[int], cause: str) -> None:
     """For a shape that comes from a number. Items are counted as 8 bytes, the width of offsets and accumulators."""
-    if 8 * math.prod(max(size, 1) for size in shape if isinstance(size, (int, Size))) >= INT64_LIMIT:
+    if 8 * math.prod([max(size, 1) for size in shape if isinstance(size, (int, Size))]) >= INT64_LIMIT:
         raise RuntimeError(f"{cause} is too large: the size of a result of shape {list(shape)} overflows int64")
 
 

@@ -95,17 +95,18 @@ def _aggregate(data: Tensor, reduce: str, initials: Any, weights: Any, axis: int
 def _aggregate_elements(
     data: Tensor, reduce: str, initials: Any, weights: Any, axis: int, operands: dict[str, Any]
 ) -> Tensor:
-    shape = (*data.shape[:axis], operands["num_segments"], *data.shape[axis + 1 :])
+    shape, rank = (*data.shape[:axis], operands["num_segments"], *data.shape[axis + 1 :]), operands["indices"].dim()
     if initials is not None:
         check_initials(initials, shape, initials.dtype, data)  # the op checks the dtype
-        initials = initials.flatten()
+        initials = initials.flatten(0, rank - 1)
     if describe_weights(weights, data, axis, data.shape[axis]):
-        weights = weights.view(*weights.shape, *[1] * (data.dim() - axis - weights.dim())).expand_as(data).flatten()
-    flat = arguments.flattened(operands, axis)
+        weights = weights.view(*weights.shape, *[1] * max(rank - axis - weights.dim(), 0))
+        weights = weights.expand(data.shape[: axis + weights.dim()]).flatten(0, rank - 1)
+    items, flat = data.flatten(0, rank - 1), arguments.flattened(operands, axis)
     if find_operator(reduce).epilogue is not Epilogue.POSITION:
-        return _aggregate(data.flatten(), reduce, initials, weights, 0, flat).view(shape)
-    positions = _aggregate(data.flatten(), reduce, initials, weights, 0, {**flat, "fill_value": None}).view(shape)
-    along_axis = positions // max(math.prod(shape[axis + 1 :]), 1) % max(data.shape[axis], 1)
+        return _aggregate(items, reduce, initials, weights, 0, flat).view(shape)
+    positions = _aggregate(items, reduce, initials, weights, 0, {**flat, "fill_value": None}).view(shape)
+    along_axis = positions // max(math.prod(shape[axis + 1 : rank]), 1) % max(data.shape[axis], 1)
     empty = -1 if operands["fill_value"] is None else as_integer(operands["fill_value"], "fill_value")
     return along_axis.masked_fill(positions < 0, empty)
 
@@ -132,8 +133,9 @@ def segment_softmax(
     operands = resolve(lengths, offsets, indices, segments, unsafe, num_segments, indices_are_sorted, ignore_index)
     if segments is not None:
         arguments.check_item_count(segments, size_along(data, axis), unsafe)
-    if has_id_for_each_element(indices):
-        return operations.softmax.call(data=data.flatten(), axis=0, **arguments.flattened(operands, axis)).view_as(data)
+    if indices is not None and has_id_for_each_element(indices):
+        items = data.flatten(0, indices.dim() - 1)
+        return operations.softmax.call(data=items, axis=0, **arguments.flattened(operands, axis)).view_as(data)
     return operations.softmax.call(data=data, axis=axis, **operands)
 
 
@@ -162,7 +164,7 @@ def segment_expand(
         lengths, offsets, indices, segments, False, None if indices is None else count, False, ignore_index
     )
     if indices is not None and has_id_for_each_element(indices):
-        return expansion.expand(values.flatten(), 0, None, None, arguments.flattened(operands, axis)).view(
-            indices.shape
-        )
+        rows = values.flatten(0, indices.dim() - 1)
+        items = expansion.expand(rows, 0, None, None, arguments.flattened(operands, axis))
+        return items.view(*indices.shape, *rows.shape[1:])
     return expansion.expand(values, axis, output_size, segments, operands)

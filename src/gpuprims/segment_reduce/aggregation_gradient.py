@@ -13,7 +13,7 @@ from torch import Tensor
 from gpuprims import bincount, segment_reduce
 from gpuprims.runtime.checks import is_known_to_be_zero
 from gpuprims.runtime.dispatch.gradient import Gradient
-from gpuprims.runtime.dispatch.modes import needs_gradient
+from gpuprims.runtime.dispatch.modes import is_plain, needs_gradient
 from gpuprims.runtime.problem import at_least_float32
 from gpuprims.segment_reduce import formulas
 from gpuprims.segment_reduce.backward import Forward, reduce_over, spread_over
@@ -236,7 +236,9 @@ def _to_rows(values: Tensor, weights: Any, rows: Side, segments: Side, axis: int
         return _carry(values, weights, segments, rows, axis)
     boundaries = Boundaries(None, segments.offsets, segments.ids, axis, rows.size, segments.size, order=segments.order)
     weights = weights.masked_fill(_along_items(segments.ids < 0, weights, 0), 0)
-    return spread_over(boundaries, scale=values).mul_(_along_items(weights, values, axis))
+    copies, weights = spread_over(boundaries, scale=values), _along_items(weights, values, axis)
+    # In place it needs no second tensor, but batched weights would not fit.
+    return copies.mul_(weights) if is_plain(weights) else (copies * weights).to(copies.dtype)
 
 
 def _weight_gradients(

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.checks import as_integer, check_result_size, check_tensor, split_at, wrap_dim
+from gpuprims.runtime.checks import as_integer, check_flags, check_result_size, check_tensor, split_at, wrap_dim
 from gpuprims.segment_reduce.boundaries import ONE_WAY, assert_total, count_segments
 from gpuprims.segment_reduce.ids import screened
 from gpuprims.segment_reduce.prepared import Segments
@@ -34,6 +34,7 @@ def resolve(
     """The operands and options that give the segments."""
     if ignore_index is not None and indices is None:
         raise RuntimeError("ignore_index goes with indices")
+    check_flags(unsafe=unsafe, indices_are_sorted=indices_are_sorted)
     order = None
     if segments is not None:
         if not isinstance(segments, Segments):
@@ -99,15 +100,25 @@ def has_id_for_each_element(indices: Any) -> bool:
 
 
 def without_expansion(indices: Tensor, axis: int) -> Tensor:
-    """The 1-D tensor that `indices` repeats across all the other dimensions, if it is such a view; else `indices`."""
-    others = [dim for dim in range(indices.dim()) if dim != axis]
-    if any(indices.shape[dim] == 0 or (indices.stride(dim) != 0 and indices.shape[dim] != 1) for dim in others):
+    """Drops the last dimensions of `indices` as far as it only repeats along them, since those make whole rows.
+
+    If it repeats along all the dimensions but `axis`, the result is 1-D.
+    """
+    # Such graphs are later run on inputs of any strides.
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
         return indices
-    return indices[tuple([slice(None) if dim == axis else 0 for dim in range(indices.dim())])]
+    repeats = [
+        size == 1 or (size != 0 and stride == 0) for size, stride in zip(indices.shape, indices.stride(), strict=True)
+    ]
+    rank = indices.dim()
+    while rank > axis + 1 and repeats[rank - 1]:
+        rank -= 1
+    first = axis if rank == axis + 1 and all(repeats[:axis]) else 0
+    return indices[tuple([slice(None) if first <= dim < rank else 0 for dim in range(indices.dim())])]
 
 
 def flattened(operands: Operands, axis: int) -> Operands:
-    """For an id for every element: the same problem on flat tensors, with one segment for each result."""
+    """For indices of several dimensions: the same problem with those dimensions of the tensors flattened into one."""
     indices, count = operands["indices"], operands["num_segments"]
     outer, length, inner = split_at(indices.shape, axis)
     check_result_size((outer, count, inner), "num_segments or an index")

@@ -96,7 +96,7 @@ def _with_gather(segments: Segments, gather: Tensor, num_rows: int | None) -> Se
     offsets, indices, order, length = segments.offsets, segments.indices, segments.order, gather.shape[0]
     describe_ids(indices, "indices", length, gather.device)
     by_row: tuple[Tensor, ...] = ()
-    if num_rows is None or offsets.dim() > 1:  # each call then checks it against its data
+    if num_rows is None:  # each call then checks it against its data
         gather = gather.clone(memory_format=torch.contiguous_format)
     else:
         count = offsets.shape[0] - 1
@@ -133,8 +133,8 @@ def prepare_segments(
     describe_boundaries(boundaries, name, boundaries.device)
     if gather is not None and len(describe_boundaries(gather, "gather", boundaries.device).shape) != 1:
         raise RuntimeError(f"gather must be 1-D, but has shape {list(gather.shape)}")
-    if num_rows is not None and gather is None:
-        raise RuntimeError("num_rows goes with gather")
+    if num_rows is not None and (gather is None or boundaries.dim() > 1):
+        raise RuntimeError(f"num_rows goes with gather and 1-D {name}")
 
     if name == "indices":
         ignore_index = None if ignore_index is None else as_integer(ignore_index, "ignore_index")

@@ -65,8 +65,9 @@ struct ScaledProd {
 
   __device__ static double product_of_others(double aux, float item) {
     int64_t bits = __double_as_longlong(aux);
-    State own = lift(item);
     int counts = bits & kCountMask;
+    if (counts == 0) return aux / item;  // most segments have no zero, inf or NaN
+    State own = lift(item);
     return with_kinds(__longlong_as_double(bits - counts) / own.fraction,
                       (counts & ~own.kinds) | counts >> kTwiceShift);
   }
