@@ -16,7 +16,7 @@ from torch import Tensor
 from benchmarks import graphs, inputs, problems
 from benchmarks.problems import Problem, of_functions
 from benchmarks.workloads import TimesTorch, Workload
-from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
+from gpuprims import bincount, scan, segment_reduce, select, sort, vectoradd
 
 FEWEST_ITEMS = 1000
 TARGET = TimesTorch(1.05)
@@ -148,6 +148,18 @@ def _sort(name: str, draw: Draw) -> Build:
     return lambda: of_functions(ours, theirs, x.make(generate), backward=backward)
 
 
+def _topk(draw: Draw) -> Build:
+    x = draw.tensor(NUMBERS)
+    k = draw.count(x.shape[x.dim] - draw.growth, "k {}")
+    ours, theirs = (functools.partial(module.topk, k=k, dim=x.dim) for module in (select, torch))
+    return lambda: of_functions(ours, theirs, x.make())
+
+
+def _median(draw: Draw) -> Build:
+    x = draw.tensor(NUMBERS)
+    return lambda: of_functions(*(functools.partial(module.median, dim=x.dim) for module in (select, torch)), x.make())
+
+
 def _group_by(draw: Draw) -> Build:
     size, groups = draw.pick([draw.items]), draw.count(draw.items, "{} groups")
     return functools.partial(problems.group_by, size + draw.growth, groups, draw.ids(groups))
@@ -242,6 +254,8 @@ FUNCTIONS: dict[str, Callable[[Draw], Build]] = {
     "linear_recurrence": _recurrence,
     **{name: functools.partial(_sort, name) for name in ("sort", "argsort", "sort_values", "sort_by_key")},
     "group_by": _group_by,
+    "topk": _topk,
+    "median": _median,
     "add": _add,
     "add_n": _add_n,
     "bincount": _bincount,

@@ -31,6 +31,7 @@ from gpuprims.runtime.dispatch.recording import Call
 from gpuprims.runtime.dispatch.registry import PolicyTable, choose
 from gpuprims.scan import policy as scan
 from gpuprims.segment_reduce import policy as segments
+from gpuprims.select import policy as selection
 from gpuprims.sort import policy as sort
 from gpuprims.vectoradd import policy as vectoradd
 
@@ -56,6 +57,15 @@ CANDIDATES: dict[type, dict[str, Sequence[Any]]] = {
     bincount.InMemory: _WALK,
     bincount.Bands: {"tile_threads": (256, 512), "tile_blocks_per_sm": (1, 2, 3)},
     bincount.Programs: {**_WARPS, "programs_per_sm": (4, 8, 16)},
+    selection.Rows: {"thread_items": (8, 16, 32, 64)},
+    selection.Sampled: {
+        "filter_threads": (128, 256, 512),
+        "filter_blocks_per_sm": (2, 4, 6),
+        "max_tile_bytes": (32 * KIB, 64 * KIB, 128 * KIB),
+        "max_samples": (2048, 4096, 8192),
+        "max_last_list": (2**14, 2**16, 2**18),
+    },
+    selection.Chunks: {**_WARPS, "items": (2048, 4096, 8192)},
     segments.MergePath: {
         "threads": (128, 256),
         "thread_bytes": (96, 128, 176),

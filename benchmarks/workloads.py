@@ -51,6 +51,7 @@ from benchmarks.problems import (
     sort_values,
 )
 from benchmarks.programs import embedding_bag_step, pyg
+from benchmarks.selections import median, quantiles, sampler, top_p, topk
 
 
 class TimesTorch(NamedTuple):
@@ -274,6 +275,22 @@ WORKLOADS = [
     row("scatter/sum f32 1000 in 2^24", TimesTorch(1.25), index_add, (1000,), f32, 2**24),
     row("scatter/sum f32 [1000,4] in 2^24", TimesTorch(1.25), index_add, (1000, 4), f32, 2**24),
 
+    row("select/top 50 f32 [1,151936]", OfFloor(1 / 1.3, launch=18), topk, (1, 151936), f32, 50),
+    row("select/top 50 f32 [64,151936]", OfFloor(1 / 1.3, launch=18), topk, (64, 151936), f32, 50),
+    row("select/top 50 f32 [256,151936]", OfFloor(1 / 1.3, launch=18), topk, (256, 151936), f32, 50),
+    row("select/top 50 f32 [256,151936] ascending", OfFloor(1 / 1.6, launch=20),
+        topk, (256, 151936), f32, 50, ascending),
+    row("select/top 2048 bf16 [64,131072]", OfFloor(1 / 2, launch=28), topk, (64, 131072), bf16, 2048),
+    row("select/top 8 f32 [16384,256]", OfFloor(1 / 1.5, launch=8), topk, (16384, 256), f32, 8),
+    row("select/top 64 f32 [16384,4096]", OfFloor(1 / 1.6, launch=10), topk, (16384, 4096), f32, 64),
+    row("select/top 1000 f32 1e8", OfFloor(1 / 1.15, launch=35), topk, (10**8,), f32, 1000),
+    row("select/top 1e6 f32 1e8", OfFloor(1 / 1.3, launch=100), topk, (10**8,), f32, 10**6),
+    row("select/median f32 1e8", OfFloor(1 / 1.3, launch=50), median, (10**8,), f32),
+    row("select/median f32 1e8 half zeros", TimesTorch(1), median, (10**8,), f32, half_zeros),
+    row("select/median f32 [16384,3900] rows", OfFloor(1 / 2, launch=15), median, (16384, 3900), f32),
+    row("select/3 quantiles f32 1.6e7", OfFloor(1 / 2, launch=55), quantiles, 16 * 10**6, f32),
+    row("select/top-p f32 [64,151936]", OfFloor(1 / 3, launch=30), top_p, (64, 151936), f32),
+
     row("program/PyG sage, accelerated", TimesTorch(1 / 1.6), pyg, "sage", "accelerated"),
     row("program/PyG sage, deterministic", TimesTorch(1 / 7), pyg, "sage", "deterministic"),
     row("program/PyG sage, ported", TimesTorch(1 / 3), pyg, "sage", "ported"),
@@ -283,6 +300,7 @@ WORKLOADS = [
     row("program/PyG gat, ported", TimesTorch(1 / 4), pyg, "gat", "ported"),
     row("program/PyG gat, ported, both compiled", TimesTorch(1 / 1.2), pyg, "gat", "compiled"),
     row("program/embedding_bag step, accelerated", TimesTorch(1 / 3), embedding_bag_step, ZIPF_BAGS),
+    row("program/top-k sampler, accelerated", TimesTorch(1 / 6), sampler, (256, 151936), 50),
 
     row("call/scan f32 1000", TimesTorch(0.85), scan, (1000,), f32),
     row("call/sort indexed f32 1000", TimesTorch(0.5), sort, (1000,), f32),

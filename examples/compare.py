@@ -6,6 +6,17 @@ from torch.utils.benchmark import Timer
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def captured(function):
+    """A call that replays `function` on whatever its inputs then hold."""
+    if DEVICE == "cpu":
+        return function
+    function()  # builds the kernels
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = function()
+    return lambda: graph.replay() or results
+
+
 def assert_repeats(step):
     """Two runs give the same bits."""
     torch.testing.assert_close(step(), step(), rtol=0, atol=0)

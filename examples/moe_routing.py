@@ -4,16 +4,16 @@ Each expert only scales its tokens here, so that the time is that of the routing
 """
 
 import torch
-from compare import DEVICE, assert_repeats, compare
+from compare import DEVICE, assert_repeats, captured, compare
 
-from gpuprims import sort
+from gpuprims import select, sort
 from gpuprims.segment_reduce import segment_expand, segment_reduce
 
 
 def mix(tokens, logits, experts, k):
-    scores, choices = sort.sort(logits, descending=True, index_dtype=torch.int32)
-    order, offsets = sort.group_by(choices[:, :k].flatten(), len(experts))
-    owners, gates = order // k, segment_expand(scores[:, :k].softmax(1).flatten(), indices=order)
+    scores, choices = select.topk(logits, k, index_dtype=torch.int32)
+    order, offsets = sort.group_by(choices.flatten(), len(experts))
+    owners, gates = order // k, segment_expand(scores.softmax(1).flatten(), indices=order)
     # Expert e serves rows offsets[e]:offsets[e + 1].
     results = segment_expand(tokens, indices=owners) * segment_expand(experts, offsets=offsets, output_size=len(order))
     return segment_reduce(results, "sum", indices=owners, num_segments=len(tokens), weights=gates)
@@ -25,17 +25,6 @@ def mix_in_torch(tokens, logits, experts, k):
     owners, gates = order // k, scores.softmax(1).flatten().index_select(0, order)
     results = tokens.index_select(0, owners) * experts.index_select(0, ids)
     return torch.zeros_like(tokens).index_add(0, owners, results * gates[:, None])
-
-
-def captured(function):
-    """A call that replays `function` on whatever its inputs then hold."""
-    if DEVICE == "cpu":
-        return function
-    function()  # builds the kernels
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        results = function()
-    return lambda: graph.replay() or results
 
 
 def main(tokens=4096, experts=256, k=8, width=1024):

@@ -1,28 +1,36 @@
-"""Samples a token for each row of logits, from the likeliest ones whose probabilities reach p."""
+"""Samples a token for each row of logits, with top-k and a p for each row, in one CUDA graph and without a sort."""
 
 import torch
-from compare import DEVICE, compare
+from compare import DEVICE, captured, compare
 
-import gpuprims
-
-
-def sample(logits, p, uniform, sort=gpuprims.sort.sort, cumsum=gpuprims.scan.cumsum):
-    probabilities, tokens = sort(logits.softmax(1), 1, True)
-    totals = cumsum(probabilities, 1)
-    last = torch.searchsorted(totals, torch.full_like(uniform, p)).clamp(max=logits.shape[1] - 1)
-    rank = torch.searchsorted(totals, uniform * totals.gather(1, last))
-    return tokens.gather(1, rank)
+from gpuprims import scan, select
 
 
-def main(rows=64, vocabulary=151_936, p=0.9):
+def draw(tokens, totals, uniform):
+    """The token at which the running totals pass that share of the last one."""
+    return tokens.gather(1, torch.searchsorted(totals, uniform * totals[:, -1:]))
+
+
+def sample(logits, k, p, uniform):
+    scores, tokens = select.topk(logits, k)
+    probs = scores.softmax(1)
+    return draw(tokens, scan.cumsum(probs * select.top_p_mask(probs, p), 1), uniform)
+
+
+def sample_in_torch(logits, k, p, uniform):
+    scores, tokens = logits.topk(k)
+    probs = scores.softmax(1)
+    return draw(tokens, (probs * (probs.cumsum(1) - probs < p[:, None])).cumsum(1), uniform)
+
+
+def main(rows=64, vocabulary=151_936, k=50):
     logits, uniform = 3 * torch.randn(rows, vocabulary, device=DEVICE), torch.rand(rows, 1, device=DEVICE)
-    # torch's cumsum rounds more often, so it may draw the next token in order, whose logit is nearly the same.
+    arguments = logits, k, torch.linspace(0.5, 0.99, rows, device=DEVICE), uniform
+    # The logits are compared, since torch may order tokens of equal logits either way.
     compare(
-        "top-p sampling",
-        lambda: logits.gather(1, sample(logits, p, uniform)),
-        lambda: logits.gather(1, sample(logits, p, uniform, torch.sort, torch.cumsum)),
-        atol=0.1,
-        rtol=0,
+        "top-k and top-p sampling",
+        captured(lambda: logits.gather(1, sample(*arguments))),
+        captured(lambda: logits.gather(1, sample_in_torch(*arguments))),
     )
 
 

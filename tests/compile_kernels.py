@@ -123,10 +123,11 @@ def _compile(pick, gpu):
     return launches
 
 
-def main(picks, model):
+def main(picks_by_model):
     """Compiles all that each pick launches, and checks that it fits. Run it where Triton does not interpret."""
-    gpu = describe_gpu(*model, MULTIPROCESSORS)
-    for pick in picks:
-        for launch in _compile(pick, gpu):
-            assert launch.shared_bytes <= gpu.shared_bytes, (launch, pick)
-            assert launch.threads * launch.registers <= BLOCK_REGISTERS, (launch, pick)
+    for model, picks in picks_by_model:
+        gpu = describe_gpu(*model, MULTIPROCESSORS)
+        for pick in picks:
+            for launch in _compile(pick, gpu):
+                assert launch.shared_bytes <= gpu.shared_bytes, (launch, pick, gpu)
+                assert launch.threads * launch.registers <= BLOCK_REGISTERS, (launch, pick, gpu)

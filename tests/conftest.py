@@ -48,7 +48,8 @@ def pytest_report_header(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    items.sort(key=lambda item: "huge" not in item.fixturenames)  # they take turns, so they would end last
+    # These take minutes, or take turns, so they would end last.
+    items.sort(key=lambda item: "huge" not in item.fixturenames and not item.get_closest_marker("long"))
     if not _takes_a_sample(config):
         return
     groups = defaultdict(list)

@@ -72,10 +72,14 @@ def registered_kernels(primitive, backend=None):
     return sorted({entry.kernel for entry in REGISTRY[primitive] if backend in (None, entry.backend)})
 
 
-def kernels_with_source(primitive):
-    """Its CUDA kernels, without those that only nest others."""
-    package, kernels = Path(gpuprims.__file__).parent, registered_kernels(primitive, "cuda")
-    return [kernel for kernel in kernels if package.joinpath(*kernel.split(".")).with_suffix(".cu").exists()]
+def kernels_with_source(primitive, backend):
+    """Without those that only nest others."""
+
+    def has_source(kernel):
+        module = Path(gpuprims.__file__).parent.joinpath(*kernel.split(".")).with_suffix(".py")
+        return module.with_suffix(".cu").exists() or "@triton.jit" in module.read_text()
+
+    return list(filter(has_source, registered_kernels(primitive, backend)))
 
 
 def random(shape, dtype=torch.float32):

@@ -7,37 +7,38 @@ from pathlib import Path
 
 import pytest
 from compile_kernels import SMALLEST_GPU, picks_for
-from support import kernels_with_source, registered_kernels, run_python
+from support import kernels_with_source, run_python
 
 import gpuprims
-from gpuprims.runtime.architecture import KIB, MODELS
+from gpuprims.runtime.architecture import MODELS
 from gpuprims.runtime.compiler.spec import INCLUDE, BuildSpec
 from gpuprims.runtime.compiler.toolkit import require_toolkit
 from gpuprims.runtime.dispatch.registry import REGISTRY
 
 PACKAGE = Path(gpuprims.__file__).parent
 HEADERS = sorted(PACKAGE.rglob("*.cuh"))
-# A process for each CUDA primitive, and one for all of Triton, which is slow to start.
+# Each group has a process, and lists its samples' calls, both of which are slow to start.
 GROUPS = {
-    "triton": [kernel for primitive in sorted(REGISTRY) for kernel in registered_kernels(primitive, "triton")],
-    **{f"{primitive}.cuda": kernels_with_source(primitive) for primitive in sorted(REGISTRY)},
+    "triton": [kernel for primitive in sorted(REGISTRY) for kernel in kernels_with_source(primitive, "triton")],
+    **{f"{primitive}.cuda": kernels_with_source(primitive, "cuda") for primitive in sorted(REGISTRY)},
 }
 
 
-def compile_picks(picks, model, check=True):
-    code = f"import torch; from compile_kernels import Pick, main; main({picks}, {tuple(model)})"
+def compile_picks(picks_by_model, check=True):
+    code = f"import torch; from compile_kernels import Pick, main; main({picks_by_model})"
     return run_python(code, check, TRITON_INTERPRET=None)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.long
 @pytest.mark.parametrize("group", GROUPS)
-def test_kernels_compile_and_fit(group, model):
-    compile_picks([pick for kernel in GROUPS[group] for pick in picks_for(kernel, model)], MODELS[model])
+def test_kernels_compile_and_fit(group):
+    picks = [(tuple(MODELS[model]), picks_for(kernel, model)) for model in MODELS for kernel in GROUPS[group]]
+    compile_picks(picks)
 
 
 def test_a_launch_that_does_not_fit_is_found():
-    picks = picks_for("segment_reduce.cuda.merge_path", "sm_86")[:1]
-    assert "AssertionError: (Launch(kernel=" in compile_picks(picks, (90, 16 * KIB), check=False).stderr
+    picks = picks_for("vectoradd.cuda.transposed", "sm_86")[:1]
+    assert "AssertionError: (Launch(kernel=" in compile_picks([((90, 16), picks)], check=False).stderr
 
 
 @pytest.mark.parametrize("header", HEADERS, ids=lambda header: str(header.relative_to(PACKAGE)))

@@ -1,6 +1,6 @@
-"""Fast, repeatable scan, sort, add, bincount and segment reduction for torch tensors."""
+"""Fast, repeatable scan, sort, selection, add, bincount and segment reduction for torch tensors."""
 
-from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
+from gpuprims import bincount, scan, segment_reduce, select, sort, vectoradd
 from gpuprims.acceleration import accelerate
 from gpuprims.runtime.backend import use_backend
 from gpuprims.runtime.dispatch.recording import explain, record_calls
@@ -14,6 +14,7 @@ __all__ = [
     "record_calls",
     "scan",
     "segment_reduce",
+    "select",
     "sort",
     "use_backend",
     "vectoradd",

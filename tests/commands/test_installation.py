@@ -50,17 +50,15 @@ def test_a_wheel_holds_everything_and_runs_elsewhere(tmp_path):
 
 def test_build_reaches_every_cuda_kernel():
     specs = list_builds([describe_gpu(*MODELS["sm_86"], 80)], function_names(), [torch.uint8, torch.float32])
-    kernels = {kernel for primitive in REGISTRY for kernel in kernels_with_source(primitive)}
+    kernels = {kernel for primitive in REGISTRY for kernel in kernels_with_source(primitive, "cuda")}
     assert {".".join(spec.source.with_suffix("").parts[-3:]) for spec in specs} == kernels
 
 
 def test_build_is_small():
-    dtypes, without_graphs = (
-        [torch.float32, torch.int64],
-        [name for name in function_names() if name != "segment_graphs"],
-    )
-    assert len(list_builds([H100], without_graphs, dtypes)) <= 300
-    assert len(list_builds([H100], function_names(), dtypes)) <= 330
+    dtypes, selections = [torch.float32, torch.int64], {sample.name for sample in load_samples("select")}
+    core = [name for name in function_names() if name not in {"segment_graphs", *selections}]
+    assert len(list_builds([H100], core, dtypes)) <= 300
+    assert len(list_builds([H100], function_names(), dtypes)) <= 340
 
 
 @pytest.mark.parametrize(("model", "multiprocessors"), [("sm_90", 132), ("sm_89", 24)])

@@ -11,7 +11,7 @@ from filelock import FileLock
 from support import HAS_GPU, assert_equal, assert_same_bits, bits, run_python
 
 import gpuprims
-from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
+from gpuprims import bincount, scan, segment_reduce, select, sort, vectoradd
 
 SIZE = 1_000_003
 HUGE = 2**31 + 12_345
@@ -191,13 +191,16 @@ def test_malformed_indices(ids, are_sorted, message):
         ("segment_reduce(x, 'sum', offsets=ints(0, 4000, 9, 5000))", "offsets must not decrease"),
         ("segment_reduce(x, 'sum', indices=bad, num_segments=9)", "indices must lie in"),
         ("segment_reduce(x, 'sum', indices=bad, num_segments=9, ignore_index=-2)", "indices must lie in"),
+        ("topk(x.flatten(), 2, offsets=ints(0, 40_000, 9))[0]", "offsets must not decrease"),
+        ("top_p_mask(bad.float(), 0.5)", "probs must not be negative"),
         ("segment_expand(x, indices=bad)", "indices must lie in"),
         ("segment_expand(x[:3], offsets=ints(0, 4000, 9, 5000))", "offsets must not decrease"),
     ],
 )
-def test_malformed_graphs_fail_an_assertion(gpu_backend, call, message):
+def test_malformed_graphs_and_selections_fail_an_assertion(gpu_backend, call, message):
     code = (
-        "import torch; from gpuprims.segment_reduce import *; ints = lambda *values: torch.tensor(values).cuda()\n"
+        "import torch; from gpuprims.segment_reduce import *; from gpuprims.select import *\n"
+        "ints = lambda *values: torch.tensor(values).cuda()\n"
         f"x, bad = torch.ones(5000, 16).cuda(), ints(*[0] * 4999, -1); {call}.cpu()"
     )
     process = run_python(code, check=False, GPUPRIMS_BACKEND=gpu_backend.name)
@@ -263,6 +266,15 @@ def test_huge_distribution_sort(huge):
 def test_huge_positions(huge):
     huge[-1], huge[5] = 0, 2
     assert sort.argsort(huge)[[0, 1, 6, -2, -1]].tolist() == [HUGE - 1, 0, 6, HUGE - 2, 5]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("gpu_backend", ["cuda"], indirect=True)
+def test_huge_selection(huge):
+    rows = huge[: HUGE // 3 * 3].view(3, -1)
+    rows[2, [5, -1]] = 2
+    assert select.topk(rows, 3).indices[2].tolist() == [5, rows.shape[1] - 1, 0]
+    assert select.median(rows, 1).indices[0] == (rows.shape[1] - 1) // 2
 
 
 def test_huge_bincount(huge):

@@ -17,6 +17,7 @@ from gpuprims.acceleration.overrides import OVERRIDES
 from gpuprims.runtime.backend import preference
 from gpuprims.runtime.compiler.fallback import is_available
 from gpuprims.runtime.dispatch.building import NotBuiltError, caller
+from gpuprims.runtime.dispatch.modes import is_eager, is_plain, needs_gradient
 from gpuprims.runtime.dispatch.recording import Call, is_inside_a_call, observed, observers
 from gpuprims.runtime.dispatch.registry import find_target
 from gpuprims.runtime.problem import KERNEL_DTYPES
@@ -76,6 +77,13 @@ class _Router:
             reason = "torch gives the same result, and only the CUDA backend would be faster"
         return self._leave_to_torch(reason, keys, args, {**kwargs, **override.exact_options})
 
+    @hidden_from_dynamo
+    def above_autograd(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """For a composite op, whose parts are what autograd, the transforms and the tracers know."""
+        if is_eager() and all(map(is_plain, args)) and not needs_gradient(args):
+            return self.kernel(keys, *args, **kwargs)
+        return self.original(keys, *args, **kwargs)
+
     def _take(self, args: Arguments, kwargs: Keywords) -> Any:
         was_enabled = torch.is_grad_enabled()
         set_grad_enabled(False)  # torch's own derivative lies above this kernel
@@ -122,6 +130,11 @@ def _install() -> torch.library.Library:
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, router in _ROUTERS.items():
             router.original = torch.library.get_kernel(f"aten::{name}", DISPATCH_KEY).call_boxed
+            if OVERRIDES[name].is_composite:
+                library.impl(
+                    name, router.above_autograd, f"Autograd{DISPATCH_KEY}", with_keyset=True, allow_override=True
+                )
+                _recent_kernels.append(torch.library.get_kernel(f"aten::{name}", f"Autograd{DISPATCH_KEY}"))
             library.impl(name, router.kernel, DISPATCH_KEY, with_keyset=True, allow_override=True)
             _recent_kernels.append(torch.library.get_kernel(f"aten::{name}", DISPATCH_KEY))
     return library
@@ -151,7 +164,7 @@ class _Acceleration(AbstractContextManager[None]):
 
 
 def accelerate() -> AbstractContextManager[None]:
-    """Run torch's scans, sorts, counts, scatters and gathers on gpuprims, for CUDA tensors in the whole process.
+    """Run torch's scans, sorts, selections, counts, scatters and gathers of CUDA tensors on gpuprims, process-wide.
 
     It starts at once, and lasts until the `with` block that it opens ends, or else for good. Blocks may nest.
     """

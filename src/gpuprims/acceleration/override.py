@@ -47,6 +47,8 @@ class Override(NamedTuple):
     repays_triton: Callable[[Tensor], bool] = _is_large
     # Whether ours is faster or more right. It is asked first, of any arguments, and not in torch's deterministic mode.
     is_better: Callable[..., bool] | None = None
+    # torch builds the op from others and has no derivative of it, so it is taken only where none is needed.
+    is_composite: bool = False
 
     def into_out(self, may_be_first: bool = False) -> "Override":
         """The `out=` form of an override that gives a new tensor of its first argument's dtype."""

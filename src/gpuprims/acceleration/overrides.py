@@ -12,6 +12,7 @@ from gpuprims.acceleration.embeddings import EMBEDDINGS
 from gpuprims.acceleration.gathers import GATHERS
 from gpuprims.acceleration.override import Override, never
 from gpuprims.acceleration.scatters import SCATTERS
+from gpuprims.acceleration.selections import SELECTIONS
 from gpuprims.runtime.problem import INTEGERS
 from gpuprims.segment_reduce.backward import Forward
 from gpuprims.segment_reduce.boundaries import Boundaries, without_lengths
@@ -130,4 +131,5 @@ OVERRIDES = {
     **SCATTERS,
     **GATHERS,
     **EMBEDDINGS,
+    **SELECTIONS,
 }

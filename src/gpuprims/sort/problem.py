@@ -23,8 +23,28 @@ from gpuprims.runtime.problem import INTEGERS, Launch, Problem, TensorSpec
 from gpuprims.vectoradd.copying import QuicklyCopied
 
 
+class Ordered:
+    """Mixed into a problem whose kernels map items to unsigned keys."""
+
+    dtype: torch.dtype
+    descending: bool
+    has_values: bool  # whether the order of ties shows
+
+    @property
+    def sign_bit(self) -> int:
+        return self.dtype.is_signed << 8 * self.dtype.itemsize - 1
+
+    @property
+    def infinity_bits(self) -> int:
+        """Zero for integers."""
+        if not self.dtype.is_floating_point:
+            return 0
+        lowest_exponent_bit = int(1 / torch.finfo(self.dtype).eps)
+        return self.sign_bit - lowest_exponent_bit
+
+
 @dataclass
-class Sort(QuicklyCopied, Segmented):
+class Sort(QuicklyCopied, Segmented, Ordered):
     """Kernels are launched as `launch(keys, payload, offsets, sorted_keys, sorted_values)`, with None if absent.
 
     The values are the payload if there is one, and else the indices. All but `keys` are contiguous.
@@ -52,7 +72,7 @@ class Sort(QuicklyCopied, Segmented):
         return self.inputs[2]
 
     @property
-    def dtype(self) -> torch.dtype:
+    def dtype(self) -> torch.dtype:  # type: ignore[override]
         return self.keys.dtype
 
     @property
@@ -60,7 +80,7 @@ class Sort(QuicklyCopied, Segmented):
         return self.outer * self.inner
 
     @property
-    def has_values(self) -> bool:
+    def has_values(self) -> bool:  # type: ignore[override]
         return self.payload is not None or self.index_dtype is not None
 
     @property
@@ -69,23 +89,11 @@ class Sort(QuicklyCopied, Segmented):
         return self.dtype.itemsize // 4 + 1 if self.has_values else max(self.dtype.itemsize // 4, 1)
 
     @property
-    def sign_bit(self) -> int:
-        return self.dtype.is_signed << 8 * self.dtype.itemsize - 1
-
-    @property
-    def infinity_bits(self) -> int:
-        """Zero for integers."""
-        if not self.dtype.is_floating_point:
-            return 0
-        lowest_exponent_bit = int(1 / torch.finfo(self.dtype).eps)
-        return self.sign_bit - lowest_exponent_bit
-
-    @property
     def key_strides(self) -> tuple[int, ...]:
         """Of the keys as [outer, length, inner]; empty if their layout has no such view."""
         shape, strides, _ = self.keys
         parts = (slice(self.dim), slice(self.dim, self.dim + 1), slice(self.dim + 1, None))
-        merged = [_merged_stride(shape[part], strides[part]) for part in parts]
+        merged = [merged_stride(shape[part], strides[part]) for part in parts]
         return () if None in merged else tuple(merged)  # type: ignore[arg-type]
 
     @property
@@ -159,7 +167,7 @@ class GroupBy(Problem):
     index_dtype: torch.dtype
 
 
-def _merged_stride(shape: Sequence[int], strides: Sequence[int]) -> int | None:
+def merged_stride(shape: Sequence[int], strides: Sequence[int]) -> int | None:
     """The stride of these dimensions as one."""
     dims = [(size, stride) for size, stride in zip(shape, strides, strict=True) if size > 1]
     if any(outer != size * stride for (_, outer), (size, stride) in itertools.pairwise(dims)):
@@ -167,7 +175,7 @@ def _merged_stride(shape: Sequence[int], strides: Sequence[int]) -> int | None:
     return dims[-1][1] if dims else 1
 
 
-def _check_index_dtype(index_dtype: torch.dtype, largest_index: int) -> None:
+def check_index_dtype(index_dtype: torch.dtype, largest_index: int) -> None:
     if index_dtype not in INDEX_DTYPES:
         raise RuntimeError(f"index_dtype must be torch.int32 or torch.int64, not {index_dtype}")
     if index_dtype == torch.int32:
@@ -193,7 +201,7 @@ def describe(
     outer, length, inner = split_at(input.shape, dim)
     if input.is_complex():
         raise NotImplementedError(f"{name} must be real, since {input.dtype} has no order")
-    _check_index_dtype(index_dtype, length - 1)
+    check_index_dtype(index_dtype, length - 1)
     sorted_keys = TensorSpec.contiguous(input.shape, input.dtype)
     payload_spec = None if payload is None else sorted_keys._replace(dtype=payload.dtype)
     sorted_values = sorted_keys._replace(dtype=index_dtype) if gives_indices else payload_spec
@@ -230,7 +238,7 @@ def describe_groups(ids: Tensor, num_groups: int, index_dtype: torch.dtype, *, o
     groups, count = as_integer(num_groups, "num_groups"), ids.shape[0]
     require(groups >= 0, lambda: f"num_groups must not be negative, but is {groups}")
     check_result_size((groups + 1,), "num_groups")
-    _check_index_dtype(index_dtype, count)
+    check_index_dtype(index_dtype, count)
     id_dtype = torch.int32 if ids.dtype in (torch.bool, *INTEGERS[:-1]) else torch.int64
     outputs = (TensorSpec.contiguous((count,), index_dtype), TensorSpec.contiguous((groups + 1,), index_dtype))
     return GroupBy(

@@ -7,12 +7,12 @@ from gpuprims.runtime.offsets import assert_offsets, boundaries_passed
 from gpuprims.sort.problem import GroupBy, Sort
 
 # torch has few ops for these.
-_SIGNED_TWINS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+SIGNED_TWINS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 def _comparable(input: Tensor) -> Tensor:
     keys = input.detach()
-    if twin := _SIGNED_TWINS.get(keys.dtype):
+    if twin := SIGNED_TWINS.get(keys.dtype):
         return keys.view(twin) ^ torch.iinfo(twin).min
     if keys.dtype == torch.bool:  # a GPU would order true items by their bytes
         return keys.to(torch.uint8)
@@ -23,7 +23,7 @@ def _comparable(input: Tensor) -> Tensor:
 
 def _permute(tensor: Tensor, order: Tensor) -> Tensor:
     """On the CPU, gather would rewrite the payloads of 16-bit NaNs."""
-    if twin := _SIGNED_TWINS.get(tensor.dtype):
+    if twin := SIGNED_TWINS.get(tensor.dtype):
         return _permute(tensor.view(twin), order).view(tensor.dtype)
     rows, columns = (torch.arange(order.shape[dim], device=order.device) for dim in (0, 2))
     return tensor.reshape(order.shape)[rows[:, None, None], order, columns].reshape(tensor.shape)

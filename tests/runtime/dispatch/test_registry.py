@@ -127,7 +127,7 @@ assert not {"triton", "torch.utils.cpp_extension"} & set(sys.modules)
     assert not list(tmp_path.iterdir())
 
 
-def test_the_demo_checks_all_five():
+def test_the_demo_checks_every_primitive():
     output = run_python("import runpy; runpy.run_module('gpuprims', run_name='__main__')").stdout
-    assert output.count(" ok ") == 5
+    assert output.count(" ok ") == len(REGISTRY)
     assert all(word in output for word in ("GPU:", "compiler:", "backends:"))

@@ -8,7 +8,7 @@ from gpuprims.runtime.architecture import KIB, WARP_SIZE, Gpu
 from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
 from gpuprims.runtime.cuda import divisor
-from gpuprims.sort.problem import Sort
+from gpuprims.sort.problem import Ordered, Sort
 
 ITEMS_PER_THREAD = 16  # of the warp and block sorts; each build asserts that they agree
 ITEMS_PER_WARP = WARP_SIZE * ITEMS_PER_THREAD
@@ -46,7 +46,7 @@ def value_type(problem: Sort, widths: Widths = NARROW) -> str:
     return UNSIGNED[value_bytes(problem, widths) or 1]
 
 
-def key_parameters(problem: Sort) -> dict[str, Parameter]:
+def key_parameters(problem: Ordered) -> dict[str, Parameter]:
     return {"Bits": UNSIGNED[problem.dtype.itemsize], "kIsFloat": problem.dtype.is_floating_point}
 
 
@@ -64,7 +64,7 @@ def has_wide_positions(problem: Sort) -> bool:
     return problem.index_dtype == torch.int64
 
 
-def key_order(problem: Sort) -> Struct:
+def key_order(problem: Ordered) -> Struct:
     max_key, sign, infinity = (1 << 8 * problem.dtype.itemsize) - 1, problem.sign_bit, problem.infinity_bits
     inversion = max_key if problem.descending else 0
     if not infinity:

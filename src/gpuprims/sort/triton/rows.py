@@ -28,7 +28,7 @@ FIRST_ROUND_BITS = 48
 
 
 @triton.jit
-def _ordered_keys(
+def ordered_keys(
     X: tl.tensor, inside: tl.tensor, SIGN: tl.constexpr, INFINITY: tl.constexpr, DESCENDING: tl.constexpr
 ) -> tl.tensor:
     """Unsigned keys in torch's order. A float's lies as far from the middle of the range as its magnitude says."""
@@ -78,12 +78,12 @@ def sort_rows(
     order = tl.broadcast_to(position, inside.shape)
     if LOW_BITS:
         low = (
-            _ordered_keys(Row + position.to(tl.int64) * item_stride, inside, SIGN, INFINITY, DESCENDING)
+            ordered_keys(Row + position.to(tl.int64) * item_stride, inside, SIGN, INFINITY, DESCENDING)
             & 2**LOW_BITS - 1
         )
         order = (sort_distinct(low << POSITION_BITS | position, ROW_BITS, POSITION_BITS) & LAST).to(tl.int32)
     words = (
-        _ordered_keys(Row + order.to(tl.int64) * item_stride, inside, SIGN, INFINITY, DESCENDING) >> LOW_BITS
+        ordered_keys(Row + order.to(tl.int64) * item_stride, inside, SIGN, INFINITY, DESCENDING) >> LOW_BITS
         & 2**TOP_BITS - 1
     )
     if Offsets is not None:

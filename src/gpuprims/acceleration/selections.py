@@ -1,0 +1,45 @@
+"""torch's selections. It breaks ties in no stated order, so it never gives our very bits."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpuprims import select
+from gpuprims.acceleration.override import Override, overlaps
+
+MANY_ITEMS = 2**15  # which repay our host time
+
+
+def _is_large(input: Tensor, *args: Any, **kwargs: Any) -> bool:
+    return input.numel() >= MANY_ITEMS
+
+
+def _has_order(input: Tensor, *args: Any, values: Any = None, indices: Any = None, **kwargs: Any) -> bool:
+    """torch refuses bools, and checks outputs that are the input."""
+    return input.dtype != torch.bool and (values is None or not overlaps(values, (input,)))
+
+
+def _with_pair(function: Any) -> Override:
+    def run(*args: Any, values: Any = None, indices: Any = None) -> tuple[Tensor, ...]:
+        return tuple(function(*args, out=None if values is None else (values, indices)))
+
+    return Override(run, _has_order, is_better=_is_large)
+
+
+def _takes_quantile(input: Tensor, q: Any, *args: Any, **kwargs: Any) -> bool:
+    is_alike = not isinstance(q, Tensor) or (q.dtype, q.device) == (input.dtype, input.device)
+    return is_alike and input.dtype in (torch.float32, torch.float64)
+
+
+_QUANTILE = Override(select.quantile, _takes_quantile, is_composite=True)
+
+SELECTIONS = {
+    "topk": _with_pair(select.topk),
+    "topk.values": _with_pair(select.topk),
+    "kthvalue.values": _with_pair(select.kthvalue),
+    "median": Override(select.median, _has_order, is_better=_is_large),
+    "median.dim_values": _with_pair(select.median),
+    "quantile": _QUANTILE,
+    "quantile.scalar": _QUANTILE,
+}

@@ -1,0 +1,68 @@
+// A radix select by one block, whose size is a power of two. It brackets a range of ranks ever more closely, with one
+// histogram of the source at each step, until few other entries lie in the bracket. Only counts are atomic.
+#pragma once
+
+#include <gpuprims/block/reduce.cuh>
+
+#include "entries.cuh"
+
+namespace gpuprims::select {
+
+constexpr int kBinsPerThread = 8;
+
+// The entries in [low, high], which have the ranks from `before` on.
+template <class Entry>
+struct Bracket {
+  Entry low, high;
+  uint32_t before, count;
+
+  __device__ bool holds(Entry entry) const { return entry - low <= high - low; }
+  __device__ bool has_rank(uint32_t rank) const { return rank - before < count; }
+};
+
+// `whole` holds all of the source. The result holds the ranks [first, last], and at most `limit` entries unless the
+// source repeats some. `bins` is shared memory. All threads must call it, and may reuse `bins` at once.
+template <class Source, class Entry>
+__device__ Bracket<Entry> narrow(const Source& source, const Bracket<Entry>& whole, uint32_t first, uint32_t last,
+                                 uint32_t limit, int used_position_bits, uint32_t* bins) {
+  struct Bin {
+    Prefix<Entry> prefix;
+    uint32_t before, count;
+  };
+  __shared__ uint32_t warp_totals[kWarpSize];
+  __shared__ uint3 found[2];  // the digit, the entries before it, and its own
+  int digit_bits = 31 - __clz(blockDim.x * kBinsPerThread);
+
+  // The bins of the first rank and of the last, which are the same or disjoint.
+  Bin lower{Prefix<Entry>::shared_by(whole.low, whole.high), whole.before, whole.count}, upper = lower;
+  while (upper.before + upper.count - lower.before > limit) {
+    uint32_t too_low = lower.prefix.bits ? first - lower.before : 0;
+    uint32_t too_high = upper.prefix.bits ? upper.before + upper.count - 1 - last : 0;
+    if (!too_low && !too_high) break;
+    Bin bin = too_low > too_high ? lower : upper;
+    auto digits = bin.prefix.next(digit_bits);
+    clear_counters<kBinsPerThread>(bins);
+    __syncthreads();
+    source.for_each([&](Entry entry) { digits.of(entry, [&](uint32_t digit) { atomicAdd(bins + digit, 1); }); });
+    __syncthreads();
+
+    auto own = load_vector<kBinsPerThread>(bins + threadIdx.x * kBinsPerThread);
+    uint32_t total = 0;
+#pragma unroll
+    for (int i = 0; i < kBinsPerThread; i++) total += own[i];
+    uint32_t before = bin.before + exclusive_sum_in_block(total, warp_totals);
+    if (first - before < total || last - before < total) {
+#pragma unroll
+      for (int i = 0; i < kBinsPerThread; before += own[i++]) {
+        if (first - before < own[i]) found[0] = {threadIdx.x * kBinsPerThread + i, before, own[i]};
+        if (last - before < own[i]) found[1] = {threadIdx.x * kBinsPerThread + i, before, own[i]};
+      }
+    }
+    __syncthreads();
+    if (first - bin.before < bin.count) lower = {digits.with(found[0].x, used_position_bits), found[0].y, found[0].z};
+    if (last - bin.before < bin.count) upper = {digits.with(found[1].x, used_position_bits), found[1].y, found[1].z};
+  }
+  return {lower.prefix.low, upper.prefix.high(), lower.before, upper.before + upper.count - lower.before};
+}
+
+}  // namespace gpuprims::select

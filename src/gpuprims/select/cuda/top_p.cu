@@ -1,0 +1,111 @@
+// The top-p mask of each row by one block: a radix select on sums of mass, in place of counts.
+//
+// Masses are fixed-point integers, so their sums are exact in any order. The block reads its row once for each digit,
+// until one entry is left at which the sum reaches p, and once more to write the mask. No block waits for another.
+#include <cassert>
+#include <gpuprims/block/reduce.cuh>
+
+#include "entries.cuh"
+
+using namespace gpuprims;
+using namespace gpuprims::select;
+PARAMETERS
+
+using Row = RowEntries<Bits, true>;
+using Entry = Row::Entry;
+using Real = std::conditional_t<sizeof(Bits) == 8, double, float>;
+using Mass = unsigned __int128;
+
+constexpr int kBinsEach = 4;  // for each thread
+
+struct TopPShape {
+  int64_t rows, length, row_stride;
+  Divisor<uint64_t> by_inner;
+};
+
+// Shared memory has no fast 64-bit atomics, so a sum is three words with carries.
+struct alignas(kVectorBytes) Bin {
+  uint32_t words[3], count;
+
+  __device__ void add(uint64_t mass) {
+    uint32_t low = uint32_t(mass), high = uint32_t(mass >> 32);
+    high += atomicAdd(words, low) > ~low;  // a mass is at most 2^63, so this cannot wrap
+    if (high && atomicAdd(words + 1, high) > ~high) atomicAdd(words + 2, 1);
+    atomicAdd(&count, 1);
+  }
+
+  __device__ Mass mass() const { return Mass(words[2]) << 64 | uint64_t(words[1]) << 32 | words[0]; }
+};
+
+// Counts in units of 2^-63 times the power of two above p. An item of p or more ends the set whatever its size.
+struct FixedPoint {
+  double p, scales[2];  // the scale of a tiny p is beyond one double
+
+  __device__ explicit FixedPoint(double p) : p(p) {
+    int exponent;
+    frexp(p, &exponent);
+    scales[0] = ldexp(1.0, (63 - exponent) / 2), scales[1] = ldexp(1.0, 63 - exponent - (63 - exponent) / 2);
+  }
+
+  __device__ uint64_t operator()(double item) const { return __double2ull_rn(fmin(item, p) * scales[0] * scales[1]); }
+};
+
+__device__ inline Real value_of(Bits bits) { return convert<Real>(bit_cast<Value>(bits)); }
+
+// The last entry that is kept, or one past all. All threads must call it.
+__device__ inline Entry find_last_kept(const Row& row, double p, Bin* bins) {
+  __shared__ Mass warp_totals[kWarpSize], found_before;
+  __shared__ uint32_t found_digit, found_count;
+  FixedPoint fixed(p);
+  int digit_bits = 31 - __clz(blockDim.x * kBinsEach), position_bits = bit_length(uint64_t(row.size() - 1));
+  Mass wanted = fixed(p), before = 0;
+  Bin* own = bins + threadIdx.x * kBinsEach;
+  for (Prefix<Entry> prefix = Row::all();;) {
+    auto digits = prefix.next(digit_bits);
+    clear_counters<kBinsEach * sizeof(Bin) / 4>(reinterpret_cast<uint32_t*>(bins));
+    __syncthreads();
+    if (threadIdx.x == 0) found_count = 0;
+    row.for_each_item([&](Bits item, uint32_t at) {
+      digits.of(row.entry_of(item, at), [&](uint32_t digit) { bins[digit].add(fixed(value_of(item))); });
+    });
+    __syncthreads();
+
+    Mass total = 0;
+#pragma unroll
+    for (int i = 0; i < kBinsEach; i++) total += own[i].mass();
+    Mass earlier = before + exclusive_sum_in_block(total, warp_totals);
+#pragma unroll
+    for (int i = 0; i < kBinsEach; earlier += own[i++].mass()) {
+      if (earlier < wanted && wanted <= earlier + own[i].mass())
+        found_before = earlier, found_digit = threadIdx.x * kBinsEach + i, found_count = own[i].count;
+    }
+    __syncthreads();
+    if (found_count == 0) return ~Entry(0);  // the whole row sums to less than p
+    prefix = digits.with(found_digit, position_bits), before = found_before;
+    if (found_count == 1 || prefix.bits == 0) return prefix.high();
+  }
+}
+
+__global__ __launch_bounds__(kMaxThreads) void mask_top_p(const Row::Order order, const TopPShape shape,
+                                                          const Bits* probs, const double* limits, double limit,
+                                                          Bool* mask) {
+  extern __shared__ __align__(16) char memory[];
+  Row row{order, probs + blockIdx.x * shape.row_stride, 0, uint32_t(shape.length)};
+  double p = limits ? limits[blockIdx.x] : limit;
+  Entry last = p > 0 && !isinf(p) ? find_last_kept(row, p, reinterpret_cast<Bin*>(memory)) : ~Entry(0);
+
+  int64_t inner = shape.by_inner.value, outer = shape.by_inner.divide(blockIdx.x);
+  Bool* own = mask + outer * (shape.length - 1) * inner + blockIdx.x;
+  bool is_valid = p == p;
+  row.for_each_item([&](Bits item, uint32_t at) {
+    is_valid &= value_of(item) >= 0;
+    own[at * inner] = p > 0 && row.entry_of(item, at) <= last;
+  });
+  assert(is_valid && "probs must not be negative or NaN, and p must not be NaN");
+}
+
+Status run(cudaStream_t stream, const Row::Order& order, const TopPShape& shape, int threads, const Bits* probs,
+           const double* limits, TensorOrScalar limit, Bool* mask) {
+  return launch<mask_top_p>({shape.rows, threads, threads * kBinsEach * int(sizeof(Bin))}, stream, order, shape, probs,
+                            limits, limit.as<double>(), mask);
+}

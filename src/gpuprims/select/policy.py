@@ -1,0 +1,62 @@
+"""select's kernels in the order that they are tried. Values are derived for an H100, and have not been tuned."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
+from gpuprims.select.problem import Selection, TopP
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One block to each row."""
+
+    max_threads: int
+    thread_items: int  # that a thread should have of a row
+    min_length: int  # a sorting network takes shorter rows
+    max_length: int  # of a few rows, which would leave the other multiprocessors idle
+    max_cached_length: int  # of any number of rows
+
+
+@dataclass(frozen=True)
+class Sampled:
+    filter_threads: int
+    filter_blocks_per_sm: int  # which limits the registers
+    max_tile_bytes: int
+    max_samples: int
+    max_last_list: int  # the most entries that are left to one block
+    tenths_of_margin: int = 50  # in standard deviations; about one row in a million then takes the slow way
+
+
+@dataclass(frozen=True)
+class Chunks:
+    warps: int
+    items: int  # of one program
+    min_gain: int  # the least factor by which it must shorten the sort
+
+
+ROWS = PolicyTable(Rows(max_threads=512, thread_items=16, min_length=65, max_length=2**15, max_cached_length=2**18))
+SAMPLED = PolicyTable(
+    Sampled(filter_threads=256, filter_blocks_per_sm=4, max_tile_bytes=2**16, max_samples=8192, max_last_list=2**16)
+)
+TOP_P = PolicyTable(Rows(max_threads=1024, thread_items=16, min_length=17, max_length=2**19, max_cached_length=2**32))
+TRITON_CHUNKS = PolicyTable(Chunks(warps=4, items=4096, min_gain=4), interpreter=Chunks(warps=1, items=64, min_gain=2))
+
+_selects, _masks = of_kind(Selection), of_kind(TopP)
+
+
+def _has_whole_rows(problem: Any) -> bool:
+    return _selects(problem) and problem.offsets is None
+
+
+def _is_topk(problem: Any) -> bool:
+    return _has_whole_rows(problem) and problem.is_leading
+
+
+register("select.cuda.rows", ROWS, _selects)
+register("select.cuda.sampled", SAMPLED, _has_whole_rows)
+register("select.cuda.leading", SAMPLED, _is_topk)
+register("select.cuda.top_p", TOP_P, _masks)
+register("select.cuda.by_sort")
+register("select.triton.chunks", TRITON_CHUNKS, _is_topk)
+register("select.triton.by_sort")

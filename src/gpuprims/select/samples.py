@@ -1,0 +1,57 @@
+"""Sample calls of the selections, for the tests and the commands."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpuprims import select
+from gpuprims.runtime.cuda import BOTH
+from gpuprims.runtime.problem import FLOATS
+from gpuprims.runtime.samples import STRIDED, Demo, Indexer, RandomCase, Sample, grid, main_dim
+
+_SHAPES = [(30,), (1000,), (2**20,), (2**27,), (512, 50_000), (2, 1000, 3)]
+_CASES = [*grid(_SHAPES), *STRIDED]
+
+
+def _along(x: Tensor, indexer: Indexer, **options: Any) -> dict[str, Any]:
+    return {"input": x, "dim": main_dim(x), **options}
+
+
+def _share(x: Tensor, indexer: Indexer, one_in: int, ragged: bool = False, **options: Any) -> dict[str, Any]:
+    """k is about that share of the row."""
+    keywords = _along(x, indexer, k=x.shape[main_dim(x)] // one_in + 1, **options)
+    return {**keywords, "k": 3, "offsets": indexer.offsets(x)} if ragged else keywords
+
+
+def _quantiles(x: Tensor, indexer: Indexer, interpolation: str = "linear") -> dict[str, Any]:
+    return _along(x, indexer, q=torch.arange(1, 4, device=x.device) / 4, interpolation=interpolation)
+
+
+def _nucleus(x: Tensor, indexer: Indexer) -> dict[str, Any]:
+    return {"probs": x.detach().abs(), "p": 20, "dim": main_dim(x)}
+
+
+SAMPLES = [
+    Sample(
+        "topk",
+        select.topk,
+        _share,
+        {"one_in": 1000},
+        cases=[*grid(_SHAPES, one_in=[20, 10**6], sorted=BOTH), *grid(_SHAPES, ragged=[True]), *STRIDED],
+        random_cases=[
+            RandomCase(),
+            RandomCase(options={"one_in": 20, "largest": False}, storage_offset=1),
+            RandomCase((2, -1), options={"ragged": True}),
+        ],
+    ),
+    Sample("kthvalue", select.kthvalue, _share, {"one_in": 3, "keepdim": True}, cases=_CASES),
+    Sample("median", select.median, _along, {"keepdim": True}, cases=_CASES, random_cases=[RandomCase((3, -1, 2))]),
+    Sample("quantile", select.quantile, _quantiles, dtypes=FLOATS, cases=_CASES, tolerance=1e-6),
+    Sample("top_p_mask", select.top_p_mask, _nucleus, dtypes=FLOATS, cases=_CASES, random_cases=[RandomCase((3, -1))]),
+]
+
+
+def demo(values: Tensor) -> Demo:
+    ours, theirs = (lambda x, topk=module.topk: topk(x, 50).values for module in (select, torch))
+    return Demo("topk", ours, theirs, (values.view(16, -1),))

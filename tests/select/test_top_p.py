@@ -1,0 +1,68 @@
+import pytest
+import torch
+from support import FLOATS, assert_equal, inf, nan, random
+
+from gpuprims.select import top_p_mask
+
+
+def oracle(probs, p):
+    values, order = probs.double().sort(descending=True, stable=True)
+    is_kept = torch.nn.functional.pad(values.cumsum(-1)[..., :-1], (1, 0)) < p
+    return is_kept.scatter(-1, order, is_kept)
+
+
+def test_the_example(backend):
+    for zeros, kernel in ((0, "by_sort"), (40, "top_p")):
+        probs = torch.tensor([0.25, 0.5, 0.25, *[0] * zeros])
+        for p, kept in [(0.75, [1, 1, 0]), (0.76, [1, 1, 1]), (1, [1, 1, 1]), (5e-324, [0, 1, 0]), (0, [0, 0, 0])]:
+            assert_equal(backend.run(top_p_mask, probs, p, kernel=kernel), kept + [0] * zeros)
+        for p in (1.01, 1e300, inf):
+            assert backend.run(top_p_mask, probs, p).all()
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_p_for_each_row(backend, dtype):
+    for length in backend.size([19], [19, 1000, 50_001]):
+        logits = random((5, length)) * torch.tensor([3, 3, 0.1, 30, 0])[:, None]
+        probs, p = logits.softmax(1).to(dtype), torch.tensor([0.9375, 0.1, 0.5, 0.99, 0.31234])
+        assert_equal(backend.run(top_p_mask, probs, p, kernel="top_p"), oracle(probs, p[:, None]))
+
+
+def test_sums_keep_small_items(backend):
+    count = backend.size(30, 2**16)
+    probs = torch.cat([torch.full((count,), 2.0**-38), torch.tensor([0.5])])
+    assert backend.run(top_p_mask, probs, 0.5 + 20 * 2.0**-38).sum() == 21
+
+
+def test_weights_that_are_no_probabilities(backend):
+    probs = torch.tensor([1e30] * 3 + [7.0] * 30)
+    assert backend.run(top_p_mask, probs, 2.5e30).sum() == 3
+    assert backend.run(top_p_mask, probs[3:], 100).sum() == 15
+    probs[5] = inf
+    assert_equal(backend.run(top_p_mask, probs, 1e35), probs == inf)
+
+
+def test_any_dim(backend):
+    probs, p = random((2, 21, 3)).softmax(1), torch.rand(2, 3)
+    expected = oracle(probs.mT, p[..., None]).mT
+    for each in (p, p[:, None], p.t().contiguous().t()):
+        assert_equal(backend.run(top_p_mask, probs, each, 1), expected)
+    assert_equal(backend.run(top_p_mask, probs, torch.tensor(0.5), -2), oracle(probs.mT, 0.5).mT)
+    assert backend.run(top_p_mask, torch.tensor(1.0), 0.5)
+    assert backend.run(top_p_mask, probs[:, :0], 0.5, 1).shape == (2, 0, 3)
+
+
+@pytest.mark.parametrize(
+    ("probs", "p", "error", "message"),
+    [
+        ([0.5, -0.1], 0.5, RuntimeError, "must not be negative"),
+        ([0.5, nan], 0.5, RuntimeError, "must not be negative"),
+        ([0.5], nan, RuntimeError, "p must not be NaN"),
+        ([1], 0.5, NotImplementedError, "floats"),
+        ([0.5], "0.5", TypeError, "p must be"),
+        ([[0.5]], torch.ones(2), RuntimeError, "for each row"),
+    ],
+)
+def test_errors(probs, p, error, message):
+    with pytest.raises(error, match=message):
+        top_p_mask(torch.tensor(probs), p)
