@@ -11,6 +11,7 @@ import gpuprims
 from gpuprims.runtime.samples import load_samples
 
 OURS = {each.function.__name__: each.function for each in load_samples() if hasattr(torch, each.function.__name__)}
+TIES_IN_ANY_ORDER = (torch.return_types.topk, torch.return_types.kthvalue, torch.return_types.median)
 each_op = pytest.mark.parametrize("name", OURS)
 
 
@@ -31,6 +32,8 @@ def samples(name, backend):
 
 
 def assert_matches(actual, expected):
+    if isinstance(expected, TIES_IN_ANY_ORDER):
+        actual, expected = actual.values, expected.values
     assert_close(actual, expected, equal_nan=True, check_device=False, rtol=1e-4, atol=1e-4)
 
 

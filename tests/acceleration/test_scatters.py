@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 import gpuprims
 from gpuprims.acceleration import gathers, scatters
+from gpuprims.runtime.dispatch.operation import forget_plans
 
 
 def calls_of(function, *args):
@@ -128,6 +129,7 @@ def test_a_few_rows_of_a_large_target_are_updated_alone(deterministic, monkeypat
     def update(target, ids, source):
         return target.scatter_reduce(0, spread_ids(ids * 21, source), source, reduce, include_self=reduce == "sum")
 
+    forget_plans()  # a record shows the sizes that a plan first met
     values = random((70, 3)), ids, source
     expected = in_torch(update, *values)
     with gpuprims.record_calls() as calls:

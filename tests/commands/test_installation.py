@@ -55,7 +55,7 @@ def test_build_reaches_every_cuda_kernel():
 
 
 def test_build_is_small():
-    dtypes, selections = [torch.float32, torch.int64], {sample.name for sample in load_samples("select")}
+    dtypes, selections = [torch.float32, torch.int64], {sample.function.__name__ for sample in load_samples("select")}
     core = [name for name in function_names() if name not in {"segment_graphs", *selections}]
     assert len(list_builds([H100], core, dtypes)) <= 300
     assert len(list_builds([H100], function_names(), dtypes)) <= 340

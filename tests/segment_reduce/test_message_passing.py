@@ -5,6 +5,7 @@ import torch
 from support import assert_equal, assert_same_bits, extra_memory, inf, nan, random, random_offsets
 
 import gpuprims
+from gpuprims.runtime.dispatch.operation import forget_plans
 from gpuprims.segment_reduce import aggregation, prepare_segments, segment_expand, segment_reduce, segment_softmax
 
 WEIGHTED = ["sum", "mean", "max", "min"]
@@ -315,9 +316,10 @@ def test_ids_that_repeat_along_the_last_dimensions_keep_whole_rows(backend):
         lambda ids: segment_softmax(data, indices=ids, axis=1),
         lambda ids: segment_expand(data, indices=ids, axis=1),
     ):
+        forget_plans()  # a record shows the sizes that a plan first met
         with gpuprims.record_calls() as calls:
             actual = function(ids)
-        assert [call for call in calls if call.depth == 0][-1].problem.inner == 6
+        assert [call for call in calls if call.depth == 0][-1].problem.outputs[0].shape[1:] == (2, 3)
         torch.testing.assert_close(actual, function(ids.contiguous()))
 
 
@@ -349,7 +351,7 @@ def test_expanded_ids_stay_ids_of_rows(backend):
     data, ids = backend.put((random((5, 3)), torch.tensor([1, 0, 1, 1, 0])))
     with gpuprims.record_calls() as calls:
         sums = segment_reduce(data, "sum", indices=ids[:, None].expand(5, 3))
-    assert calls[0].problem.inner == 3
+    assert len(calls[0].problem.outputs[0].shape) == 2
     assert_same_bits(sums, segment_reduce(data, "sum", indices=ids))
 
 

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from gpuprims.runtime.checks import split_at, wrap_dim
 from gpuprims.runtime.dispatch.gradient import Gradient
-from gpuprims.segment_reduce import segment_reduce
 
 
 def _save(ctx: Any, result: tuple[Tensor, Tensor], arguments: Any) -> None:
@@ -31,8 +30,10 @@ def _backward(ctx: Any, upstream: Tensor | None, _: None) -> dict[str, Tensor]:
     (indices,), (outer, length, inner) = ctx.saved_tensors, split_at(ctx.shape, wrap_dim(ctx.dim, len(ctx.shape)))
     shape = (outer, indices.numel() // max(outer * inner, 1), inner)
     indices, upstream = indices.reshape(shape).long(), upstream.reshape(shape)
-    if ctx.may_repeat:  # torch's atomics would add them in any order
-        gradient = segment_reduce(upstream, "sum", indices=indices, axis=1, num_segments=length, unsafe=True)
+    if ctx.may_repeat:  # unlike scatter_add_, this adds in a fixed order
+        rows, columns = (torch.arange(size, device=indices.device) for size in (outer, inner))
+        places = rows[:, None, None], indices, columns
+        gradient = upstream.new_zeros(outer, length, inner).index_put_(places, upstream, accumulate=True)
     elif ctx.has_padding:  # which goes to one more slot
         gradient = upstream.new_zeros(outer, length + 1, inner).scatter_(1, indices % (length + 1), upstream)[:, :-1]
     else:

@@ -47,6 +47,7 @@ SAMPLES = [
     ),
     Sample("kthvalue", select.kthvalue, _share, {"one_in": 3, "keepdim": True}, cases=_CASES),
     Sample("median", select.median, _along, {"keepdim": True}, cases=_CASES, random_cases=[RandomCase((3, -1, 2))]),
+    Sample("median_of_all", select.median, lambda x, indexer: {"input": x}, tolerance=1e-6, saves_result=True),
     Sample("quantile", select.quantile, _quantiles, dtypes=FLOATS, cases=_CASES, tolerance=1e-6),
     Sample("top_p_mask", select.top_p_mask, _nucleus, dtypes=FLOATS, cases=_CASES, random_cases=[RandomCase((3, -1))]),
 ]
