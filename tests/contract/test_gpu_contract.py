@@ -274,6 +274,8 @@ def test_huge_selection(huge):
     rows = huge[: HUGE // 3 * 3].view(3, -1)
     rows[2, [5, -1]] = 2
     assert select.topk(rows, 3).indices[2].tolist() == [5, rows.shape[1] - 1, 0]
+    assert select.topk(huge[-(2**31) :], 1, largest=False).indices == 0
+    assert select.kthvalue(huge[-(2**31) :], 2**31).values == 2
     assert select.median(rows, 1).indices[0] == (rows.shape[1] - 1) // 2
 
 

@@ -125,6 +125,11 @@ def test_long_rows_in_any_layout(backend):
         check_topk(backend, x.view(6, -1)[:1].expand(2, -1), k, kernel=kernel)
 
 
+def test_small_integers_and_ties_in_64_bits(gpu_backend):
+    for length in (256, 4096, 50_000):
+        check_topk(gpu_backend, torch.stack([torch.randint(limit, (length,)) for limit in (1, 2, 1000)]), 8)
+
+
 def test_unsorted_gives_the_same_set(backend):
     length, k = backend.size((40, 3), (50_000, 5000))
     x = random((2, length)).round()
@@ -150,6 +155,11 @@ def test_a_sample_only_affects_speed(misleading_samples):
     check_topk(misleading_samples, x, 4500, kernel="leading")
     check_kth(misleading_samples, x[:1].repeat(1, 8), 100_000, "sampled")
     check_kth(misleading_samples, x[:, None, :].repeat(1, 1, 7)[:, 0], 9999, "sampled")
+    x = x[:1].repeat(3, 8)
+    x[1, 77] = nan
+    for _ in range(4):  # each draws its own samples
+        actual = misleading_samples.run(quantile, x, torch.tensor([0.2, 0.5]), 1)
+        torch.testing.assert_close(actual, x.quantile(torch.tensor([0.2, 0.5]), 1), equal_nan=True)
 
 
 def test_a_row_long_enough_for_several_samples(gpu_backend):
@@ -163,9 +173,10 @@ def test_a_row_long_enough_for_several_samples(gpu_backend):
 @pytest.mark.parametrize("largest", [True, False])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int16], ids=str)
 def test_segments(backend, largest, dtype):
-    for scale, kernel in backend.size([(1, None)], [(1, "by_sort"), (900, "rows")]):
+    for scale, kernel in backend.size([(1, None)], [(1, "by_sort"), (900, "rows"), (15_000, "pieces")]):
         offsets, k = torch.tensor([1, 1, 3, 3 + 9 * scale, 5 + 20 * scale], dtype=torch.int32), 4
         x = random((2, 7 + 20 * scale, 2), dtype)
+        x[0] = nan if dtype.is_floating_point else -(2**15)  # which tie with padding, or come after it
         values, indices = backend.run(topk, x, k, 1, largest, offsets=offsets, kernel=kernel)
         worst = (-inf, inf) if dtype.is_floating_point else (-(2**15), 2**15 - 1)
         for at, (begin, end) in enumerate(itertools.pairwise(offsets)):
@@ -245,6 +256,7 @@ def test_out_and_empty_inputs(backend):
     assert_equal(out[1], [1])
     assert_equal(quantile(x, 0.5, 1, out=out[0]), [2])
     assert math.isnan(median(x[:0]))
+    assert_equal(median(x[:0].int(), keepdim=True), [[-(2**31)]])
     assert topk(x[:0], 2).values.shape == (0, 2)
     assert topk(x[0, 0], 1).values.shape == ()
 

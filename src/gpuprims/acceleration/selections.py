@@ -6,13 +6,18 @@ import torch
 from torch import Tensor
 
 from gpuprims import select
+from gpuprims.acceleration import override
 from gpuprims.acceleration.override import Override, overlaps
+from gpuprims.runtime.backend import preference
+from gpuprims.runtime.compiler.fallback import is_available
 
-MANY_ITEMS = 2**15  # which repay our host time
+MANY_ITEMS = 2**15  # which repay our host time on the CUDA backend
+MAX_TORCH_QUANTILE = 2**24
 
 
 def _is_large(input: Tensor, *args: Any, **kwargs: Any) -> bool:
-    return input.numel() >= MANY_ITEMS
+    is_cuda = preference.backend != "triton" and is_available("cuda")
+    return input.numel() >= (MANY_ITEMS if is_cuda else override.MANY_ITEMS)
 
 
 def _has_order(input: Tensor, *args: Any, values: Any = None, indices: Any = None, **kwargs: Any) -> bool:
@@ -27,18 +32,22 @@ def _with_pair(function: Any) -> Override:
     return Override(run, _has_order, is_better=_is_large)
 
 
-def _takes_quantile(input: Tensor, q: Any, *args: Any, **kwargs: Any) -> bool:
+def _takes_quantile(input: Tensor, q: Any, *args: Any, interpolation: str = "linear") -> bool:
+    """Some versions of torch rank float32 items in float32, so that rounding the rank may give another item."""
     is_alike = not isinstance(q, Tensor) or (q.dtype, q.device) == (input.dtype, input.device)
-    return is_alike and input.dtype in (torch.float32, torch.float64)
+    agrees = interpolation == "linear" or input.dtype == torch.float64 or input.numel() > MAX_TORCH_QUANTILE
+    return is_alike and agrees and input.dtype in (torch.float32, torch.float64)
 
 
-_QUANTILE = Override(select.quantile, _takes_quantile, is_composite=True)
+_QUANTILE = Override(select.quantile, _takes_quantile, is_better=_is_large, is_composite=True)
 
 SELECTIONS = {
     "topk": _with_pair(select.topk),
     "topk.values": _with_pair(select.topk),
+    "kthvalue": _with_pair(select.kthvalue),
     "kthvalue.values": _with_pair(select.kthvalue),
     "median": Override(select.median, _has_order, is_better=_is_large),
+    "median.dim": _with_pair(select.median),
     "median.dim_values": _with_pair(select.median),
     "quantile": _QUANTILE,
     "quantile.scalar": _QUANTILE,

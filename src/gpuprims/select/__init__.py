@@ -4,10 +4,13 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import as_integer, as_number, check_flags, check_tensor, wrap_dim
-from gpuprims.runtime.dispatch.modes import needs_gradient
+from gpuprims.runtime.dispatch.modes import may_need_gradient, needs_gradient
 from gpuprims.runtime.dispatch.plan import copy_to_out
+from gpuprims.runtime.operators import lowest
+from gpuprims.runtime.torch_internals import are_transforms_active
 from gpuprims.select import operations
-from gpuprims.select.quantiles import INTERPOLATIONS, as_fractions, quantiles_along
+from gpuprims.select.problem import INTERPOLATIONS
+from gpuprims.select.quantiles import as_fractions, quantiles_along
 
 __all__ = ["kthvalue", "median", "quantile", "top_p_mask", "topk"]
 
@@ -52,9 +55,10 @@ def median(
     if dim is not None:
         return torch.return_types.median(operations.median.call(input=input, dim=dim, keepdim=keepdim, out=out))
     check_tensor(input, "input")
-    if input.numel() == 0 and input.is_floating_point():
-        return _written(input.sum() * torch.nan, out, input)
-    value = operations.median_of_all.call(input=input, keepdim=keepdim)[0]
+    if input.numel() > 0:
+        value = operations.median_of_all.call(input=input, keepdim=keepdim)[0]
+    else:  # as in torch
+        value = input.sum() * torch.nan if input.is_floating_point() else input.new_full((), lowest(input.dtype))
     return _written(value.view([1] * input.dim()) if keepdim else value, out, input)
 
 
@@ -80,7 +84,12 @@ def quantile(
         raise RuntimeError("quantile() input tensor must be non-empty")
     fractions, along = as_fractions(q, input), 0 if dim is None else wrap_dim(dim, input.dim())
     rows = input.flatten() if dim is None or input.dim() == 0 else input
-    result = quantiles_along(rows, fractions.flatten(), along, interpolation).movedim(along, 0)
+    if may_need_gradient((input, fractions)) or are_transforms_active():
+        result = quantiles_along(rows, fractions.flatten(), along, interpolation)
+    else:
+        result = operations.quantile.call(
+            input=rows, fractions=fractions.flatten(), interpolation=interpolation, dim=along
+        )
     kept = [1 if dim is None or at == along else size for at, size in enumerate(input.shape)]
     return _written(
         result.reshape((*fractions.shape, *(kept if keepdim else result.shape[1:]))).contiguous(), out, input

@@ -9,13 +9,13 @@ from gpuprims.select.problem import MALFORMED_PROBS, Selection, TopP
 from gpuprims.sort.reference import SIGNED_TWINS
 
 
-def padding_of(problem: Selection) -> Tensor:
-    """The value that fills out a short segment."""
+def padding_of(problem: Selection, pads_with_nan: bool) -> Tensor:
+    """The value that fills out a short segment. NaN stands in for inf where the padding must sort last."""
     worst = (lowest if problem.descending else highest)(problem.dtype)
-    return torch.tensor(worst, dtype=problem.dtype, device="cpu")
+    return torch.tensor(torch.nan if pads_with_nan and worst == torch.inf else worst, dtype=problem.dtype, device="cpu")
 
 
-def _padded(problem: Selection, values: Tensor, is_padding: Tensor) -> Tensor:
+def padded(problem: Selection, values: Tensor, is_padding: Tensor) -> Tensor:
     twin = SIGNED_TWINS.get(values.dtype)  # torch cannot fill those
     if twin is None:
         return values.masked_fill(is_padding, (lowest if problem.descending else highest)(problem.dtype))
@@ -42,7 +42,7 @@ def pick_ranks(
         picked = tuple(_at(each, places.flatten().clamp(0, each.shape[1] - 1)) for each in (values, indices))
         if offsets is not None:
             is_padding = (places >= offsets[1:, None]).view(-1, 1)
-            picked = _padded(problem, picked[0], is_padding), picked[1].masked_fill(is_padding, -1)
+            picked = padded(problem, picked[0], is_padding), picked[1].masked_fill(is_padding, -1)
     if problem.propagates_nan and values.is_floating_point():
         numbers = (values == values).sum(1, keepdim=True)
         has_nan, first_nan = numbers < problem.length, numbers.clamp(max=problem.length - 1)

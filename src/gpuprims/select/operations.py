@@ -18,6 +18,13 @@ kthvalue = _define("kthvalue", "SymInt k, int dim, bool keepdim", problem.descri
 median = _define("median", "int dim, bool keepdim", problem.describe_median)
 median_of_all = _define("median_of_all", "int? dim, bool keepdim", problem.describe_median, batches=False)
 quantile_items = _define("quantile_items", "int count, int dim", problem.describe_ranks)
+# It has no derivative, so a call that needs one builds on the op above.
+quantile = Operation(
+    "select",
+    "quantile(Tensor input, Tensor fractions, str interpolation, int dim) -> Tensor",
+    problem.describe_quantiles,
+    reference.quantile,
+)
 top_p_mask = Operation(
     "select",
     "top_p_mask(Tensor probs, Tensor? limits, Scalar limit, int dim) -> Tensor",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
-from gpuprims.select.problem import Selection, TopP
+from gpuprims.select.problem import Quantiles, Selection, TopP
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,11 @@ def _is_topk(problem: Any) -> bool:
 
 
 register("select.cuda.rows", ROWS, _selects)
+register("select.cuda.pieces", ROWS, lambda problem: _selects(problem) and problem.offsets is not None)
 register("select.cuda.sampled", SAMPLED, _has_whole_rows)
 register("select.cuda.leading", SAMPLED, _is_topk)
 register("select.cuda.top_p", TOP_P, _masks)
-register("select.cuda.by_sort")
+register("select.cuda.quantiles", where=of_kind(Quantiles))
+register("select.cuda.by_sort", where=of_kind(Selection, TopP))
 register("select.triton.chunks", TRITON_CHUNKS, _is_topk)
 register("select.triton.by_sort")

@@ -21,6 +21,7 @@ from gpuprims.sort.problem import Ordered, check_index_dtype, merged_stride
 from gpuprims.vectoradd.copying import QuicklyCopied
 
 MALFORMED_PROBS = "probs must not be negative or NaN, and p must not be NaN"
+INTERPOLATIONS = ("linear", "midpoint", "lower", "higher", "nearest")  # in the order of quantiles.cu
 
 
 @dataclass
@@ -64,6 +65,14 @@ class Selection(OfRows):
     @property
     def offsets(self) -> TensorSpec | None:
         return self.inputs[2]
+
+
+@dataclass
+class Quantiles(OfRows):
+    """Kernels are launched as `launch(input, fractions, out)`. The result is [queries, outer, inner]."""
+
+    queries: int
+    interpolation: str
 
 
 @dataclass
@@ -180,6 +189,16 @@ def describe_ranks(
     return Selection(
         **fields, inputs=inputs, outputs=outputs, first=0, count=count, queries=queries, propagates_nan=True
     )
+
+
+def describe_quantiles(
+    input: Tensor, fractions: Tensor, interpolation: str, dim: int, out: tuple[Tensor, ...]
+) -> Quantiles:
+    """Only `quantile` calls it, with checked arguments."""
+    (spec, fields), queries = _rows(input, "input", dim, False), fractions.shape[0]
+    result = TensorSpec.contiguous((queries, *input.shape[:dim], *input.shape[dim + 1 :]), input.dtype)
+    inputs = (spec, TensorSpec.contiguous((queries,), torch.float64))
+    return Quantiles(**fields, inputs=inputs, outputs=(result,), queries=queries, interpolation=interpolation)
 
 
 def describe_top_p(probs: Tensor, limits: Tensor | None, limit: Any, dim: int, out: tuple[Tensor, ...]) -> TopP:

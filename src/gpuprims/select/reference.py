@@ -8,7 +8,8 @@ from torch import Tensor
 from gpuprims import sort
 from gpuprims.runtime.problem import widest_float
 from gpuprims.select.from_sorted import mask_by_sums, pick_ranks
-from gpuprims.select.problem import Selection, TopP
+from gpuprims.select.problem import Quantiles, Selection, TopP
+from gpuprims.select.quantiles import quantiles_along
 
 
 def select(problem: Selection, input: Tensor, ranks: Any, offsets: Any) -> tuple[Tensor, ...]:
@@ -18,6 +19,10 @@ def select(problem: Selection, input: Tensor, ranks: Any, offsets: Any) -> tuple
     return tuple(
         each.to(spec.dtype, copy=True).reshape(spec.shape) for each, spec in zip(picked, problem.outputs, strict=True)
     )
+
+
+def quantile(problem: Quantiles, input: Tensor, fractions: Tensor) -> Tensor:
+    return quantiles_along(input, fractions, problem.dim, problem.interpolation)
 
 
 def top_p_mask(problem: TopP, probs: Tensor, limits: Any, limit: Any) -> Tensor:

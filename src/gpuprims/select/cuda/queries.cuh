@@ -101,7 +101,7 @@ struct Queries {
                                     used_position_bits(), reinterpret_cast<uint32_t*>(shared));
     __syncthreads();
 
-    // The bound holds even if another stream changes the input meanwhile.
+    bracket.count = min(bracket.count, uint32_t(shape.capacity));  // it is no more, unless the input has changed
     Entry* entries = reinterpret_cast<Entry*>(shared);
     uint32_t own_nan = kNoNan;
     source.for_each([&](Entry entry) {

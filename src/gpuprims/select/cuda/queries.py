@@ -36,7 +36,7 @@ def threads_for(items: int, thread_items: int, count: int, max_threads: int = MA
     return sym_max(wanted, sym_min(next_power_of_two(count) // 4, MAX_THREADS), WARP_SIZE)
 
 
-def query_shape(problem: Selection, first: int, count: int, threads: int) -> Struct:
+def query_shape(problem: Selection, first: int, count: int, threads: int, pads_with_nan: bool = False) -> Struct:
     return Struct(
         rows=problem.rows,
         length=problem.length,
@@ -47,7 +47,7 @@ def query_shape(problem: Selection, first: int, count: int, threads: int) -> Str
         offsets_are_wide=problem.offsets is not None and problem.offsets.dtype == torch.int64,
         indices_are_wide=problem.outputs[1].dtype == torch.int64,
         propagates_nan=problem.propagates_nan,
-        padding=int(as_integers(padding_of(problem))) % 2**64,
+        padding=int(as_integers(padding_of(problem, pads_with_nan))) % 2**64,
         by_queries=divisor(problem.queries),
         by_inner=divisor(problem.inner),
     )

@@ -20,6 +20,22 @@ struct Bracket {
   __device__ bool has_rank(uint32_t rank) const { return rank - before < count; }
 };
 
+// The prefix that the source's entries within `prefix` have in common, as far as their keys go. All threads must call
+// it.
+template <class Source, class Entry>
+__device__ Prefix<Entry> skip_equal_key_bits(const Source& source, Prefix<Entry> prefix, int used_position_bits) {
+  using Key = std::conditional_t<(sizeof(Entry) > 8), uint64_t, uint32_t>;
+  __shared__ MinMax<Key> warp_totals[kWarpSize];
+  auto keys = MinMax<Key>::of_none();
+  Entry low = prefix.low, mask = prefix.mask();
+  source.for_each([&](Entry entry) {
+    if ((entry ^ low) <= mask) keys.include(Key(entry >> kPositionBits));
+  });
+  keys = keys.in_block(warp_totals);
+  Entry first = Entry(keys.low) << kPositionBits, last = Entry(keys.high) << kPositionBits;
+  return keys.low == keys.high ? Prefix<Entry>{first, used_position_bits} : Prefix<Entry>::shared_by(first, last);
+}
+
 // `whole` holds all of the source. The result holds the ranks [first, last], and at most `limit` entries unless the
 // source repeats some. `bins` is shared memory. All threads must call it, and may reuse `bins` at once.
 template <class Source, class Entry>
@@ -61,6 +77,10 @@ __device__ Bracket<Entry> narrow(const Source& source, const Bracket<Entry>& who
     __syncthreads();
     if (first - bin.before < bin.count) lower = {digits.with(found[0].x, used_position_bits), found[0].y, found[0].z};
     if (last - bin.before < bin.count) upper = {digits.with(found[1].x, used_position_bits), found[1].y, found[1].z};
+    // Where a digit told no entries apart, as of ties or small integers, the next ones are unlikely to.
+    if (lower.before == bin.before && lower.count == bin.count && upper.before == bin.before &&
+        lower.prefix.bits > kPositionBits)
+      upper.prefix = lower.prefix = skip_equal_key_bits(source, lower.prefix, used_position_bits);
   }
   return {lower.prefix.low, upper.prefix.high(), lower.before, upper.before + upper.count - lower.before};
 }

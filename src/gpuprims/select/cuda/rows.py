@@ -25,12 +25,13 @@ def declines(problem: Selection, policy: Rows, gpu: Gpu) -> str | None:
     if problem.count > MAX_COUNT or 2 * problem.count > length:
         return f"it selects up to {MAX_COUNT} items, and at most half of a row"
     # A sample brackets the first ranks closely, but leaves a long list for one in the middle.
-    fills_the_gpu = not problem.is_leading and problem.rows * problem.queries >= gpu.multiprocessors
+    fills_the_gpu = not problem.is_leading and 4 * problem.rows * problem.queries >= gpu.multiprocessors
+    # One segment may be the whole row.
     limit = policy.max_cached_length if problem.offsets or fills_the_gpu else policy.max_length
-    return "the rows are too long for one block each" if length > limit else None
+    return "the rows are too long for one block each" if problem.length > limit else None
 
 
-def prepare(problem: Selection, policy: Rows, gpu: Gpu) -> Launch:
+def prepare(problem: Selection, policy: Rows, gpu: Gpu, pads_with_nan: bool = False) -> Launch:
     threads = threads_for(
         _mean_length(problem), policy.thread_items, problem.count, min(policy.max_threads, MAX_THREADS)
     )
@@ -38,7 +39,7 @@ def prepare(problem: Selection, policy: Rows, gpu: Gpu) -> Launch:
         __file__,
         gpu,
         key_order(problem),
-        query_shape(problem, problem.first, problem.count, threads),
+        query_shape(problem, problem.first, problem.count, threads, pads_with_nan),
         threads,
         variants=specialize_on(),
         **key_parameters(problem),

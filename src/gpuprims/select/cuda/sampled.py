@@ -14,7 +14,8 @@ from gpuprims.sort.cuda.items import key_order, key_parameters
 
 MAX_LEVELS = 6
 SAMPLES_PER_THREAD, MIN_SAMPLES = 8, 1024
-ITEMS_PER_SAMPLE = 64  # a sample costs a whole sector
+# A sample costs a whole sector. A rank in the middle needs more of them to keep its list short.
+ITEMS_PER_SAMPLE, ITEMS_PER_MIDDLE_SAMPLE = 64, 8
 SLACK_DIVISOR = 8  # a bracket may hold this share more of the sample than it must, which saves a pass
 MIN_TILE = 4096
 MAX_SHARE = 8  # of a row that is selected, beyond which a sort is as fast
@@ -45,7 +46,9 @@ def _levels(problem: Selection, policy: Sampled, gpu: Gpu, lists_leading: bool) 
     size, item_bytes, queries = problem.length, problem.dtype.itemsize, problem.rows * problem.queries
     is_leading, count = problem.is_leading, problem.count
     while not levels or (size > policy.max_last_list and len(levels) < MAX_LEVELS):
-        wanted = previous_power_of_two(size // (SAMPLES_PER_THREAD if levels else ITEMS_PER_SAMPLE))
+        wanted = previous_power_of_two(
+            size // (ITEMS_PER_SAMPLE if is_leading and not levels else ITEMS_PER_MIDDLE_SAMPLE)
+        )
         samples = sym_min(sym_max(wanted, MIN_SAMPLES), policy.max_samples)
         even_share = previous_power_of_two(queries * size // (policy.filter_blocks_per_sm * gpu.multiprocessors))
         tile = sym_max(sym_min(even_share, policy.max_tile_bytes // item_bytes), MIN_TILE)

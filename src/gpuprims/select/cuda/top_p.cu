@@ -27,11 +27,13 @@ struct TopPShape {
 struct alignas(kVectorBytes) Bin {
   uint32_t words[3], count;
 
-  __device__ void add(uint64_t mass) {
-    uint32_t low = uint32_t(mass), high = uint32_t(mass >> 32);
-    high += atomicAdd(words, low) > ~low;  // a mass is at most 2^63, so this cannot wrap
-    if (high && atomicAdd(words + 1, high) > ~high) atomicAdd(words + 2, 1);
-    atomicAdd(&count, 1);
+  __device__ void add(Mass mass, uint32_t items) {
+#pragma unroll
+    for (int i = 0; i < 3; i++) {
+      uint32_t word = uint32_t(mass);
+      mass = (mass >> 32) + (word && atomicAdd(words + i, word) > ~word);
+    }
+    atomicAdd(&count, items);
   }
 
   __device__ Mass mass() const { return Mass(words[2]) << 64 | uint64_t(words[1]) << 32 | words[0]; }
@@ -65,9 +67,16 @@ __device__ inline Entry find_last_kept(const Row& row, double p, Bin* bins) {
     clear_counters<kBinsEach * sizeof(Bin) / 4>(reinterpret_cast<uint32_t*>(bins));
     __syncthreads();
     if (threadIdx.x == 0) found_count = 0;
+    // A thread adds up its own runs of one digit, or the atomics of a row of ties would all queue at one bin.
+    Mass run = 0;
+    uint32_t run_digit = 0, run_items = 0;
     row.for_each_item([&](Bits item, uint32_t at) {
-      digits.of(row.entry_of(item, at), [&](uint32_t digit) { bins[digit].add(fixed(value_of(item))); });
+      digits.of(row.entry_of(item, at), [&](uint32_t digit) {
+        if (run_items && digit != run_digit) bins[run_digit].add(run, run_items), run = 0, run_items = 0;
+        run_digit = digit, run += fixed(value_of(item)), run_items++;
+      });
     });
+    if (run_items) bins[run_digit].add(run, run_items);
     __syncthreads();
 
     Mass total = 0;
