@@ -27,20 +27,20 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-SAMPLED_CASES = 2
+SAMPLED_CASES = 2 if HAS_GPU else 8
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-cases", action="store_true", help="on a GPU, run every case of each test")
+    parser.addoption("--all-cases", action="store_true", help="run every case of each kernel test")
     parser.addoption("--stress", action="store_true", help="the same, with tests/stress and 1,000 repeats of each call")
 
 
 def _takes_a_sample(config):
-    """All the cases build some 850 kernels. Tests that are asked for by path or by -k are run whole."""
+    """Builds and Triton's interpreter are slow. Tests that are asked for by path or by -k are run whole."""
     option = config.option
     is_chosen = option.keyword or config.args_source == pytest.Config.ArgsSource.ARGS
-    return HAS_GPU and not (option.all_cases or option.stress or is_chosen)
+    return not (option.all_cases or option.stress or is_chosen)
 
 
 def pytest_report_header(config):
@@ -56,8 +56,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         backends = [value for name, value in parameters.items() if name.endswith("backend")]
-        builds_nothing = backends in (["torch"], ["torch-gpu"])
-        if not builds_nothing and not item.get_closest_marker("all_cases"):
+        is_slow = backends not in (["torch"], ["torch-gpu"]) if HAS_GPU else backends == ["triton"]
+        if is_slow and not item.get_closest_marker("all_cases"):
             groups[(item.path, item.originalname, *backends)].append(item)
     dropped = set()
     for (_, name, *_), group in groups.items():

@@ -1,4 +1,4 @@
-"""Every kernel compiles for every GPU model, and fits its shared memory and registers. No GPU is needed."""
+"""Every kernel compiles for every generation of GPU, and fits its shared memory and registers. No GPU is needed."""
 
 import os
 import subprocess
@@ -6,7 +6,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from compile_kernels import SMALLEST_GPU, picks_for
+from compile_kernels import SMALLEST_GPU, deal_picks
 from support import kernels_with_source, run_python
 
 import gpuprims
@@ -31,13 +31,13 @@ def compile_picks(picks_by_model, check=True):
 
 @pytest.mark.long
 @pytest.mark.parametrize("group", GROUPS)
-def test_kernels_compile_and_fit(group):
-    picks = [(tuple(MODELS[model]), picks_for(kernel, model)) for model in MODELS for kernel in GROUPS[group]]
-    compile_picks(picks)
+def test_kernels_compile_and_fit(group, pytestconfig):
+    dealt = deal_picks(GROUPS[group], exhaustive=pytestconfig.option.all_cases or pytestconfig.option.stress)
+    compile_picks([(tuple(MODELS[model]), picks) for model, picks in dealt.items()])
 
 
 def test_a_launch_that_does_not_fit_is_found():
-    picks = picks_for("vectoradd.cuda.transposed", "sm_86")[:1]
+    picks = deal_picks(["vectoradd.cuda.transposed"], exhaustive=False)["sm_120"]
     assert "AssertionError: (Launch(kernel=" in compile_picks([((90, 16), picks)], check=False).stderr
 
 
