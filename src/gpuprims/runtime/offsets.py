@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import INDEX_DTYPES, assert_on_device, check_tensor
+from gpuprims.runtime.dispatch.jit_trace import untraced
 from gpuprims.runtime.problem import TensorSpec
 
 MALFORMED_OFFSETS = "offsets must not decrease, and must lie between 0 and the size of the dimension"
@@ -40,10 +41,9 @@ def describe_offsets(offsets: Tensor | None, device: torch.device) -> TensorSpec
 
 
 def assert_offsets(offsets: Tensor, length: int) -> None:
-    if offsets.numel():
-        last = min(length, torch.iinfo(offsets.dtype).max)
+    if untraced(offsets.numel):
         ordered = (offsets[..., 1:] >= offsets[..., :-1]).all(-1)
-        assert_on_device(ordered & (offsets[..., 0] >= 0) & (offsets[..., -1] <= last), MALFORMED_OFFSETS)
+        assert_on_device(ordered & (offsets[..., 0] >= 0) & (offsets[..., -1].long() <= length), MALFORMED_OFFSETS)
 
 
 def boundaries_passed(offsets: Tensor, length: int) -> Tensor:

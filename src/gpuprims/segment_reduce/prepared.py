@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gpuprims import sort
 from gpuprims.runtime.checks import as_integer, assert_on_device, check_flags, check_tensor
+from gpuprims.runtime.dispatch.jit_trace import untraced
 from gpuprims.runtime.offsets import assert_offsets, describe_boundaries
 from gpuprims.segment_reduce.aggregation_gradient import segment_of_each_item, without_loose_items
 from gpuprims.segment_reduce.backward import spread_over
@@ -53,7 +54,8 @@ torch.export.register_dataclass(Segments, serialized_type_name="gpuprims.segment
 
 def _dtype_for(limit: int) -> torch.dtype:
     """Kernels read the ids once for each strip of columns, so narrow ones save time as well as memory."""
-    return torch.int32 if not torch.compiler.is_compiling() and limit < 2**31 else torch.int64
+    may_grow = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return torch.int32 if not may_grow and limit < 2**31 else torch.int64
 
 
 def _in_order(ids: Tensor, order: Tensor) -> Tensor:
@@ -79,7 +81,7 @@ def _from_indices(indices: Tensor, num_segments: int | None, are_sorted: bool, i
 
 
 def _from_boundaries(name: str, boundaries: Tensor, length: int | None) -> Segments:
-    if boundaries.dim() == 0 or (name == "offsets" and boundaries.shape[-1] == 0):
+    if boundaries.dim() == 0 or (name == "offsets" and untraced(boundaries.size, -1) == 0):
         raise RuntimeError(f"{name} must have at least one dimension, and offsets at least one boundary")
     if name == "offsets":
         assert_offsets(boundaries, torch.iinfo(torch.int64).max if length is None else length)
@@ -94,7 +96,7 @@ def _from_boundaries(name: str, boundaries: Tensor, length: int | None) -> Segme
 
 def _with_gather(segments: Segments, gather: Tensor, num_rows: int | None) -> Segments:
     offsets, indices, order, length = segments.offsets, segments.indices, segments.order, gather.shape[0]
-    describe_ids(indices, "indices", length, gather.device)
+    untraced(lambda: describe_ids(indices, "indices", gather.shape[0], gather.device))
     by_row: tuple[Tensor, ...] = ()
     if num_rows is None:  # each call then checks it against its data
         gather = gather.clone(memory_format=torch.contiguous_format)
@@ -130,8 +132,8 @@ def prepare_segments(
         raise RuntimeError("exactly one of lengths, offsets and indices must be given")
     ((name, boundaries),) = given
     check_tensor(boundaries, name)
-    describe_boundaries(boundaries, name, boundaries.device)
-    if gather is not None and len(describe_boundaries(gather, "gather", boundaries.device).shape) != 1:
+    untraced(describe_boundaries, boundaries, name, boundaries.device)
+    if gather is not None and len(untraced(describe_boundaries, gather, "gather", boundaries.device).shape) != 1:
         raise RuntimeError(f"gather must be 1-D, but has shape {list(gather.shape)}")
     if num_rows is not None and (gather is None or boundaries.dim() > 1):
         raise RuntimeError(f"num_rows goes with gather and 1-D {name}")

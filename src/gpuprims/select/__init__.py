@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import as_integer, as_number, check_flags, check_tensor, wrap_dim
+from gpuprims.runtime.dispatch.jit_trace import untraced
 from gpuprims.runtime.dispatch.modes import may_need_gradient, needs_gradient
 from gpuprims.runtime.dispatch.plan import copy_to_out
 from gpuprims.runtime.operators import lowest
@@ -55,7 +56,7 @@ def median(
     if dim is not None:
         return torch.return_types.median(operations.median.call(input=input, dim=dim, keepdim=keepdim, out=out))
     check_tensor(input, "input")
-    if input.numel() > 0:
+    if torch.jit.is_tracing() or input.numel() > 0:  # a trace also serves later inputs, which have items
         value = operations.median_of_all.call(input=input, keepdim=keepdim)[0]
     else:  # as in torch
         value = input.sum() * torch.nan if input.is_floating_point() else input.new_full((), lowest(input.dtype))
@@ -80,7 +81,7 @@ def quantile(
         raise RuntimeError(
             f"quantile() interpolation must be one of {', '.join(INTERPOLATIONS)}, not {interpolation!r}"
         )
-    if input.numel() == 0:
+    if untraced(input.numel) == 0:
         raise RuntimeError("quantile() input tensor must be non-empty")
     fractions, along = as_fractions(q, input), 0 if dim is None else wrap_dim(dim, input.dim())
     rows = input.flatten() if dim is None or input.dim() == 0 else input

@@ -183,6 +183,8 @@ def describe_ranks(
 ) -> Selection:
     """Only `quantile` calls it, with a 1-D int64 tensor of ranks that have `count` items from them on."""
     spec, fields = _rows(input, "input", dim, False)
+    if count > fields["length"]:
+        raise RuntimeError(f"a traced quantile() needs at least {count} items along dim")
     queries = ranks.shape[0]
     inputs = (spec, TensorSpec.contiguous((queries,), torch.int64), None)
     outputs = _results(input, fields["dim"], (queries, count), torch.int64)

@@ -28,7 +28,8 @@ def as_fractions(q: float | Tensor, input: Tensor) -> Tensor:
 
 
 def items_for_each(length: int, interpolation: str) -> int:
-    return 1 if interpolation in _ROUNDINGS or length == 1 else 2
+    """A torch.jit trace also serves longer inputs."""
+    return 1 if interpolation in _ROUNDINGS or (not torch.jit.is_tracing() and length == 1) else 2
 
 
 def prepare_items(problem: Quantiles) -> Callable[[Tensor, Tensor], Tensor]:
@@ -56,7 +57,7 @@ def quantiles_along(input: Tensor, fractions: Tensor, dim: int, interpolation: s
     assert_on_device(fractions.clamp(0, 1) == fractions, _OUT_OF_RANGE)
     length = input.shape[dim]
     ranks, count = fractions.to(widest_float(input)) * (length - 1), items_for_each(length, interpolation)
-    firsts = _ROUNDINGS.get(interpolation, torch.floor)(ranks.detach()).clamp(max=length - count)
+    firsts = _ROUNDINGS.get(interpolation, torch.floor)(ranks.detach()).minimum(ranks.new_full((), length - count))
     if find_items:
         items = find_items(input, firsts.long())
     else:

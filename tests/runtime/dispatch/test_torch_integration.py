@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import gpuprims
-from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
+from gpuprims import bincount, scan, segment_reduce, select, sort, vectoradd
 from gpuprims.runtime.dispatch.operation import OPERATIONS, forget_plans
 
 DEVICE = "cuda" if HAS_GPU else "cpu"
@@ -262,6 +262,14 @@ def test_a_strict_export_saves_every_argument(tmp_path):
 
 
 needs_jit_trace = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")
+
+
+def prepared_in_pairs(x, way):
+    lengths = bincount.bincount(x.argsort() // 2)
+    boundaries = {way: lengths if way == "lengths" else scan.lengths_to_offsets(lengths)}
+    return segment_reduce.prepare_segments(**boundaries, gather=x.argsort(), num_rows=x.shape[0])
+
+
 TRACED_CALLS = CALLS | {
     "bins from the data": lambda x: bincount.bincount((x * x.shape[0]).abs().long(), x, minlength=2),
     "minlength from a size": lambda x: bincount.bincount((x > 0).long(), x, minlength=x.shape[0]),
@@ -271,6 +279,13 @@ TRACED_CALLS = CALLS | {
     "alpha from a size": lambda x: vectoradd.add(x, x, alpha=x.shape[0]),
     "initial from the data": lambda x: segment_reduce.segment_reduce(
         x, "max", indices=x.argsort() // 2, initial=x.detach()[0]
+    ),
+    "prepared offsets": lambda x: segment_reduce.segment_reduce(x, "sum", segments=prepared_in_pairs(x, "offsets")),
+    "prepared lengths": lambda x: segment_reduce.segment_reduce(x, "sum", segments=prepared_in_pairs(x, "lengths")),
+    "prepared indices": lambda x: segment_reduce.segment_reduce(
+        x,
+        "mean",
+        segments=segment_reduce.prepare_segments(indices=x.argsort() // 2, gather=x.argsort(), num_rows=x.shape[0]),
     ),
     "integers by key": lambda x: torch.mul(*sort.sort_by_key(x, (x * 9).int())),
     "out": lambda x: vectoradd.add(x.detach(), True, out=x.new_empty(0)) * x,
@@ -295,6 +310,19 @@ def test_a_jit_trace_checks_new_inputs():
     assert traced(torch.tensor([], dtype=torch.int64)).shape == (0,)
     with pytest.raises(RuntimeError, match="input must be non-negative"):
         traced(torch.tensor([-1, 1]))
+
+
+@needs_jit_trace
+@pytest.mark.filterwarnings("ignore:.*torch.jit.* is deprecated")
+def test_a_quantile_traced_on_one_item_is_never_wrong():
+    def middle(x):
+        return select.quantile(x, 0.5)
+
+    x = torch.tensor([1.0, 2, 4, 8], device=DEVICE)
+    with pytest.raises(RuntimeError, match="needs at least 2 items"):
+        torch.jit.trace(middle, x[:1])
+    with pytest.raises(RuntimeError, match="needs at least 2 items"):
+        torch.jit.trace(middle, x)(x[:1])
 
 
 @pytest.mark.parametrize("size", [2**60, 2**63 - 1, 2**63, 2**70])
