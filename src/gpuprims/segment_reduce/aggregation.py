@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import assert_on_device, check_tensor, is_known_to_be_zero, require
-from gpuprims.runtime.offsets import describe_boundaries
 from gpuprims.runtime.problem import Launch, TensorSpec, at_least_float32
 from gpuprims.segment_reduce.boundaries import (
     GATHER_OUT_OF_RANGE,
     assert_contents,
+    check_gather,
     describe_ids,
     describe_segments,
     prepare_offsets,
@@ -108,8 +108,7 @@ def describe(
         raise RuntimeError(f"weights go with a sum, mean, max or min, not with {reduce}")
     if isinstance(fill_value, complex) and not data.is_complex():
         raise RuntimeError(f"fill_value must be real for data of {data.dtype}")
-    if gather is not None and len(describe_boundaries(gather, "gather", data.device).shape) != 1:
-        raise RuntimeError(f"gather must be 1-D, but has shape {list(gather.shape)}")
+    check_gather(gather, data.device)
     length = None if gather is None else gather.shape[0]
     segments = describe_segments(
         data, lengths, offsets, indices, axis, unsafe, num_segments, indices_are_sorted, order, length

@@ -78,6 +78,11 @@ class Boundaries[Held]:
         return (*shape[: self.axis], self.count, *shape[self.axis + 1 :])
 
 
+def check_gather(gather: Tensor | None, device: torch.device) -> None:
+    if gather is not None and len(describe_boundaries(gather, "gather", device).shape) != 1:
+        raise RuntimeError(f"gather must be 1-D, but has shape {list(gather.shape)}")
+
+
 def describe_ids(ids: Tensor | None, name: str, length: int, device: torch.device) -> TensorSpec | None:
     """Of an operand that has one id for each item."""
     if ids is None:

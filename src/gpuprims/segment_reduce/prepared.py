@@ -16,6 +16,7 @@ from gpuprims.segment_reduce.boundaries import (
     Boundaries,
     assert_sorted,
     assert_total,
+    check_gather,
     count_segments,
     describe_ids,
     offsets_of,
@@ -133,8 +134,7 @@ def prepare_segments(
     ((name, boundaries),) = given
     check_tensor(boundaries, name)
     untraced(describe_boundaries, boundaries, name, boundaries.device)
-    if gather is not None and len(untraced(describe_boundaries, gather, "gather", boundaries.device).shape) != 1:
-        raise RuntimeError(f"gather must be 1-D, but has shape {list(gather.shape)}")
+    untraced(check_gather, gather, boundaries.device)
     if num_rows is not None and (gather is None or boundaries.dim() > 1):
         raise RuntimeError(f"num_rows goes with gather and 1-D {name}")
 

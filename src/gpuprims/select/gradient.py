@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gpuprims.runtime.checks import split_at, wrap_dim
 from gpuprims.runtime.dispatch.gradient import Gradient
+from gpuprims.runtime.problem import at_least_float32
 
 
 def _save(ctx: Any, result: tuple[Tensor, Tensor], arguments: Any) -> None:
@@ -19,7 +20,7 @@ def _save(ctx: Any, result: tuple[Tensor, Tensor], arguments: Any) -> None:
 def _among_ties(upstream: Tensor, input: Tensor, value: Tensor) -> Tensor:
     """torch's median of a whole tensor shares its gradient so."""
     ties = (input == value) | (input.isnan() & value.isnan())
-    return torch.where(ties, (upstream.to(torch.promote_types(upstream.dtype, torch.float32)) / ties.sum()), 0)
+    return torch.where(ties, upstream.to(at_least_float32(upstream.dtype)) / ties.sum(), 0)
 
 
 def _backward(ctx: Any, upstream: Tensor | None, _: None) -> dict[str, Tensor]:
