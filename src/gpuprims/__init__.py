@@ -1,6 +1,6 @@
-"""Fast, repeatable scan, sort, selection, add, bincount and segment reduction for torch tensors."""
+"""Fast, repeatable scan, sort, selection, compaction, add, bincount and segment reduction for torch tensors."""
 
-from gpuprims import bincount, scan, segment_reduce, select, sort, vectoradd
+from gpuprims import bincount, compact, scan, segment_reduce, select, sort, vectoradd
 from gpuprims.acceleration import accelerate
 from gpuprims.runtime.backend import use_backend
 from gpuprims.runtime.dispatch.recording import explain, record_calls
@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 __all__ = [
     "accelerate",
     "bincount",
+    "compact",
     "explain",
     "record_calls",
     "scan",

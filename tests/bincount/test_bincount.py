@@ -112,6 +112,30 @@ def test_weights_in_mostly_empty_bins(gpu_backend, dtype):
         assert_equal(column[:, 0], bincount(x, weights, length=length))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize("descent", [None, 1, 2048, -1])
+def test_values_that_are_in_order_or_nearly(gpu_backend, dtype, descent):
+    length = 2**23 + 1
+    x = torch.cat([DISTRIBUTIONS[name](650_000, length) for name in ("uniform", "one value")]).sort().values.to(dtype)
+    if descent:
+        x[descent] = x[descent - 1] - 2 if descent > 1 else x[len(x) // 4]
+    check(gpu_backend, x, torch.randn(len(x), device="cuda"), length, "runs")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("gpu_backend", ["cuda"], indirect=True)
+@pytest.mark.parametrize("extreme", [2.0**-97, 2.0**128 - 2.0**75, 2.0**-98, 2.0**128, 5e-324])
+def test_many_float64_weights_are_summed_exactly_where_they_fit(gpu_backend, extreme):
+    """Each weight meets its negative, so an exact sum leaves only the first ones, and a scaled one loses the small."""
+    weights = random(2**21, torch.float64) * 2.0 ** torch.randint(-40, 100, (2**21,))
+    x, first = torch.randint(2, weights.shape), torch.tensor([1 + 2**-52, -1e-9, -extreme, 0, inf], dtype=torch.float64)
+    ids, addends = torch.cat([torch.arange(5), x, x]), torch.cat([first, weights, -weights])
+    sums = gpu_backend.run(bincount, ids, addends, kernel="on_chip")
+    assert_equal(sums[2:], first[2:])
+    assert_equal(sums[:2], first[:2] if 2.0**-97 <= extreme < 2.0**128 else [0, 0])
+
+
 def test_weights_in_mostly_empty_bins_nest_a_sort():
     x, weights = torch.empty(280_000, dtype=torch.int64, device="meta"), torch.empty(280_000, device="meta")
     with dry_run(describe_gpu(*MODELS["sm_90"], 132)), gpuprims.use_backend("cuda"):
@@ -291,11 +315,22 @@ def test_gradients(backend):
     assert torch.autograd.gradgradcheck(function, weights, fast_mode=True)
 
 
-def test_the_second_derivative_is_a_bincount_on_the_same_backend(backend):
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize("length", [0, 3])
+def test_a_weight_without_a_bin_has_no_gradient(backend, dtype, length):
+    x, weights = backend.put((torch.tensor([2, -1, 3, 100, 0]).to(dtype), random(5, torch.float16)))
+    sums = bincount(x, weights.requires_grad_(), length=length)
+    sums.backward(torch.arange(1, length + 1).to(sums))
+    assert_equal(weights.grad, [3, 0, 0, 0, 1] if length else [0] * 5)
+
+
+def test_the_derivatives_are_an_expansion_and_a_segment_sum_on_the_same_backend(backend):
     x, weights = backend.put((torch.tensor([0, 2, 2]), random(3)))
     upstream = torch.ones_like(weights, requires_grad=True)
-    (gradient,) = torch.autograd.grad(bincount(x, weights.requires_grad_()), weights, upstream, create_graph=True)
+    sums = bincount(x, weights.requires_grad_())
     with gpuprims.record_calls() as calls:
+        (gradient,) = torch.autograd.grad(sums, weights, upstream, create_graph=True)
         gradient.sum().backward()
-    assert [(call.name, call.backend, call.is_backward) for call in calls] == [("bincount", backend.name, True)]
+    outermost = [(call.name, call.backend, call.is_backward) for call in calls if not call.depth]
+    assert outermost == [("segment_spread", backend.name, True), ("segment_reduce", backend.name, True)]
     assert_equal(upstream.grad, [1, 0, 2])

@@ -11,7 +11,7 @@ from filelock import FileLock
 from support import HAS_GPU, assert_equal, assert_same_bits, bits, run_python
 
 import gpuprims
-from gpuprims import bincount, scan, segment_reduce, select, sort, vectoradd
+from gpuprims import bincount, compact, scan, segment_reduce, select, sort, vectoradd
 
 SIZE = 1_000_003
 HUGE = 2**31 + 12_345
@@ -283,6 +283,21 @@ def test_huge_bincount(huge):
     assert bincount.bincount(torch.cat([huge, huge])).tolist() == [0, 2 * HUGE]
     assert bincount.bincount(huge, huge, length=2).tolist() == [0, HUGE]
     assert bincount.bincount(huge[1:].view(-1, 2), length=2, dim=0).tolist() == [[0, 0], [HUGE // 2] * 2]
+
+
+def test_huge_histogram(huge):
+    huge[-1] = 3
+    assert [each.tolist() for each in bincount.histogram(huge, 2)] == [[HUGE - 1, 1], [1, 2, 3]]
+
+
+def test_huge_compaction(huge):
+    huge[[5, -2]] = 2
+    assert compact.nonzero(huge, size=1)[1] == HUGE
+    assert compact.nonzero((huge == 2)[1:].view(2, -1)).tolist() == [[0, 4], [1, HUGE // 2 - 2]]
+    assert compact.compress(huge, huge == 1).count_nonzero() == HUGE - 2
+    _, counts, first, _ = compact.unique_consecutive(huge, return_counts=True, return_index=True, size=5)
+    assert (counts.tolist(), first.tolist()) == ([5, 1, HUGE - 8, 1, 1], [0, 5, 6, HUGE - 2, HUGE - 1])
+    assert compact.unique(huge, return_counts=True)[1].tolist() == [HUGE - 2, 2]
 
 
 def test_huge_segments(huge):

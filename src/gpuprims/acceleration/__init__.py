@@ -12,10 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.acceleration.override import Override
+from gpuprims.acceleration.override import Override, has_cuda_backend
 from gpuprims.acceleration.overrides import OVERRIDES
 from gpuprims.runtime.backend import preference
-from gpuprims.runtime.compiler.fallback import is_available
 from gpuprims.runtime.dispatch.building import NotBuiltError, caller
 from gpuprims.runtime.dispatch.modes import is_eager, is_plain, needs_gradient
 from gpuprims.runtime.dispatch.recording import Call, is_inside_a_call, observed, observers
@@ -69,7 +68,7 @@ class _Router:
                 self._next_try = time.monotonic() + RETRY_SECONDS
             finally:
                 caller.will_wait = True
-        if preferred != "triton" and is_available("cuda"):
+        if has_cuda_backend():
             reason = "torch gives the same result, and our kernel is still being built"
         elif override.repays_triton(args[0]):
             return self._take(args, kwargs)
@@ -164,7 +163,7 @@ class _Acceleration(AbstractContextManager[None]):
 
 
 def accelerate() -> AbstractContextManager[None]:
-    """Run torch's scans, sorts, selections, counts, scatters and gathers of CUDA tensors on gpuprims, process-wide.
+    """Run torch's scans, sorts, selections, uniques, counts, scatters and gathers on gpuprims, process-wide.
 
     It starts at once, and lasts until the `with` block that it opens ends, or else for good. Blocks may nest.
     """

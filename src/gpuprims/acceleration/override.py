@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from gpuprims.runtime.backend import preference
+from gpuprims.runtime.compiler.fallback import is_available
 from gpuprims.runtime.dispatch.plan import copy_to_out
-from gpuprims.runtime.problem import TensorSpec
+from gpuprims.runtime.problem import INTEGERS, TensorSpec
 
 # A Triton launch takes 15 us more host time than torch's, which an H100 wins back on about this many items.
 MANY_ITEMS = 2**24
+MANY_ITEMS_FOR_CUDA = 2**15  # which repay the host time of a selection or a compaction on the CUDA backend
 
 
 def never(*args: Any, **kwargs: Any) -> bool:
@@ -34,6 +37,18 @@ def overlaps(written: Tensor, operands: tuple[Any, ...]) -> bool:
 
 def _is_large(input: Tensor) -> bool:
     return input.numel() >= MANY_ITEMS
+
+
+def has_cuda_backend() -> bool:
+    return preference.backend != "triton" and is_available("cuda")
+
+
+def repays_host_time(input: Tensor, *args: Any, **kwargs: Any) -> bool:
+    return input.numel() >= (MANY_ITEMS_FOR_CUDA if has_cuda_backend() else MANY_ITEMS)
+
+
+def holds_integers(input: Tensor, *args: Any, **kwargs: Any) -> bool:
+    return input.dtype in INTEGERS  # torch's kernels tell true bools apart by their bytes
 
 
 class Override(NamedTuple):

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from gpuprims import bincount, scan, segment_reduce, sort
 from gpuprims.acceleration import checks
+from gpuprims.acceleration.compactions import COMPACTIONS
 from gpuprims.acceleration.embeddings import EMBEDDINGS
 from gpuprims.acceleration.gathers import GATHERS
-from gpuprims.acceleration.override import Override, never
+from gpuprims.acceleration.override import Override, holds_integers, never
 from gpuprims.acceleration.scatters import SCATTERS
 from gpuprims.acceleration.selections import SELECTIONS
 from gpuprims.runtime.problem import INTEGERS
@@ -24,10 +25,6 @@ _TORCH_REDUCTIONS = ("sum", "mean", "prod", "max", "min", "amax", "amin")
 def _gives_integers(input: Tensor, dim: int, dtype: torch.dtype | None = None, out: Any = None) -> bool:
     dtype = dtype or (input if out is None else out).dtype
     return dtype in INTEGERS or dtype == torch.bool
-
-
-def _holds_integers(input: Tensor, *args: Any, **kwargs: Any) -> bool:
-    return input.dtype in INTEGERS  # torch's kernels tell true bools apart by their bytes
 
 
 def _keeps_bits_of_extremes(input: Tensor, *args: Any) -> bool:
@@ -108,7 +105,7 @@ def _segment_gradient(
     return gradient.to(data.dtype).contiguous()
 
 
-_SORT = Override(_sort, is_exact=_holds_integers, exact_options={"stable": True}, repays_triton=never)
+_SORT = Override(_sort, is_exact=holds_integers, exact_options={"stable": True}, repays_triton=never)
 
 OVERRIDES = {
     **_forms_of_scan("cumsum", scan.cumsum),
@@ -132,4 +129,5 @@ OVERRIDES = {
     **GATHERS,
     **EMBEDDINGS,
     **SELECTIONS,
+    **COMPACTIONS,
 }

@@ -6,18 +6,9 @@ import torch
 from torch import Tensor
 
 from gpuprims import select
-from gpuprims.acceleration import override
-from gpuprims.acceleration.override import Override, overlaps
-from gpuprims.runtime.backend import preference
-from gpuprims.runtime.compiler.fallback import is_available
+from gpuprims.acceleration.override import Override, overlaps, repays_host_time
 
-MANY_ITEMS = 2**15  # which repay our host time on the CUDA backend
 MAX_TORCH_QUANTILE = 2**24
-
-
-def _is_large(input: Tensor, *args: Any, **kwargs: Any) -> bool:
-    is_cuda = preference.backend != "triton" and is_available("cuda")
-    return input.numel() >= (MANY_ITEMS if is_cuda else override.MANY_ITEMS)
 
 
 def _has_order(input: Tensor, *args: Any, values: Any = None, indices: Any = None, **kwargs: Any) -> bool:
@@ -29,7 +20,7 @@ def _with_pair(function: Any) -> Override:
     def run(*args: Any, values: Any = None, indices: Any = None) -> tuple[Tensor, ...]:
         return tuple(function(*args, out=None if values is None else (values, indices)))
 
-    return Override(run, _has_order, is_better=_is_large)
+    return Override(run, _has_order, is_better=repays_host_time)
 
 
 def _takes_quantile(input: Tensor, q: Any, *args: Any, interpolation: str = "linear") -> bool:
@@ -39,14 +30,14 @@ def _takes_quantile(input: Tensor, q: Any, *args: Any, interpolation: str = "lin
     return is_alike and agrees and input.dtype in (torch.float32, torch.float64)
 
 
-_QUANTILE = Override(select.quantile, _takes_quantile, is_better=_is_large, is_composite=True)
+_QUANTILE = Override(select.quantile, _takes_quantile, is_better=repays_host_time, is_composite=True)
 
 SELECTIONS = {
     "topk": _with_pair(select.topk),
     "topk.values": _with_pair(select.topk),
     "kthvalue": _with_pair(select.kthvalue),
     "kthvalue.values": _with_pair(select.kthvalue),
-    "median": Override(select.median, _has_order, is_better=_is_large),
+    "median": Override(select.median, _has_order, is_better=repays_host_time),
     "median.dim": _with_pair(select.median),
     "median.dim_values": _with_pair(select.median),
     "quantile": _QUANTILE,

@@ -1,13 +1,18 @@
-"""Histograms of integers, with sums of weights that do not depend on the order of addition."""
+"""Counts and histograms, with sums of weights that do not depend on the order of addition."""
 
+from collections.abc import Sequence
+
+import numpy
 import torch
 from torch import Tensor
 
 from gpuprims.bincount import operations, problem
+from gpuprims.bincount.edges import checked_edges, checked_range
 from gpuprims.bincount.length import BYTE_VALUES, can_count_first, needed_length, trim
 from gpuprims.runtime.checks import as_integer
+from gpuprims.runtime.dispatch.jit_trace import untraced
 
-__all__ = ["bincount"]
+__all__ = ["bincount", "histogram"]
 
 
 def bincount(
@@ -38,3 +43,28 @@ def bincount(
     elif type(length) is not int:
         length = as_integer(length, "length")
     return operations.bincount.call(input=input, weights=weights, length=length, dim=dim, out=out)
+
+
+def histogram(
+    input: Tensor,
+    bins: int | Sequence[float] | Tensor = 10,
+    *,
+    range: tuple[float, float] | None = None,
+    weights: Tensor | None = None,
+    dim: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """numpy's `(counts, edges)`: bin i holds `edges[i] <= x < edges[i + 1]`, and the last bin its upper edge too.
+
+    `bins` is the edges, or a number of equal bins over `range`, which defaults to that of the finite items. `weights`
+    and `dim` are as in `bincount`, and all lines share the edges.
+    """
+    untraced(problem.check_items, input, weights)
+    input = input.detach()
+    if isinstance(bins, Sequence) or (isinstance(bins, (Tensor, numpy.ndarray)) and bins.ndim):
+        edges = checked_edges(bins, input.device)
+    else:
+        low, high = (None, None) if range is None else checked_range(range)
+        edges = operations.even_edges.call(input=input, low=low, high=high, bins=as_integer(bins, "bins"))
+    if dim is None:
+        input, weights = input.reshape(-1), None if weights is None else weights.reshape(-1)
+    return operations.histogram.call(input=input, weights=weights, edges=edges, dim=dim), edges

@@ -1,37 +1,37 @@
-"""Derivatives. A gather by bin and a sum over each bin are each other's derivative."""
+"""Derivatives. A weight's gradient is that of its bin, which is a `segment_expand`."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gpuprims import bincount
-from gpuprims.bincount.reference import slots_of
-from gpuprims.runtime.backend import preference, use_backend
+import gpuprims
+from gpuprims.runtime.checks import INDEX_DTYPES, wrap_dim
 from gpuprims.runtime.dispatch.gradient import Gradient
 
 
-class _Gather(torch.autograd.Function):
-    """A gather whose backward pass is deterministic, unlike that of torch's."""
-
-    @staticmethod
-    def forward(ctx: Any, sums: Tensor, input: Tensor, dim: int) -> Tensor:
-        ctx.save_for_backward(input)
-        ctx.dim, ctx.bins, ctx.backend = dim, sums.shape[dim], preference.backend
-        padded = torch.nn.functional.pad(sums.movedim(dim, -1), (0, 1)).movedim(-1, dim)
-        return padded.gather(dim, slots_of(input, ctx.bins))
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
-        with use_backend(ctx.backend):
-            return bincount.bincount(ctx.saved_tensors[0], upstream, length=ctx.bins, dim=ctx.dim), None, None
+def _of_bins(ctx: Any, upstream: Tensor, ids: Tensor) -> dict[str, Tensor]:
+    segments = gpuprims.segment_reduce  # which builds on this package, and so is imported after it
+    upstream, ids = upstream.to(ctx.dtype), ids if ids.dtype in INDEX_DTYPES else ids.to(torch.int64)
+    if ids.dim() <= 1:
+        return {"weights": segments.expansion.rows_or_zeros(upstream, ids.reshape(-1), 0).view(ids.shape)}
+    operands = {"indices": ids, "num_segments": upstream.shape[ctx.dim], "unsafe": True}
+    slots = segments.arguments.flattened(operands, ctx.dim)["indices"]
+    return {"weights": segments.expansion.rows_or_zeros(upstream.reshape(-1), slots, 0).view(ids.shape)}
 
 
-def _save(ctx: Any, result: Tensor, arguments: Any) -> None:
-    ctx.save_for_backward(arguments.input)
-    ctx.dim = arguments.dim or 0
+def _save(ctx: Any, result: Tensor, arguments: Any, *others: Tensor) -> None:
+    ctx.save_for_backward(arguments.input, *others)
+    ctx.dim = wrap_dim(arguments.dim or 0, arguments.input.dim())
+    ctx.dtype = (result if arguments.weights is None else arguments.weights).dtype
 
 
-BINCOUNT: Gradient = Gradient(
-    _save, lambda ctx, upstream: {"weights": _Gather.apply(upstream, ctx.saved_tensors[0], ctx.dim)}
+def _backward_histogram(ctx: Any, upstream: Tensor) -> dict[str, Tensor]:
+    input, edges = ctx.saved_tensors
+    return _of_bins(ctx, upstream, gpuprims.bincount.operations.find_bins.call(input=input, edges=edges))
+
+
+BINCOUNT: Gradient = Gradient(_save, lambda ctx, upstream: _of_bins(ctx, upstream, *ctx.saved_tensors))
+HISTOGRAM: Gradient = Gradient(
+    lambda ctx, result, arguments: _save(ctx, result, arguments, arguments.edges), _backward_histogram
 )

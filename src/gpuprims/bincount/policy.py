@@ -1,10 +1,13 @@
-"""bincount's kernels in the order that they are tried. Values are measured on an H100; other GPUs inherit them."""
+"""bincount's kernels in the order that they are tried. Values are measured on an H100 unless they say otherwise."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from gpuprims.bincount.problem import Count
+from gpuprims.bincount.edges import EvenEdges
+from gpuprims.bincount.problem import Binning, Count, Histogram
 from gpuprims.runtime.architecture import KIB, MIB
-from gpuprims.runtime.dispatch.registry import PolicyTable, register
+from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
+from gpuprims.sort.policy import SMALL_ITEMS
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class OnChip(RowSlices):
     max_reads: int = 3  # of the input, over all windows and passes
     max_total_loads: int = 2**23  # weights may take any number of reads that load no more items than this in all
     min_row: int = 2048  # items plus bins
+    min_one_pass_items: int = 2**22  # from which wide weights try exact sums first; derived from the extra launches
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,13 @@ class Bands:
 
 
 @dataclass(frozen=True)
-class Runs:
+class Block:
     threads: int
+
+
+@dataclass(frozen=True)
+class Runs(Block):
+    skips_needless_sort: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,7 @@ class Programs:
 
 IN_MEMORY = PolicyTable(InMemory(threads=1024, vectors=4, blocks_per_sm=2, min_block_bytes=16 * KIB))
 RUNS = PolicyTable(Runs(threads=512))
+LARGE_RUNS = PolicyTable(Runs(threads=512, skips_needless_sort=True))
 ON_CHIP_COUNTS = PolicyTable(
     OnChip(threads=1024, vectors=4, blocks_per_sm=2, min_block_bytes=16 * KIB, max_replica_bytes=48 * KIB)
 )
@@ -70,21 +80,58 @@ TRITON_SUMS = PolicyTable(
     interpreter=Programs(warps=1, items=64, programs_per_sm=3, replicated_bins=16),
 )
 
+# These are derived, and have not been tuned.
+EDGES = PolicyTable(RowSlices(threads=512, vectors=4, blocks_per_sm=4, min_block_bytes=32 * KIB))
+FIND_BINS = PolicyTable(Block(threads=512))
+TRITON_EDGES = PolicyTable(
+    Programs(warps=4, items=1024, programs_per_sm=8), interpreter=Programs(warps=1, items=64, programs_per_sm=3)
+)
 
-def _counts(problem: Count) -> bool:
-    return problem.weight_dtype is None
+
+def _counts(problem: Any) -> bool:
+    return isinstance(problem, Count) and problem.weight_dtype is None
 
 
-def _sums(problem: Count) -> bool:
-    return problem.weight_dtype is not None
+def _sums(problem: Any) -> bool:
+    return isinstance(problem, Count) and problem.weight_dtype is not None
 
 
-# These two come first where the bins are too many, or too sparsely filled, to be worth privatising.
-register("bincount.cuda.in_memory", IN_MEMORY, _counts, lambda problem: problem.bins > max(8192, problem.items // 16))
-register("bincount.cuda.runs", RUNS, _sums, lambda problem: problem.bins > 2**23)
+def _of_ids(problem: Any) -> bool:
+    return type(problem) is Count
+
+
+def _counts_ids(problem: Any) -> bool:
+    return _of_ids(problem) and _counts(problem)
+
+
+def _sums_by_ids(problem: Any) -> bool:
+    return _of_ids(problem) and _sums(problem)
+
+
+def _has_sparse_bins(problem: Count) -> bool:
+    return problem.bins > 2**23
+
+
+# These come first where the bins are too many, or too sparsely filled, to be worth privatising.
+register(
+    "bincount.cuda.in_memory", IN_MEMORY, _counts_ids, lambda problem: problem.bins > max(8192, problem.items // 16)
+)
+register(
+    "bincount.cuda.runs",
+    LARGE_RUNS,
+    _sums_by_ids,
+    lambda problem: _has_sparse_bins(problem) and problem.count > SMALL_ITEMS,
+)
+register("bincount.cuda.runs", RUNS, _sums_by_ids, _has_sparse_bins)
 register("bincount.cuda.on_chip", ON_CHIP_COUNTS, _counts)
 register("bincount.cuda.on_chip", ON_CHIP_SUMS, _sums)
-register("bincount.cuda.in_memory", IN_MEMORY, _counts)
-register("bincount.cuda.bands", BANDS)
-register("bincount.triton.counts", TRITON_COUNTS)
-register("bincount.triton.weighted", TRITON_SUMS)
+register("bincount.cuda.in_memory", IN_MEMORY, _counts_ids)
+register("bincount.cuda.bands", BANDS, _of_ids)
+register("bincount.cuda.by_bins", where=of_kind(Histogram))
+register("bincount.cuda.find_bins", FIND_BINS, of_kind(Binning))
+register("bincount.cuda.edges", EDGES, of_kind(EvenEdges))
+register("bincount.triton.counts", TRITON_COUNTS, _of_ids)
+register("bincount.triton.weighted", TRITON_SUMS, _of_ids)
+register("bincount.triton.by_bins", where=of_kind(Histogram))
+register("bincount.triton.find_bins", TRITON_EDGES, of_kind(Binning))
+register("bincount.triton.edges", TRITON_EDGES, of_kind(EvenEdges))

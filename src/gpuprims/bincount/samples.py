@@ -1,4 +1,4 @@
-"""Sample calls of bincount, for the tests and the commands."""
+"""Sample calls of bincount and histogram, for the tests and the commands."""
 
 from typing import Any
 
@@ -22,12 +22,21 @@ def _weighted(x: Tensor, indexer: Indexer, bins: int = 9, id_dtype: torch.dtype 
     return {"input": ids[:, None].expand(x.shape).contiguous(), "weights": x, "length": bins, "dim": 1}
 
 
+def _histogram(x: Tensor, indexer: Indexer, bins: int = 5, **options: Any) -> dict[str, Any]:
+    return {"input": x, "bins": bins, "dim": 1 if x.dim() > 1 else None, **options}
+
+
+def _weighted_histogram(x: Tensor, indexer: Indexer, bins: int = 5) -> dict[str, Any]:
+    return _histogram(x, indexer, bins, weights=x, range=(-2, 7))
+
+
 def _random_counts(bins: int, shape: Shape = (-1,)) -> RandomCase:
     return RandomCase(shape, torch.int64, lambda count: skewed_ids(count, bins), {"bins": bins})
 
 
 _BINS = (8, 256, 4096, 30_000, 60_000, 2**20, 2**27, 2**31)
 _ALONG_A_DIM = grid([(1, 1000, 2)])
+_HISTOGRAM_CASES = [*grid([(1000,), (2**24,)], bins=[256, 2**20]), *_ALONG_A_DIM, *STRIDED_FLAT]
 
 SAMPLES = [
     Sample(
@@ -50,6 +59,14 @@ SAMPLES = [
             RandomCase(options={"bins": 2**23 + 1}),
         ],
     ),
+    Sample(
+        "histogram",
+        bincount.histogram,
+        _histogram,
+        cases=_HISTOGRAM_CASES,
+        random_cases=[RandomCase(storage_offset=1), RandomCase((2, -1, 2), options={"bins": 99})],
+    ),
+    Sample("histogram_weights", bincount.histogram, _weighted_histogram, dtypes=FLOATS, cases=_HISTOGRAM_CASES),
 ]
 
 

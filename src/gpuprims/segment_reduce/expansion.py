@@ -23,6 +23,13 @@ def count_covered_items(offsets: Tensor) -> int:
     return last
 
 
+def rows_or_zeros(values: Tensor, ids: Tensor, axis: int) -> Tensor:
+    """For other primitives: each id's row of `values`, and zeros for an id that is out of range."""
+    return segment_reduce.operations.spread.call(
+        scale=values, indices=ids, formula=formulas.COPY.name, axis=axis, length=ids.shape[0], unsafe=True
+    )
+
+
 def expand(values: Tensor, axis: int, length: int | None, segments: Segments | None, operands: Operands) -> Tensor:
     lengths, offsets, indices, unsafe = (operands[name] for name in ("lengths", "offsets", "indices", "unsafe"))
     if segments is None and (lengths is not None) + (offsets is not None) + (indices is not None) != 1:

@@ -3,7 +3,8 @@
 // An accumulator is an integer of several 32-bit limbs, least significant first. There are three kinds:
 //
 //   count    one limb, for a bincount without weights;
-//   exact    a Kulisch superaccumulator: ten limbs with a resolution of 2^-149, which hold any sum of float32 values;
+//   exact    a Kulisch superaccumulator: ten limbs with a resolution of 2^-149, which hold any sum of float32 values,
+//            and of float64 values whose magnitudes lie from 2^-97 to below 2^128;
 //   scaled   three limbs, for weights that are pre-rounded as in reproducible summation. An earlier pass finds the
 //            bin's scale, which is the largest exponent among its weights. Each weight is then truncated to a multiple
 //            of 2^-55 of that power of two.

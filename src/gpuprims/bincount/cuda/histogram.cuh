@@ -4,6 +4,9 @@
 // they merge them with integer atomics into global accumulators, which start at zero. For counts those are the output.
 // For sums they are scratch, which a last kernel rounds. Scaled sums read their items twice, first to find the scales.
 //
+// Wide weights may first try exact sums, in one read. A weight that those cannot hold sets `needs_scales`. The kernels
+// of the scaled sums follow, and exit at once unless it is set.
+//
 // No block waits for another: the passes are separate kernels. All additions are of integers, so the result does not
 // depend on their order, or on how the items were divided among blocks.
 //
@@ -37,6 +40,9 @@ struct HistogramParams {
   Out* output;
   GlobalWord* global_words;
   int64_t plane_size;
+  bool* needs_scales = nullptr;
+
+  __device__ bool is_needless() const { return Sum::kIsScaled && needs_scales && !*needs_scales; }
 
   __device__ GlobalWord& global(const BlockBins& window, uint32_t bin, int plane) const {
     if (Sum::kIsCount) return reinterpret_cast<GlobalWord*>(output)[window.first_bin + bin];
@@ -57,6 +63,7 @@ __global__ __launch_bounds__(Params::kThreads,
                              Params::kBlocksPerSm) void find_global_scales(const __grid_constant__ Source source,
                                                                            const __grid_constant__ Params params) {
   extern __shared__ uint4 shared[];
+  if (params.is_needless()) return wait_for_previous_kernel();
   typename Source::BlockSlice slice;
   if (!source.find_slice(slice) || slice.is_exclusive) return;
   typename Params::Histogram histogram(reinterpret_cast<uint32_t*>(shared), params.shape, slice.bins);
@@ -74,6 +81,7 @@ __global__ __launch_bounds__(Params::kThreads,
                                                                               const __grid_constant__ Params params) {
   using Sum = typename Params::Sum;
   extern __shared__ uint4 shared[];
+  if (params.is_needless()) return wait_for_previous_kernel();
   typename Source::BlockSlice slice;
   if (!source.find_slice(slice)) return;
   typename Params::Histogram histogram(reinterpret_cast<uint32_t*>(shared), params.shape, slice.bins);
@@ -91,8 +99,11 @@ __global__ __launch_bounds__(Params::kThreads,
   }
 
   // Accumulate in shared memory.
-  source.for_each(slice,
-                  [&](uint32_t bin, auto weight) { histogram.template add<Source::kSkipsRangeCheck>(bin, weight); });
+  bool holds_all = true;
+  source.for_each(slice, [&](uint32_t bin, auto weight) {
+    holds_all &= histogram.template add<Source::kSkipsRangeCheck>(bin, weight);
+  });
+  if (!holds_all) *params.needs_scales = true;
   __syncthreads();
 
   // Write the results, or merge into the global accumulators.
@@ -119,7 +130,7 @@ __global__ __launch_bounds__(Params::kThreads) void round_global_sums(const __gr
   using Sum = typename Params::Sum;
   wait_for_previous_kernel();
   typename Source::BlockSlice slice;
-  if (!source.find_global_bins(slice)) return;
+  if (params.is_needless() || !source.find_global_bins(slice)) return;
   for (uint32_t bin = threadIdx.x; bin < slice.bins; bin += Params::kThreads) {
     Sum sum{{},
             uint32_t(params.global(slice, bin, Sum::kInfinityPlane)),

@@ -3,9 +3,12 @@
 // It reads the input once, or twice for scaled sums. Where the bins do not fit one block's shared memory, they are cut
 // into a few windows. Neighbouring blocks then read the same items, mostly from the L2 cache, each for its own window.
 //
+// With edges, each item is mapped to its bin as it is read.
+//
 // No block waits for another, and all sums are of integers, so they do not depend on the order of the atomics.
 #include <gpuprims/device/clear.cuh>
 
+#include "binning.cuh"
 #include "histogram.cuh"
 #include "rows.cuh"
 
@@ -24,12 +27,15 @@ struct RowSource {
   int64_t window, windows;
   const Value* values;
   const Weight* weights;
+  const Edge* edges;
 
   struct BlockSlice : bincount::BlockBins {
     uint32_t first_value, index;  // the window's first bin within its row, and which of the row's slices this is
     int64_t row;
+    bincount::Binning<Edge> binning;
   };
 
+  // With edges it calls __syncthreads(), so all threads must call it.
   __device__ bool find_slice(BlockSlice& slice) const {
     uint32_t row_slice = blockIdx.x / uint32_t(windows);
     slice.row = row_slice / uint32_t(shape.row_blocks), slice.index = row_slice % uint32_t(shape.row_blocks);
@@ -37,6 +43,8 @@ struct RowSource {
     slice.first_bin = slice.first_global = slice.row * shape.bins + slice.first_value;
     slice.bins = uint32_t(min(window, shape.bins - slice.first_value));
     slice.is_exclusive = shape.row_blocks == 1;
+    slice.binning = bincount::Binning<Edge>::of(edges, uint32_t(shape.bins));
+    if (shape.bins < shape.items) slice.binning.measure_error();
     return true;
   }
 
@@ -51,22 +59,23 @@ struct RowSource {
   __device__ void for_each(const BlockSlice& slice, Use use) const {
     bincount::for_each_item<kThreads, kVectors, !Sum::kIsCount>(
         shape, slice.row, slice.index, values, weights, [&](Value value, Weight weight) {
-          bool exceeds_32_bits = uint64_t(value) >> 32 && sizeof(Value) == 8;
-          use(exceeds_32_bits ? ~0u : uint32_t(value) - (kSkipsRangeCheck ? 0 : slice.first_value), weight);
+          use(slice.binning.bin_of(value) - (kSkipsRangeCheck ? 0 : slice.first_value), weight);
         });
   }
 };
 
 Status run(cudaStream_t stream, const bincount::RowShape& shape, const bincount::HistogramShape& histogram,
-           Scratch scratch, const Value* values, const Weight* weights, Out* output) {
+           Scratch scratch, const Edge* edges, bool* needs_scales, const Value* values, const Weight* weights,
+           Out* output) {
   int64_t global_bins = shape.row_blocks > 1 ? shape.rows * shape.bins : 0;
   HistogramParams params{
       histogram, output,
       Sum::kIsCount ? reinterpret_cast<GlobalWord*>(output) : scratch.take<GlobalWord>(Sum::kPlanes * global_bins),
-      global_bins};
+      global_bins, needs_scales};
   if (scratch.is_query) return scratch.size();
+  if (needs_scales && !Sum::kIsScaled) GPUPRIMS_TRY(cudaMemsetAsync(needs_scales, 0, sizeof(bool), stream));
   if (global_bins) GPUPRIMS_TRY(clear(stream, params.global_words, Sum::kPlanes * global_bins));
-  RowSource rows{shape, histogram.window, ceil_div(shape.bins, histogram.window), values, weights};
+  RowSource rows{shape, histogram.window, ceil_div(shape.bins, histogram.window), values, weights, edges};
   return bincount::launch_histogram(stream, rows, params, shape.rows * shape.row_blocks * rows.windows,
                                     ceil_div(global_bins, kThreads));
 }

@@ -76,6 +76,15 @@ __device__ void sum_run(const Weight* weights, int64_t begin, int64_t end, Out* 
   if (threadIdx.x % kGroupThreads == 0) *bin = sum.round<Out>();
 }
 
+// The sort's result, or its input if that was in order already and the sort did nothing.
+template <class T>
+struct Sorted {
+  const T *result, *input;
+  const bool* needs_sort;
+
+  __device__ const T* get() const { return *needs_sort ? result : input; }
+};
+
 // A run is huge if it is longer than both kMinHugeRun and 1 / kMaxHugeRuns of all the items.
 constexpr int kMaxHugeRuns = 256, kMinHugeRun = 1 << 16;
 
@@ -89,8 +98,10 @@ struct HugeRuns {
 
 // Each block takes an equal chunk of the items, and works on the parts of huge runs that lie in it.
 template <bool kFindsScales>
-__global__ __launch_bounds__(kThreads) void accumulate_huge_runs(int64_t count, const Weight* weights, HugeRuns* huge) {
+__global__ __launch_bounds__(kThreads) void accumulate_huge_runs(int64_t count, Sorted<Weight> sorted_weights,
+                                                                 HugeRuns* huge) {
   wait_for_previous_kernel();
+  const Weight* weights = sorted_weights.get();
   int64_t chunk = ceil_div(count, gridDim.x);
   for (uint32_t i = 0; i < huge->count; i++) {
     auto& [run_begin, run_end, total] = huge->runs[i];
@@ -106,14 +117,17 @@ __global__ __launch_bounds__(kThreads) void accumulate_huge_runs(int64_t count, 
   }
 }
 
-__global__ __launch_bounds__(kMaxHugeRuns) void round_huge_runs(const int32_t* values, HugeRuns* huge, Out* output) {
+__global__ __launch_bounds__(kMaxHugeRuns) void round_huge_runs(Sorted<int32_t> values, HugeRuns* huge, Out* output) {
   wait_for_previous_kernel();
   auto& own = huge->runs[threadIdx.x];
-  if (threadIdx.x < huge->count) output[values[own.begin]] = own.sum.round<Out>();
+  if (threadIdx.x < huge->count) output[values.get()[own.begin]] = own.sum.round<Out>();
 }
 
-__global__ __launch_bounds__(kThreads) void sum_runs(int64_t count, uint32_t bins, const int32_t* values,
-                                                     const Weight* weights, HugeRuns* huge, Out* output) {
+__global__ __launch_bounds__(kThreads) void sum_runs(int64_t count, uint32_t bins, Sorted<int32_t> sorted_values,
+                                                     Sorted<Weight> sorted_weights, HugeRuns* huge, Out* output) {
+  const int32_t* values = sorted_values.get();
+  const Weight* weights = sorted_weights.get();
+
   // The thread at the head of a run finds its end with a galloping search.
   int64_t begin = int64_t(blockIdx.x) * kThreads + threadIdx.x, end = begin;
   int32_t value = begin < count ? values[begin] : -1;
@@ -143,7 +157,10 @@ __global__ __launch_bounds__(kThreads) void sum_runs(int64_t count, uint32_t bin
 }
 
 Status run(cudaStream_t stream, int64_t count, int64_t bins, int64_t huge_blocks, Scratch scratch,
-           const int32_t* values, const Weight* weights, Out* output) {
+           const bool* needs_sort, const int32_t* given_values, const Weight* given_weights,
+           const int32_t* sorted_values, const Weight* sorted_weights, Out* output) {
+  Sorted<int32_t> values{sorted_values, given_values, needs_sort};
+  Sorted<Weight> weights{sorted_weights, given_weights, needs_sort};
   HugeRuns* huge = scratch.take<HugeRuns>(1);
   if (scratch.is_query) return scratch.size();
   bool may_have_huge_runs = count > kMinHugeRun;

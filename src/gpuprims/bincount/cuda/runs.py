@@ -1,14 +1,15 @@
-"""Sorts the weights by bin, and launches runs.cu."""
+"""Sorts the weights by bin unless they are in order already, and launches runs.cu."""
 
 import torch
 from torch import Tensor
 
+from gpuprims.bincount.cuda.order_check import prepare_keys
 from gpuprims.bincount.policy import Runs
 from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.cuda import entry_point, with_scratch
 from gpuprims.runtime.problem import Launch, TensorSpec
-from gpuprims.runtime.symbolic import later
+from gpuprims.sort.cuda.long_rows import prepare_conditional_sort
 from gpuprims.sort.operations import sort_by_key
 
 HUGE_RUN_BLOCKS_PER_SM = 4
@@ -27,7 +28,11 @@ def declines(problem: Count, policy: Runs, gpu: Gpu) -> str | None:
 def prepare(problem: Count, policy: Runs, gpu: Gpu) -> Launch:
     assert problem.weight_dtype is not None
     keys = TensorSpec.contiguous((problem.count,), torch.int32)
-    sort = sort_by_key.nest(input=keys, payload=keys._replace(dtype=problem.weight_dtype), dim=0, descending=False)
+    payload, find_keys = keys._replace(dtype=problem.weight_dtype), prepare_keys(problem, policy.threads, gpu)
+    if policy.skips_needless_sort:
+        sort = prepare_conditional_sort(keys, payload, problem.device, gpu)
+    else:
+        sort = sort_by_key.nest(input=keys, payload=payload, dim=0, descending=False)
     run = entry_point(
         __file__,
         gpu,
@@ -38,11 +43,11 @@ def prepare(problem: Count, policy: Runs, gpu: Gpu) -> Launch:
         Out=problem.outputs[0].dtype,
         kThreads=policy.threads,
     )
-    sum_runs, bins = with_scratch(run), later(problem.bins)
+    sum_runs = with_scratch(run)
 
     def launch(input: Tensor, weights: Tensor, out: Tensor) -> None:
-        # Clamping keeps an out-of-range value from wrapping into range as it is narrowed.
-        values = (input.clamp(-1, bins()) if problem.dtype == torch.int64 else input).int()
-        sum_runs(*sort(values.flatten(), weights.flatten()), out)
+        keys, needs_sort = find_keys(input)
+        pairs = keys, weights.view(-1)
+        sum_runs(needs_sort, *pairs, *(sort(*pairs, needs_sort) if policy.skips_needless_sort else sort(*pairs)), out)
 
     return launch

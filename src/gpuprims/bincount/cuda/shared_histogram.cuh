@@ -60,17 +60,21 @@ struct SharedHistogram {
   }
 
   // Ignores a bin that is out of range. With kSkipsRangeCheck, the window must have room for every such bin.
+  // Returns false for a weight that an exact sum cannot hold, which is never a float32 or an integer.
   template <bool kSkipsRangeCheck, class Weight>
-  __device__ void add(uint32_t bin, Weight raw_weight) const {
+  __device__ bool add(uint32_t bin, Weight raw_weight) const {
+    constexpr bool kIsWide = sizeof(Weight) > 2 && !std::is_same_v<Weight, float>;
     auto word = reinterpret_cast<uint32_t*>(own_replica + (kSkipsRangeCheck ? bin : min(bin, bins)) * bin_stride);
     if constexpr (kIsCount) {
       atomicAdd(word, 1);  // the hardware merges lanes that meet in the extra bin, which is cheaper than a branch
     } else if (bin < bins) {
-      auto weight = convert<std::conditional_t<kIsScaled, double, float>>(raw_weight);
+      auto weight = convert<std::conditional_t<kIsScaled || kIsWide, double, float>>(raw_weight);
       if (!isfinite(weight)) {
         atomicOr(word + (kLimbs - 1) * limb_stride, infinities_of(weight) << kInfinityShift);
       } else if constexpr (kIsScaled) {
         add_with_carry(word, to_fixed_point(weight, scales[bin]));
+      } else if constexpr (kIsWide) {
+        return add_exactly(word, weight);
       } else {
         // A float32 is its signed significand, shifted left by `position` bits.
         uint32_t magnitude = __float_as_uint(fabsf(weight)), position = max(magnitude >> 23, 1u) - 1;
@@ -79,6 +83,7 @@ struct SharedHistogram {
                        uint64_t(int64_t(signbit(weight) ? -significand : significand)) << position % 32);
       }
     }
+    return true;
   }
 
   __device__ Sum sum_replicas(uint32_t bin) const {
@@ -110,6 +115,20 @@ struct SharedHistogram {
   // Each limb starts in the middle of its range, so that a change of sign does not ripple through the limbs above.
   __device__ static constexpr uint32_t bias(int limb) {
     return kIsCount ? 0 : limb == kLimbs - 1 ? 1u << 25 : 1u << 31;
+  }
+
+  // The significand's last bit must be within the resolution, and its first within the range of float32.
+  __device__ bool add_exactly(uint32_t* word, double weight) const {
+    constexpr uint32_t kMaxPosition =
+        std::numeric_limits<float>::max_exponent - 1 - kFractionBits - kSmallestFloatExponent;
+    uint32_t exponent = exponent_of(weight),
+             position = exponent - kExponentBias - kFractionBits - kSmallestFloatExponent;
+    if (position > kMaxPosition) return weight == 0;
+    int64_t significand = to_fixed_point(weight, exponent) >> kGuardBits;
+    uint32_t shift = position % 32, low = uint32_t(significand) << shift;
+    word += position / 32 * limb_stride;
+    add_with_carry(word + limb_stride, (significand >> (32 - shift)) + (atomicAdd(word, low) + low < low));
+    return true;
   }
 
   // Shared memory has native atomics for 32 bits only, so carries are propagated by hand. The top limb never carries.

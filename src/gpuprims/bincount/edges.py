@@ -1,0 +1,97 @@
+"""The edges of a histogram's bins: given by the caller, or evenly spaced as numpy spaces them."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from gpuprims.runtime.checks import as_number, assert_on_device, check_tensor, require
+from gpuprims.runtime.dispatch.jit_trace import untraced
+from gpuprims.runtime.problem import TensorSpec, widest_float
+from gpuprims.vectoradd.copying import QuicklyCopied
+
+MAX_BINS = 2**31 - 2
+NOT_INCREASING = "bins must increase monotonically"
+
+
+@dataclass
+class EvenEdges(QuicklyCopied):
+    """Kernels are launched as `launch(input, low, high, edges)`, with either the input or the two numbers."""
+
+    bins: int
+
+    @property
+    def arithmetic(self) -> torch.dtype:
+        """numpy computes in the type of the limits."""
+        return self.outputs[0].dtype if self.inputs[0] else torch.float64
+
+
+def edge_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.float32 if dtype.is_floating_point and dtype.itemsize <= 4 else torch.float64
+
+
+def check_bin_count(bins: int) -> None:
+    require(bins <= MAX_BINS, lambda: f"bins is too large: it must be at most {MAX_BINS}")
+    if bins < 1:
+        raise ValueError("bins must be positive, or hold at least two edges")
+
+
+def describe(input: Tensor, low: Any, high: Any, bins: int, out: tuple[Tensor, ...]) -> EvenEdges:
+    check_bin_count(bins)
+    items = TensorSpec.contiguous(input.shape, input.dtype) if low is None else None
+    edges = TensorSpec.contiguous((bins + 1,), edge_dtype(input.dtype))
+    return EvenEdges(input.device, (items, None, None), (edges,), bins)
+
+
+def checked_range(range: Any) -> tuple[Any, Any]:
+    if not isinstance(range, (Sequence, numpy.ndarray, Tensor)) or len(range) != 2:
+        raise TypeError("range must be a pair of numbers")
+    low, high = (as_number(limit, "range", "a pair of numbers") for limit in range)
+    if not (isinstance(low, Tensor) or isinstance(high, Tensor) or -math.inf < low <= high < math.inf):
+        raise ValueError(f"range must be finite, and its first number not the larger, but it is {(low, high)}")
+    return low * 1.0, high * 1.0
+
+
+def checked_edges(bins: Any, device: torch.device) -> Tensor:
+    """A tensor is checked on its device, and numbers on the host."""
+    if isinstance(bins, Tensor):
+        check_tensor(bins, "bins", device)
+        untraced(check_edges, bins)
+        assert_on_device(bins[1:] >= bins[:-1], NOT_INCREASING)
+        return bins.detach()
+    numbers = [as_number(edge, "bins", "a count or a sequence of numbers") for edge in bins]
+    if not all(low <= high for low, high in itertools.pairwise(numbers)):
+        raise ValueError(NOT_INCREASING)
+    are_integers = all(isinstance(edge, int) for edge in numbers)
+    return torch.tensor(numbers, dtype=torch.int64 if are_integers else torch.float64, device=device)
+
+
+def check_edges(edges: Tensor) -> None:
+    if edges.dim() != 1 or edges.is_complex():
+        raise ValueError(f"bins must be a count or 1-D real edges, not {edges.dtype} of shape {list(edges.shape)}")
+    check_bin_count(edges.shape[0] - 1)
+
+
+def _finite_range(input: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """0 and 1 if no item is finite."""
+    items = torch.cat([input.reshape(-1).to(dtype), input.new_full((1,), math.nan, dtype=dtype)])
+    low, high = items.nan_to_num(*[math.inf] * 3).amin(), items.nan_to_num(*[-math.inf] * 3).amax()
+    return low.nan_to_num(posinf=0), high.nan_to_num(neginf=1)
+
+
+def reference(problem: EvenEdges, input: Tensor, low: Any, high: Any) -> Tensor:
+    dtype = problem.arithmetic if low is None else widest_float(input)
+    limits = (input.new_full((), limit, dtype=dtype) for limit in (low, high))
+    low, high = _finite_range(input, dtype) if low is None else limits
+    margin = (low == high).to(dtype) / 2
+    low, high = low - margin, high + margin
+    scale = 1 + (high - low).isinf().to(dtype)  # halves never overflow
+    span, numbers = high / scale - low / scale, torch.arange(problem.bins, device=input.device).to(dtype)
+    step = span / input.new_full((), problem.bins, dtype=dtype)  # a GPU would multiply by a number's reciprocal
+    edges = ((numbers * step).minimum(span) + low / scale) * scale
+    return torch.cat([edges.minimum(high), high[None]]).to(problem.outputs[0].dtype)

@@ -1,0 +1,31 @@
+"""compact's kernels in the order that they are tried. Values are derived for an H100, and have not been tuned."""
+
+from dataclasses import dataclass
+
+from gpuprims.compact.problem import Compress, Nonzero, Runs
+from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
+
+
+@dataclass(frozen=True)
+class Tiles:
+    threads: int = 256
+    blocks_per_sm: int = 4  # which limits the registers
+    thread_bytes: int = 128  # of flags or items, of which a thread takes at most 32
+    max_row_bytes: int = 32  # that compress copies itself; wider rows would leave too few tiles
+
+
+@dataclass(frozen=True)
+class Programs:
+    warps: int
+    items: int
+
+
+TILES = PolicyTable(Tiles())
+TRITON_TILES = PolicyTable(Programs(warps=4, items=2048), interpreter=Programs(warps=1, items=32))
+
+register("compact.cuda.nonzero", TILES, of_kind(Nonzero))
+register("compact.cuda.compress", TILES, of_kind(Compress))
+register("compact.cuda.by_positions", where=of_kind(Compress))
+register("compact.cuda.runs", TILES, of_kind(Runs))
+register("compact.triton.tiles", TRITON_TILES)
+register("compact.triton.by_positions", where=of_kind(Compress))
