@@ -66,6 +66,15 @@ def one_hot_value(limit: int, share: float) -> Generator:
     )
 
 
+def in_order(generate: Generator) -> Generator:
+    return lambda shape, dtype: generate(shape, dtype).sort().values
+
+
+def hashed(generate: Generator) -> Generator:
+    """Spreads int64 values over all 64 bits, one to one, by Fibonacci hashing."""
+    return lambda shape, dtype: generate(shape, dtype) * (0x9E3779B97F4A7C15 - 2**64)
+
+
 def zipf(limit: int) -> Generator:
     """P(k) is proportional to 1 / k, with the frequent values scattered over the range."""
 

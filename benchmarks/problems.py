@@ -257,6 +257,17 @@ def bincount(
     return Problem(ours, theirs, is_right, x.nbytes + weights.nbytes + bins * weights.itemsize)
 
 
+def bincount_with_backward(size: int, dtype: torch.dtype, bins: int, weight_dtype: torch.dtype) -> Problem:
+    """torch's bincount has no gradient, so its column is `index_add`."""
+    return of_functions(
+        lambda weights, x: gpuprims.bincount.bincount(x, weights, length=bins),
+        lambda weights, x: weights.new_zeros(bins).index_add(0, x, weights),
+        inputs.normal((size,), weight_dtype),
+        inputs.below(bins)((size,), dtype),
+        backward=True,
+    )
+
+
 def segment_reduce(
     shape: Shape, dtype: torch.dtype, reduce: str, segments: Callable[[int], Tensor], backward: bool = False
 ) -> Problem:

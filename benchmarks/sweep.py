@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks import graphs, inputs, problems
+from benchmarks import compactions, graphs, inputs, problems
 from benchmarks.problems import Problem, of_functions
 from benchmarks.workloads import TimesTorch, Workload
 from gpuprims import bincount, scan, segment_reduce, select, sort, vectoradd
@@ -24,6 +24,7 @@ NEIGHBOURS = 90  # of a draw in which no shape repeats; all are in memory at onc
 FLOATS = (torch.float32, torch.float32, torch.bfloat16, torch.float16, torch.float64)
 IDS = (torch.int64, torch.int32)
 NUMBERS = (*FLOATS, *IDS, torch.int16, torch.uint8)
+SHARES = (0.01, 0.5, 0.99)  # of a mask
 
 LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
     "dense": lambda x: x,
@@ -77,7 +78,7 @@ class Draw:
                 "uniform": inputs.below(limit),
                 "zipf": inputs.zipf(limit),
                 "90% one value": inputs.one_hot_value(limit, 0.9),
-                "sorted": lambda shape, dtype: inputs.below(limit)(shape, dtype).sort().values,
+                "sorted": inputs.in_order(inputs.below(limit)),
             }
         )
 
@@ -194,6 +195,33 @@ def _bincount(draw: Draw) -> Build:
     )
 
 
+def _histogram(draw: Draw) -> Build:
+    size, dtype = draw.pick([draw.items]), draw.pick((torch.float32, torch.float64))
+    bins, limits = draw.count(min(draw.items, 10**6), "{} bins"), draw.pick((None, (-3, 3)), "range {}")
+    return functools.partial(compactions.histogram, size + draw.growth, dtype, bins, limits)
+
+
+def _nonzero(draw: Draw) -> Build:
+    size, share = draw.pick([draw.items]), draw.pick(SHARES, "{} set")
+    return functools.partial(compactions.nonzero, size + draw.growth, share)
+
+
+def _compress(draw: Draw) -> Build:
+    dtype, width = draw.pick(NUMBERS), draw.pick([_log_uniform(draw.source, 1, 1000)], "width {}")
+    rows = draw.pick([max(draw.items // width, 2)], "{} rows")
+    return functools.partial(compactions.compress, (rows + draw.growth, width), dtype, draw.pick(SHARES, "{} kept"))
+
+
+def _distinct(name: str, draw: Draw) -> Build:
+    size, dtype = draw.pick([draw.items]), draw.pick((*IDS, torch.float32))
+    ids, gives_all = draw.ids(draw.count(min(10 * draw.items, 10**8), "below {}")), draw.flag("inverse and counts")
+
+    def generate(shape: inputs.Shape, dtype: torch.dtype) -> Tensor:
+        return ids(shape, torch.int64).to(dtype)
+
+    return functools.partial(compactions.distinct, name, size + draw.growth, dtype, generate, gives_all)
+
+
 def _reduce_by_offsets(draw: Draw) -> Build:
     """torch's column is its max where it lacks the reduction."""
     reduce = draw.pick(("sum", "mean", "prod", "max", "min", "logsumexp", "argmax", "argmin"))
@@ -264,6 +292,10 @@ FUNCTIONS: dict[str, Callable[[Draw], Build]] = {
     "segment_softmax": _softmax,
     "segment_reduce gathered": _gather,
     "segment_expand": _expand,
+    "histogram": _histogram,
+    "nonzero": _nonzero,
+    "compress": _compress,
+    **{name: functools.partial(_distinct, name) for name in ("unique", "unique_consecutive")},
 }
 # The functions with the most variety come up more often.
 _ROTATION = [*FUNCTIONS, "bincount", "bincount", *["segment_reduce"] * 3]

@@ -17,6 +17,7 @@ from torch import int64 as i64
 from torch import uint8 as u8
 
 from benchmarks import host
+from benchmarks.compactions import compress, confusion_matrix, distinct, histogram, nonzero
 from benchmarks.graphs import gathered, power_law_graph, repetition, selection, shuffled_bags, zipf_bags
 from benchmarks.host import accelerated, fresh, on_default_device, repeated, with_backward
 from benchmarks.inputs import (
@@ -27,6 +28,8 @@ from benchmarks.inputs import (
     equal_segments,
     few_live_bits,
     half_zeros,
+    hashed,
+    in_order,
     leaderboard,
     one_hot_value,
     power_law_segments,
@@ -40,6 +43,7 @@ from benchmarks.problems import (
     add,
     add_n,
     bincount,
+    bincount_with_backward,
     group_by,
     index_add,
     recurrence,
@@ -219,6 +223,9 @@ WORKLOADS = [
     row("bincount/i32 1e8 bins 2^26 f32 weights", TimesTorch(0.5), bincount, 2**26, i32, 10**8, weight_dtype=f32),
     row("bincount/i32 1024 bins 2^26 f64 weights", TimesTorch(0.5), bincount, 2**26, i32, 1024, weight_dtype=f64),
     row("bincount/i32 1M bins 2^26 f64 weights", TimesTorch(0.5), bincount, 2**26, i32, 10**6, weight_dtype=f64),
+    row("bincount/i32 1e8 bins 2^26 f32 weights, sorted", TimesTorch(1),
+        bincount, 2**26, i32, 10**8, in_order(below(10**8)), f32),
+    row("bincount/i32 1024 bins 2^26 f32 weights, with backward", DENSE, bincount_with_backward, 2**26, i32, 1024, f32),
 
     row("segment_reduce/sum f32 2^26 len 4", 198, segment_reduce, (2**26,), f32, "sum", equal_segments(4)),
     row("segment_reduce/sum f32 2^26 len 32", 127, segment_reduce, (2**26,), f32, "sum", equal_segments(32)),
@@ -291,6 +298,21 @@ WORKLOADS = [
     row("select/3 quantiles f32 1.6e7", OfFloor(1 / 2, launch=55), quantiles, 16 * 10**6, f32),
     row("select/top-p f32 [64,151936]", OfFloor(1 / 3, launch=30), top_p, (64, 151936), f32),
 
+    row("compact/nonzero 2^27, half set", OfFloor(1 / 1.2, launch=10), nonzero, 2**27, 0.5),
+    row("compact/f32 2^26, half kept", OfFloor(1 / 1.3, launch=35), compress, (2**26,), f32, 0.5),
+    row("compact/f32 [2^23,4], half kept", OfFloor(1 / 1.3, launch=35), compress, (2**23, 4), f32, 0.5),
+    row("compact/f32 [2^21,128], 1% kept", TimesTorch(1 / 1.3), compress, (2**21, 128), f32, 0.01),
+    row("compact/unique of 1.7e7 in 19", OfFloor(1 / 2.2, launch=50),
+        distinct, "unique", 17 * 10**6, i64, below(19), gives_all=False),
+    row("compact/unique+inverse+counts of 1e7 zipf in 1e6", FasterThanPeers(5),
+        distinct, "unique", 10**7, i64, zipf(10**6)),
+    row("compact/unique+inverse+counts of 1e7 zipf in 1e6, hashed to 64 bits", FasterThanPeers(2.2),
+        distinct, "unique", 10**7, i64, hashed(zipf(10**6))),
+    row("compact/runs+inverse+counts of 2^26", OfFloor(1 / 1.3, launch=40),
+        distinct, "unique_consecutive", 2**26, i64, in_order(zipf(10**6))),
+    row("compact/histogram f32 2^27 normal, 256 bins", OfFloor(1 / 1.15, launch=10),
+        histogram, 2**27, f32, 256, (-4, 4)),
+
     row("program/PyG sage, accelerated", TimesTorch(1 / 1.6), pyg, "sage", "accelerated"),
     row("program/PyG sage, deterministic", TimesTorch(1 / 7), pyg, "sage", "deterministic"),
     row("program/PyG sage, ported", TimesTorch(1 / 3), pyg, "sage", "ported"),
@@ -301,6 +323,7 @@ WORKLOADS = [
     row("program/PyG gat, ported, both compiled", TimesTorch(1 / 1.2), pyg, "gat", "compiled"),
     row("program/embedding_bag step, accelerated", TimesTorch(1 / 3), embedding_bag_step, ZIPF_BAGS),
     row("program/top-k sampler, accelerated", TimesTorch(1 / 6), sampler, (256, 151936), 50),
+    row("program/torchmetrics confusion matrix, accelerated", TimesTorch(1 / 3), confusion_matrix, 17 * 10**6, 19),
 
     row("call/scan f32 1000", TimesTorch(0.85), scan, (1000,), f32),
     row("call/sort indexed f32 1000", TimesTorch(0.5), sort, (1000,), f32),

@@ -16,7 +16,7 @@ def call_of(sample):
         results = sample.function(**sample.keywords(x if takes_floats else (x > 0).long(), REGULAR, {}))
         results = [result.flatten() for result in (results if isinstance(results, tuple) else (results,))]
         floats = [result for result in results if result.is_floating_point()]
-        if not floats:  # x gives the result a gradient
+        if not results[0].is_floating_point():  # x gives the result a gradient
             return torch.cat([*[result.to(x.dtype) for result in results], x])
         return floats[0] if len(floats) == 1 else torch.cat(floats)
 

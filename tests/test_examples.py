@@ -5,6 +5,7 @@ from support import HAS_GPU, ROOT
 
 SMALL = {
     "auroc": {"count": 5000},
+    "coalesce": {"nodes": 30, "count": 500},
     "gae": {"steps": 50, "environments": 8},
     "graph_attention": {"nodes": 300},
     "moe_routing": {"tokens": 40, "width": 16},

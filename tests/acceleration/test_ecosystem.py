@@ -11,6 +11,7 @@ import gpuprims
 from gpuprims.runtime.samples import load_samples
 
 OURS = {each.function.__name__: each.function for each in load_samples() if hasattr(torch, each.function.__name__)}
+del OURS["histogram"]  # which follows numpy
 TIES_IN_ANY_ORDER = (torch.return_types.topk, torch.return_types.kthvalue, torch.return_types.median)
 each_op = pytest.mark.parametrize("name", OURS)
 
@@ -28,6 +29,8 @@ def samples(name, backend):
                 if "sort" in name:  # ours is always stable
                     args, kwargs = args[:1], dict(zip(("dim", "descending"), args[1:], strict=False)) | kwargs
                     kwargs["stable"] = True
+                if name == "unique":  # ours is always sorted
+                    kwargs = {**kwargs, "sorted": True}
                 yield info.op, args, kwargs
 
 
@@ -56,7 +59,7 @@ def test_opinfo_samples_directly(backend, name):
 @each_op
 def test_opinfo_samples_accelerated(accelerated, name):
     def with_gradient(function, x, *args, **kwargs):
-        x = x.detach().requires_grad_(x.is_floating_point())
+        x = x.detach().requires_grad_(x.is_floating_point() and "unique" not in name)
         result = function(x, *args, **kwargs)
         values = result[0] if isinstance(result, tuple) else result
         return result, torch.autograd.grad(values, x, torch.ones_like(values)) if values.requires_grad else ()

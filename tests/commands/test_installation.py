@@ -55,10 +55,10 @@ def test_build_reaches_every_cuda_kernel():
 
 
 def test_build_is_small():
-    dtypes, selections = [torch.float32, torch.int64], {sample.function.__name__ for sample in load_samples("select")}
-    core = [name for name in function_names() if name not in {"segment_graphs", *selections}]
-    assert len(list_builds([H100], core, dtypes)) <= 300
-    assert len(list_builds([H100], function_names(), dtypes)) <= 340
+    dtypes, others = [torch.float32, torch.int64], [*load_samples("select"), *load_samples("compact")]
+    left_out = {"segment_graphs", "histogram", *[sample.function.__name__ for sample in others]}
+    assert len(list_builds([H100], [name for name in function_names() if name not in left_out], dtypes)) <= 300
+    assert len(list_builds([H100], function_names(), dtypes)) <= 360
 
 
 @pytest.mark.parametrize(("model", "multiprocessors"), [("sm_90", 132), ("sm_89", 24)])

@@ -44,5 +44,5 @@ def results_and_gradients(function, keywords):
     first = tree_leaves(function(**keywords))[0]
     if first.requires_grad:
         upstream = (torch.arange(first.numel(), device=first.device) % 5 - 2).view(first.shape).to(first.dtype)
-        results += [first.detach(), *torch.autograd.grad(first, leaves, upstream)]
+        results += [first.detach(), *torch.autograd.grad(first, leaves, upstream, materialize_grads=True)]
     return results

@@ -8,7 +8,7 @@ from gpuprims.runtime.problem import widest_float
 
 
 def bincount(problem: Count, input: Tensor, weights: Tensor | None) -> Tensor:
-    slots = input.long().clamp(-1, problem.bins).remainder_(problem.bins + 1)  # one more takes values without a bin
+    slots = input.long().clamp(-1, problem.bins) % (problem.bins + 1)  # one more slot takes values without a bin
     slots = slots.reshape(problem.outer, problem.items, problem.inner)
     if weights is None:
         addends = slots.new_ones(()).expand(slots.shape)

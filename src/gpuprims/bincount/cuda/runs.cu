@@ -9,6 +9,7 @@
 #include <gpuprims/warp/search.cuh>
 
 #include "accumulator.cuh"
+#include "order_check.cuh"
 
 using namespace gpuprims;
 using namespace gpuprims::bincount;
@@ -156,10 +157,13 @@ __global__ __launch_bounds__(kThreads) void sum_runs(int64_t count, uint32_t bin
     sum_run<kThreads>(weights, long_begin, long_end, output + values[long_begin]);
 }
 
+// It is called twice, with the sort between: first without an output, to fill `keys` and `needs_sort`, and then to sum.
 Status run(cudaStream_t stream, int64_t count, int64_t bins, int64_t huge_blocks, Scratch scratch,
-           const bool* needs_sort, const int32_t* given_values, const Weight* given_weights,
-           const int32_t* sorted_values, const Weight* sorted_weights, Out* output) {
-  Sorted<int32_t> values{sorted_values, given_values, needs_sort};
+           const int64_t* wide_values, int32_t* keys, bool* needs_sort, const Weight* given_weights,
+           const int32_t* sorted_keys, const Weight* sorted_weights, Out* output) {
+  if (!output)
+    return scratch.is_query ? cudaSuccess : launch_order_check(stream, count, bins, wide_values, keys, needs_sort);
+  Sorted<int32_t> values{sorted_keys, keys, needs_sort};
   Sorted<Weight> weights{sorted_weights, given_weights, needs_sort};
   HugeRuns* huge = scratch.take<HugeRuns>(1);
   if (scratch.is_query) return scratch.size();

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from gpuprims.bincount.cuda.order_check import prepare_keys
 from gpuprims.bincount.policy import Runs
 from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import Gpu
@@ -28,7 +27,7 @@ def declines(problem: Count, policy: Runs, gpu: Gpu) -> str | None:
 def prepare(problem: Count, policy: Runs, gpu: Gpu) -> Launch:
     assert problem.weight_dtype is not None
     keys = TensorSpec.contiguous((problem.count,), torch.int32)
-    payload, find_keys = keys._replace(dtype=problem.weight_dtype), prepare_keys(problem, policy.threads, gpu)
+    payload = keys._replace(dtype=problem.weight_dtype)
     if policy.skips_needless_sort:
         sort = prepare_conditional_sort(keys, payload, problem.device, gpu)
     else:
@@ -43,11 +42,14 @@ def prepare(problem: Count, policy: Runs, gpu: Gpu) -> Launch:
         Out=problem.outputs[0].dtype,
         kThreads=policy.threads,
     )
-    sum_runs = with_scratch(run)
+    step, is_wide = with_scratch(run), problem.dtype == torch.int64
+    allocate_keys, allocate_flag = map(problem.allocator, (keys, TensorSpec.contiguous((1,), torch.bool)))
 
     def launch(input: Tensor, weights: Tensor, out: Tensor) -> None:
-        keys, needs_sort = find_keys(input)
+        keys, needs_sort = allocate_keys() if is_wide else input.view(-1).int(), allocate_flag()
+        step(input if is_wide else None, keys, needs_sort, None, None, None, None)
         pairs = keys, weights.view(-1)
-        sum_runs(needs_sort, *pairs, *(sort(*pairs, needs_sort) if policy.skips_needless_sort else sort(*pairs)), out)
+        sorted_pairs = sort(*pairs, needs_sort) if policy.skips_needless_sort else sort(*pairs)
+        step(None, keys, needs_sort, weights, *sorted_pairs, out)
 
     return launch
