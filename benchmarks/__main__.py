@@ -75,7 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     setup = {
         "gpu": torch.cuda.get_device_name(),
         "torch": f"torch {torch.__version__}",
-        "cub": str(cub.find_headers()) if "cub" in options.only else "no CUB",
+        "cub": " and ".join(map(str, cub.find_headers())) if "cub" in options.only else "no CUB",
         "copy_rate": f"copies at {copy_rate / 1e6:.2f} TB/s",
     }
     progress = track(chosen, "Timing", console=Console(stderr=True), auto_refresh=False, transient=True)

@@ -1,5 +1,6 @@
 """Generated inputs, on the GPU. Each generator takes a shape and a dtype."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -54,6 +55,39 @@ def clusters(count: int, width: int) -> Generator:
 def few_live_bits(shape: Shape, dtype: torch.dtype) -> Tensor:
     """Every other bit of an integer, so the keys cluster at every scale."""
     return random_bits(shape, dtype) & torch.iinfo(dtype).max // 3 * 2 + 1
+
+
+def packed_fields(*limits: int, width: int) -> Generator:
+    """Uniform values below each limit, `width` bits apart, with the first in the highest place."""
+    return lambda shape, dtype: functools.reduce(
+        lambda high, low: high << width | low, (below(limit)(shape, dtype) for limit in limits)
+    )
+
+
+def sparse_bits(shape: Shape, dtype: torch.dtype, words: int = 4) -> Tensor:
+    """The AND of that many random words. A float keeps its top two bits clear, and so is finite."""
+    integer = {2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
+    bits = functools.reduce(torch.bitwise_and, (random_bits(shape, integer) for _ in range(words)))
+    return (bits & torch.iinfo(integer).max >> 1).view(dtype) if dtype.is_floating_point else bits
+
+
+def tile_and_depth(shape: Shape, dtype: torch.dtype) -> Tensor:
+    """A Gaussian splatting key: a zipf tile above the bits of a float32 in [1, 10)."""
+    return zipf(8160)(shape, dtype) << 32 | (1 + 9 * torch.rand(shape, device="cuda")).view(torch.int32)
+
+
+def evenly_spaced(count: int) -> Generator:
+    return lambda shape, dtype: below(count)(shape, dtype) * (torch.iinfo(dtype).max // count)
+
+
+def nested_clusters(branches: int, width: int) -> Generator:
+    """Every `width` bits, a key takes one of a few random branches."""
+
+    def generate(shape: Shape, dtype: torch.dtype) -> Tensor:
+        shifts = range(2, 8 * dtype.itemsize, width)
+        return sum(random_bits((branches,), dtype)[below(branches)(shape, torch.int32)] >> shift for shift in shifts)
+
+    return generate
 
 
 def probabilities(shape: Shape, dtype: torch.dtype) -> Tensor:

@@ -52,8 +52,10 @@ def measure(workload: Workload, contenders: Sequence[str], copy_rate: float) -> 
     if "torch" in contenders:
         with problem.around_torch():
             result.times["torch"] = _time(workload, problem.torch, [x.torch for x in problem.neighbours])
-    for peer, prepare in {"cub": problem.prepare_cub, **problem.other_peers}.items():
-        if peer in contenders and prepare:
+    if "cub" in contenders and problem.prepare_cub:
+        result.times["cub"] = min(_time(workload, call) for call in problem.prepare_cub())
+    for peer, prepare in problem.other_peers.items():
+        if peer in contenders:
             result.times[peer] = _time(workload, prepare())
 
     if isinstance(workload.target, OfFloor):

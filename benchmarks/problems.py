@@ -23,7 +23,7 @@ class Problem:
     torch: Call
     is_right: Callable[[Any], bool]  # of what `ours` returns
     moved_bytes: int  # each input read once and each output written once
-    prepare_cub: Callable[[], Call] | None = None
+    prepare_cub: Callable[[], Iterable[Call]] | None = None  # a call for each version
     neighbours: Sequence["Problem"] = ()  # of other lengths; if there are any, each is timed once in this one's place
     around_ours: Callable[[], AbstractContextManager[Any]] = nullcontext
     around_torch: Callable[[], AbstractContextManager[Any]] = nullcontext
@@ -184,12 +184,26 @@ def sort_by_key(
         sorted_keys, order = keys.sort(stable=True)
         return sorted_keys, values[order]
 
-    def prepare_cub() -> Call:
+    def prepare_cub() -> Iterable[Call]:
         outputs = torch.empty_like(keys), torch.empty_like(values)
         return cub.prepare("sort_pairs", keys, values, *outputs, size, T=dtype, V=value_dtype)
 
     ours = functools.partial(gpuprims.sort.sort_by_key, keys, values)
     return Problem(ours, theirs, _all_equal(theirs()), 2 * (keys.nbytes + values.nbytes), prepare_cub)
+
+
+def lexsort(size: int, dtypes: Sequence[torch.dtype], generate: Generator) -> Problem:
+    """torch's column is a chain of stable sorts."""
+    keys = [generate((size,), dtype) for dtype in dtypes]
+
+    def chain() -> Tensor:
+        order = keys[0].argsort(stable=True)
+        for key in keys[1:]:
+            order = order[key[order].argsort(stable=True)]
+        return order
+
+    moved_bytes = sum(key.nbytes for key in keys) + 8 * size
+    return Problem(lambda: gpuprims.sort.lexsort(keys), chain, chain().equal, moved_bytes)
 
 
 def group_by(size: int, groups: int, generate: Generator | None = None) -> Problem:
@@ -296,7 +310,7 @@ def segment_reduce(
             moved_bytes * (3 if reduce in ("max", "prod") else 2),
         )
 
-    def prepare_cub() -> Call:
+    def prepare_cub() -> Iterable[Call]:
         return cub.prepare("segmented_sum", x, torch.empty_like(exact, dtype=dtype), offsets, len(lengths), T=dtype)
 
     has_peer = len(shape) == 1 and reduce == "sum" and dtype.itemsize > 2

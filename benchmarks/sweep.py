@@ -130,11 +130,32 @@ def _recurrence(draw: Draw) -> Build:
     )
 
 
+def _structured_keys(draw: Draw, dtype: torch.dtype) -> inputs.Generator:
+    """Keys that no smooth distribution fits."""
+    sparse = functools.partial(inputs.sparse_bits, words=draw.source.randint(2, 5))
+    if dtype.is_floating_point:
+        return sparse
+    fields = draw.source.randint(2, 4)
+    width = 8 * dtype.itemsize // fields
+    limits = [_log_uniform(draw.source, 2, 2 ** min(width - 1, 20)) for _ in range(fields)]
+    return draw.pick(
+        {
+            "sparse bits": sparse,
+            "packed fields": inputs.packed_fields(*limits, width=width),
+            "evenly spaced": inputs.evenly_spaced(_log_uniform(draw.source, 2, 10**5)),
+            "every other bit": inputs.few_live_bits,
+            "nested clusters": inputs.nested_clusters(draw.source.randint(2, 9), draw.source.randint(3, 12)),
+        }
+    )
+
+
 def _sort(name: str, draw: Draw) -> Build:
     x = draw.tensor(NUMBERS)
     spreads = {"normal": inputs.normal, "half zeros": inputs.half_zeros, "sorted": inputs.ascending}
     limit = 256 if x.dtype.itemsize <= 2 else 10**6
     generate = draw.pick(spreads) if x.dtype.is_floating_point else draw.ids(limit)
+    if draw.flag("structured", x.dtype.itemsize >= 4):
+        generate = _structured_keys(draw, x.dtype)
     options = {"dim": x.dim, "descending": draw.flag("descending")}
     backward = draw.flag("backward", x.dtype.is_floating_point and name in ("sort", "sort_values"))
     ours, theirs = (
@@ -147,6 +168,11 @@ def _sort(name: str, draw: Draw) -> Build:
             ours, lambda k, v: v.gather(x.dim, theirs(k).indices), x.make(generate), values.make()
         )
     return lambda: of_functions(ours, theirs, x.make(generate), backward=backward)
+
+
+def _lexsort(draw: Draw) -> Build:
+    size, dtypes = draw.pick([draw.items]), [draw.pick(IDS) for _ in range(draw.source.randint(2, 4))]
+    return functools.partial(problems.lexsort, size + draw.growth, dtypes, draw.ids(draw.count(10**6, "below {}")))
 
 
 def _topk(draw: Draw) -> Build:
@@ -281,6 +307,7 @@ FUNCTIONS: dict[str, Callable[[Draw], Build]] = {
     "lengths_to_offsets": _lengths_to_offsets,
     "linear_recurrence": _recurrence,
     **{name: functools.partial(_sort, name) for name in ("sort", "argsort", "sort_values", "sort_by_key")},
+    "lexsort": _lexsort,
     "group_by": _group_by,
     "topk": _topk,
     "median": _median,

@@ -3,7 +3,7 @@
 import functools
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,8 +26,8 @@ class Headers(NamedTuple):
 
 
 @functools.cache
-def find_headers() -> Headers:
-    """The toolkit's, unless a newer CCCL is installed from PyPI."""
+def find_headers() -> list[Headers]:
+    """The toolkit's, and the newest CCCL that is installed from PyPI if that is newer."""
     home = require_toolkit().home
     candidates = {home / "include/cccl": "the toolkit", home / "include": "the toolkit"}
     wheels = [folder / "include/cccl" for folder in pypi_homes()]
@@ -37,14 +37,20 @@ def find_headers() -> Headers:
         if (header := folder / "cub/version.cuh").exists():
             number = int(re.findall(r"#define CUB_VERSION (\d+)", header.read_text())[0])
             found.append(Headers((number // 100000, number // 100 % 1000, number % 100), folder, origin))
-    return max(found, key=lambda headers: (headers.version, headers.origin == "the toolkit"))
+    newest = max(found, key=lambda headers: (headers.version, headers.origin == "the toolkit"))
+    return list(dict.fromkeys([*(headers for headers in found if headers.origin == "the toolkit"), newest]))
 
 
-def prepare(name: str, *arguments: object, **parameters: Parameter) -> Callable[[], object]:
-    """A call of the `run` function of `name`.cu."""
+def prepare(name: str, *arguments: object, **parameters: Parameter) -> Iterator[Callable[[], object]]:
+    """A call of the `run` function of `name`.cu, for each version of CUB."""
+    return (_prepare_with(headers, name, arguments, parameters) for headers in find_headers())
+
+
+def _prepare_with(
+    headers: Headers, name: str, arguments: tuple[object, ...], parameters: dict[str, Parameter]
+) -> Callable[[], object]:
     gpu = gpu_of(torch.device("cuda", torch.cuda.current_device()))
     assert gpu is not None
-    headers = find_headers()
     flags = (f"-I{headers.folder}", f"-DCUB_HEADERS_{'_'.join(map(str, headers.version))}")  # a new one builds again
     spec = BuildSpec(Path(__file__).with_name(f"{name}.cu"), tuple(parameters.items()), gpu, flags)
     run = functools.partial(cache.load(Build(spec)), stream_getter(gpu))

@@ -124,7 +124,9 @@ def test_gradients_go_to_the_weights(backend, dim):
     assert torch.autograd.gradgradcheck(function, weights, fast_mode=True)
 
 
-@pytest.mark.parametrize("bins", [4, [0, 0.5, 2], torch.tensor([0, 0.5, 2])], ids=["count", "list", "tensor"])
+@pytest.mark.parametrize(
+    "bins", [4, [0, 0.5, 2], torch.tensor([0, 0.5, 2]), numpy.linspace(0, 1, 3)], ids=lambda bins: type(bins).__name__
+)
 def test_it_compiles_whole(bins):
     torch.compiler.reset()
     compiled = torch.compile(histogram, fullgraph=True, dynamic=True, backend="aot_eager")
@@ -149,6 +151,7 @@ def test_it_compiles_whole(bins):
         (lambda x: histogram(x, x.to("meta")), RuntimeError, "bins"),
         (lambda x: histogram(x, 2, range=(1, 0)), ValueError, "range"),
         (lambda x: histogram(x, 2, range=(0, inf)), ValueError, "range"),
+        (lambda x: histogram(x, 2, range=(0, 1e39)), ValueError, "range"),
         (lambda x: histogram(x, 2, range=1), TypeError, "range"),
         (lambda x: histogram(x, 2, weights=x[None]), RuntimeError, "weights"),
         (lambda x: histogram(x, 2, dim=1), IndexError, "dim"),
@@ -157,3 +160,41 @@ def test_it_compiles_whole(bins):
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(torch.tensor([0.0, 1, 2]))
+
+
+FROM_THE_DATA = {
+    "range": lambda x: histogram(x, 4, range=(x.min(), x.max())),
+    "edges": lambda x: histogram(x, gpuprims.compact.unique(x)),
+    "listed edges": lambda x: histogram(x, [x.min(), x.max(), 99]),
+}
+
+
+@pytest.mark.parametrize("call", FROM_THE_DATA.values(), ids=FROM_THE_DATA.keys())
+@pytest.mark.filterwarnings("ignore:.*torch.jit.* is deprecated")
+def test_graphs_take_their_edges_from_new_data(call):
+    torch.compiler.reset()
+    graphs = [torch.compile(call, fullgraph=True, backend="aot_eager")]
+    graphs += [torch.jit.trace(call, random(9))] if hasattr(torch.jit, "trace") else []
+    for x in (random(9), 3 * random(9)):
+        for graph in graphs:
+            assert_close(graph(x), call(x))
+
+
+def test_a_repeated_call_checks_its_range(backend):
+    x = backend.put(torch.ones(3))
+    histogram(x, 2, range=(0, 1))
+    with pytest.raises(ValueError, match="range"):
+        histogram(x, 2, range=(1, 0))
+
+
+def test_vmap_with_a_range_reaches_the_kernels(backend):
+    with gpuprims.record_calls() as calls:
+        counts, _ = torch.vmap(lambda x: histogram(x, 2, range=(0, 2)))(backend.put(torch.tensor([[0.0, 0], [1, 3]])))
+    assert {call.backend for call in calls} == {backend.name}
+    assert_equal(counts, [[2, 0], [0, 1]])
+
+
+def test_unsigned_edges():
+    x = torch.tensor([1, 5])
+    for edges in ([0, 3, 2**64 - 1], torch.tensor([0, 3, 9], dtype=torch.uint32)):
+        assert_equal(histogram(x, edges)[0], [1, 1])

@@ -178,3 +178,23 @@ def test_it_compiles_whole_without_a_size(backend, function, dim):
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(torch.tensor([0, 1, 2]))
+
+
+@each_function
+def test_the_number_of_slices_may_depend_on_the_data(function):
+    def call(x):
+        return function(gpuprims.compact.compress(x, x[:, 0] > 0), dim=0)
+
+    torch.compiler.reset()
+    compiled = torch.compile(call, fullgraph=True, backend="aot_eager")
+    for x in (torch.tensor([[4, 4], [4, 4], [0, 2], [1, 2]]), torch.zeros(4, 2, dtype=torch.int64)):
+        assert_equal(compiled(x), getattr(torch, function.__name__)(x[x[:, 0] > 0], dim=0))
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning", "ignore:.*torch.jit.* is deprecated")
+def test_a_trace_takes_any_number_of_slices_but_only_of_its_own_size():
+    traced = torch.jit.trace(lambda x: unique(x, dim=0), torch.tensor([[1, 2], [3, 4]]))
+    assert_equal(traced(torch.tensor([[1, 2], [1, 1], [1, 2]])), [[1, 1], [1, 2]])
+    with pytest.raises(RuntimeError, match="shape"):
+        traced(torch.tensor([[1, 1, 1, 1], [1, 1, 1, 2]]))

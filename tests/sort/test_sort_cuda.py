@@ -49,6 +49,13 @@ HOSTILE = {
     "every scale": lambda n: any_int64(n) >> below(64, n),
     "tight clusters": lambda n: clusters(n, 3, 5000),
     "many clusters": lambda n: clusters(n, n // 100, 40),
+    "two fields": lambda n: below(300, n) << 32 | below(10_000, n),
+    "four fields": lambda n: sum(below(30, n) << 16 * field for field in range(4)),
+    "sparse bits": lambda n: any_int64(n) & any_int64(n) & any_int64(n) & any_int64(n),
+    "evenly spaced values": lambda n: below(4099, n) * 500_009,
+    "frequent extremes among every scale": lambda n: torch.where(
+        below(2, n) == 0, any_int64(n) >> below(64, n), below(2, n) + (2**63 - 1)
+    ),
     "one wide key": lambda n: below(10**6, n).index_fill(0, below(n, 1), 2**40),
     "just past int32": lambda n: below(2**31 + 999, n),
 }

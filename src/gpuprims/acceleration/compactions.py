@@ -38,11 +38,11 @@ def _repays_a_sort(input: Tensor, *args: Any) -> bool:
 
 def _has_short_slices(input: Tensor, dim: int, *args: Any) -> bool:
     is_dim = -input.dim() <= dim < input.dim()
-    return is_dim and _repays_a_sort(input) and input.numel() <= MAX_SLICE_ITEMS * input.shape[dim]
+    return is_dim and input.numel() <= MAX_SLICE_ITEMS * input.shape[dim]
 
 
 COMPACTIONS = {
     "_unique2": Override(_unique, is_exact=holds_integers, is_better=_repays_a_sort),
-    "unique_dim": Override(_unique_along, is_exact=holds_integers, is_better=_has_short_slices),
+    "unique_dim": Override(_unique_along, _has_short_slices, is_exact=holds_integers, is_better=_repays_a_sort),
     "unique_consecutive": Override(_runs, is_exact=holds_integers, is_better=repays_host_time),
 }

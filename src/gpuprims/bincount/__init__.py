@@ -62,9 +62,11 @@ def histogram(
     input = input.detach()
     if isinstance(bins, Sequence) or (isinstance(bins, (Tensor, numpy.ndarray)) and bins.ndim):
         edges = checked_edges(bins, input.device)
-    else:
-        low, high = (None, None) if range is None else checked_range(range)
-        edges = operations.even_edges.call(input=input, low=low, high=high, bins=as_integer(bins, "bins"))
+    elif range is None:
+        edges = operations.even_edges.call(input=input, bins=as_integer(bins, "bins"))
+    else:  # the input would give the edges its batch under vmap
+        (low, high), like = checked_range(range), torch.empty(0, dtype=input.dtype, device=input.device)
+        edges = operations.even_edges.call(input=like, low=low, high=high, bins=as_integer(bins, "bins"))
     if dim is None:
         input, weights = input.reshape(-1), None if weights is None else weights.reshape(-1)
     return operations.histogram.call(input=input, weights=weights, edges=edges, dim=dim), edges

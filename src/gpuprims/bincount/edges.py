@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +10,13 @@ import numpy
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.checks import as_number, assert_on_device, check_tensor, require
+from gpuprims.runtime.checks import INT64_LIMIT, as_number, assert_on_device, check_tensor, require
 from gpuprims.runtime.dispatch.jit_trace import untraced
-from gpuprims.runtime.problem import TensorSpec, widest_float
+from gpuprims.runtime.problem import KERNEL_DTYPES, Launch, TensorSpec, widest_float
 from gpuprims.vectoradd.copying import QuicklyCopied
 
 MAX_BINS = 2**31 - 2
+NO_BINS = "bins must be positive, or hold at least two edges"
 NOT_INCREASING = "bins must increase monotonically"
 
 
@@ -30,6 +31,21 @@ class EvenEdges(QuicklyCopied):
         """numpy computes in the type of the limits."""
         return self.outputs[0].dtype if self.inputs[0] else torch.float64
 
+    def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
+        launch, dtype = prepare(self), self.outputs[0].dtype
+
+        def checked_launch(input: Tensor, low: Any, high: Any, edges: Tensor) -> None:
+            _check_limits(low, high, dtype)
+            launch(input, low, high, edges)
+
+        return checked_launch
+
+
+def _check_limits(low: float | None, high: Any, dtype: torch.dtype) -> None:
+    """It is part of the op, since a compiled graph may learn the numbers only as it runs."""
+    if low is not None and not -torch.finfo(dtype).max <= low <= high <= torch.finfo(dtype).max:
+        raise ValueError(f"range must be finite in {dtype}, and its first number not the larger, but is {(low, high)}")
+
 
 def edge_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype.is_floating_point and dtype.itemsize <= 4 else torch.float64
@@ -37,8 +53,10 @@ def edge_dtype(dtype: torch.dtype) -> torch.dtype:
 
 def check_bin_count(bins: int) -> None:
     require(bins <= MAX_BINS, lambda: f"bins is too large: it must be at most {MAX_BINS}")
-    if bins < 1:
-        raise ValueError("bins must be positive, or hold at least two edges")
+    if isinstance(bins, torch.SymInt):
+        require(bins >= 1, lambda: NO_BINS)
+    elif bins < 1:
+        raise ValueError(NO_BINS)
 
 
 def describe(input: Tensor, low: Any, high: Any, bins: int, out: tuple[Tensor, ...]) -> EvenEdges:
@@ -52,22 +70,27 @@ def checked_range(range: Any) -> tuple[Any, Any]:
     if not isinstance(range, (Sequence, numpy.ndarray, Tensor)) or len(range) != 2:
         raise TypeError("range must be a pair of numbers")
     low, high = (as_number(limit, "range", "a pair of numbers") for limit in range)
-    if not (isinstance(low, Tensor) or isinstance(high, Tensor) or -math.inf < low <= high < math.inf):
-        raise ValueError(f"range must be finite, and its first number not the larger, but it is {(low, high)}")
     return low * 1.0, high * 1.0
 
 
 def checked_edges(bins: Any, device: torch.device) -> Tensor:
-    """A tensor is checked on its device, and numbers on the host."""
+    """Tensors are checked on their device, and numbers on the host."""
+    if isinstance(bins, numpy.ndarray) and torch.compiler.is_dynamo_compiling():  # which sees it as a tensor
+        bins = torch.as_tensor(bins, device=device)
+    elif not isinstance(bins, Tensor) and any(isinstance(edge, Tensor) for edge in bins):
+        zero = torch.zeros((), dtype=torch.float64, device=device)
+        bins = torch.stack([zero + edge for edge in bins])
     if isinstance(bins, Tensor):
         check_tensor(bins, "bins", device)
-        untraced(check_edges, bins)
-        assert_on_device(bins[1:] >= bins[:-1], NOT_INCREASING)
+        if not torch.compiler.is_dynamo_compiling():  # there, the op checks them
+            untraced(check_edges, bins)
+        ordered = bins if bins.dtype in KERNEL_DTYPES else bins.double()
+        assert_on_device(ordered[1:] >= ordered[:-1], NOT_INCREASING)
         return bins.detach()
     numbers = [as_number(edge, "bins", "a count or a sequence of numbers") for edge in bins]
     if not all(low <= high for low, high in itertools.pairwise(numbers)):
         raise ValueError(NOT_INCREASING)
-    are_integers = all(isinstance(edge, int) for edge in numbers)
+    are_integers = all(isinstance(edge, int) and edge < INT64_LIMIT for edge in numbers)
     return torch.tensor(numbers, dtype=torch.int64 if are_integers else torch.float64, device=device)
 
 
@@ -85,6 +108,7 @@ def _finite_range(input: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
 
 
 def reference(problem: EvenEdges, input: Tensor, low: Any, high: Any) -> Tensor:
+    _check_limits(low, high, problem.outputs[0].dtype)
     dtype = problem.arithmetic if low is None else widest_float(input)
     limits = (input.new_full((), limit, dtype=dtype) for limit in (low, high))
     low, high = _finite_range(input, dtype) if low is None else limits

@@ -18,6 +18,7 @@ from gpuprims.runtime.torch_internals import is_in_forward_ad
 from gpuprims.scan import operations as scans
 from gpuprims.segment_reduce.expansion import rows_or_zeros
 from gpuprims.sort import operations as sorts
+from gpuprims.sort.problem import quickest_index_dtype
 
 # These are derived, and have not been tuned.
 MIN_TABLE_ITEMS = 2**19  # fewer are sorted in the time of the synchronisation that finds their range
@@ -96,8 +97,7 @@ def _sorted(items: Tensor, wanted: Wanted) -> tuple[Tensor, Tensor | None]:
     """Equal floats may differ in their bits, so only a stable sort shows which came first."""
     if not (wanted.return_inverse or wanted.return_index or items.is_floating_point()):
         return sorts.sort_values.call(input=items, dim=0, descending=False), None
-    index_dtype = torch.int32 if is_eager() and len(items) <= 2**31 else torch.int64
-    return sorts.sort.call(input=items, dim=0, descending=False, index_dtype=index_dtype)
+    return sorts.sort.call(input=items, dim=0, descending=False, index_dtype=quickest_index_dtype(items, 0))
 
 
 def _by_table(items: Tensor, wanted: Wanted) -> Found | None:
@@ -121,23 +121,30 @@ def _by_table(items: Tensor, wanted: Wanted) -> Found | None:
     return Found((occupied + shift).to(items.dtype), inverse, counts, None, None)
 
 
+def _count_changes(rows: Tensor, dim: int) -> Tensor:
+    """For each position along `dim` of a matrix, how often an item up to there differs from the one before it.
+
+    Along dimension 0 the items are whole rows. No step branches on the length, which a compiled graph may not know.
+    """
+    places = torch.arange(rows.shape[dim], device=rows.device)
+    differs = rows != rows.index_select(dim, (places - 1).clamp(min=0))
+    changes = (differs.any(1) if dim == 0 else differs) & (places > 0)
+    return scans.cumsum.call(input=changes, dim=-1, reverse=False, exclusive=False)
+
+
 def _dense_ranks(columns: Tensor) -> Tensor:
     """The number of distinct values before each item's, in its row. Each NaN is a value of its own."""
     ordered, order = sorts.sort.call(input=columns, dim=1, descending=False, index_dtype=torch.int64)
-    return order.scatter(1, order, _count_changes(ordered != ordered.roll(1, 1), 1))
+    return order.scatter(1, order, _count_changes(ordered, 1))
 
 
-def _count_changes(differs_from_previous: Tensor, dim: int) -> Tensor:
-    """The first item has no previous one, so it starts the count at 0 whatever its flag."""
-    counts = scans.cumsum.call(input=differs_from_previous, dim=dim, reverse=False, exclusive=False)
-    return counts - counts[..., :1]
-
-
-def _check_slices(input: Tensor, dim: int, sorts: bool) -> None:
-    if any(is_known_to_be_zero(size) for at, size in enumerate(input.shape) if at != dim):
+def _slice_items(input: Tensor, dim: int, sorts: bool) -> int:
+    width = math.prod([size for at, size in enumerate(input.shape) if at != dim])
+    if is_known_to_be_zero(width):
         raise RuntimeError(f"input of shape {list(input.shape)} has empty slices along dim, which cannot be compared")
-    if sorts:
-        require(input.shape[dim] <= MAX_SLICES, lambda: f"unique takes at most {MAX_SLICES} slices along dim")
+    if sorts and not torch.compiler.is_compiling() and input.shape[dim] > MAX_SLICES:
+        raise RuntimeError(f"unique takes at most {MAX_SLICES} slices along dim")
+    return width
 
 
 def _label_slices(input: Tensor, dim: int, sorts: bool) -> Tensor:
@@ -145,14 +152,13 @@ def _label_slices(input: Tensor, dim: int, sorts: bool) -> Tensor:
 
     As in the prefix doubling of a suffix sort, each round ranks all the columns and joins them in pairs.
     """
-    untraced(_check_slices, input, dim, sorts)
-    rows = input.movedim(dim, 0).flatten(1)
+    width, slices = untraced(_slice_items, input, dim, sorts), input.movedim(dim, 0)
     if not sorts:
-        return _count_changes((rows != rows.roll(1, 0)).any(1), 0)
-    columns = rows.t()
-    while columns.shape[0] > 1:
+        return _count_changes(slices.flatten(1), 0)
+    columns = slices.reshape(slices.shape[0], width).t()  # a trace holds these rounds, so it must refuse another width
+    while width > 1:
         ranks = _dense_ranks(columns)
-        if ranks.shape[0] % 2:
+        if width % 2:
             ranks = torch.cat([ranks, torch.zeros_like(ranks[:1])])
-        columns = ranks[0::2] * rows.shape[0] + ranks[1::2]
+        columns, width = ranks[0::2] * slices.shape[0] + ranks[1::2], (width + 1) // 2
     return columns[0]

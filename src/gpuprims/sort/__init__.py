@@ -1,5 +1,7 @@
 """Stable sorts in the order of torch on the CPU: -inf < finite < inf < NaN, where all NaNs tie and so do both zeros."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -7,9 +9,10 @@ from gpuprims.runtime.checks import as_integer
 from gpuprims.runtime.dispatch.jit_trace import untraced
 from gpuprims.runtime.dispatch.modes import may_need_gradient
 from gpuprims.sort import operations, problem
+from gpuprims.sort.reference import SIGNED_TWINS
 from gpuprims.vectoradd.copying import as_integers
 
-__all__ = ["argsort", "group_by", "sort", "sort_by_key", "sort_values"]
+__all__ = ["argsort", "group_by", "lexsort", "sort", "sort_by_key", "sort_values"]
 
 
 def sort(
@@ -69,6 +72,21 @@ def sort_by_key(
             )[1]
         return sorted_keys, as_integers(values).gather(dim, indices).view(values.dtype)
     return operations.sort_by_key.call(input=keys, payload=values, offsets=offsets, dim=dim, descending=descending)
+
+
+def lexsort(
+    keys: Sequence[Tensor] | Tensor, dim: int = -1, descending: bool = False, *, index_dtype: torch.dtype = torch.int64
+) -> Tensor:
+    """numpy's: the stable order by several keys of one shape, of which the last ranks first."""
+    first, *others = problem.checked_keys(keys)
+    untraced(problem.check_keys_along, first, others, dim, index_dtype)
+    dtype = problem.quickest_index_dtype(first, dim) if others else index_dtype
+    order = argsort(first.detach(), dim, descending, index_dtype=dtype)
+    for key in others:
+        signed = SIGNED_TWINS.get(key.dtype)
+        in_order = key.view(signed).gather(dim, order).view(key.dtype) if signed else key.detach().gather(dim, order)
+        order = operations.sort_by_key.call(input=in_order, payload=order, dim=dim, descending=descending)[1]
+    return order.to(index_dtype)
 
 
 def group_by(ids: Tensor, num_groups: int, *, index_dtype: torch.dtype = torch.int64) -> tuple[Tensor, Tensor]:

@@ -18,6 +18,7 @@ from gpuprims.runtime.checks import (
     split_at,
     wrap_dim,
 )
+from gpuprims.runtime.dispatch.modes import is_eager
 from gpuprims.runtime.offsets import Segmented, describe_offsets
 from gpuprims.runtime.problem import INTEGERS, Launch, Problem, TensorSpec
 from gpuprims.vectoradd.copying import QuicklyCopied
@@ -180,6 +181,29 @@ def check_index_dtype(index_dtype: torch.dtype, largest_index: int) -> None:
         raise RuntimeError(f"index_dtype must be torch.int32 or torch.int64, not {index_dtype}")
     if index_dtype == torch.int32:
         require(largest_index < 2**31, lambda: f"index_dtype torch.int32 cannot hold the position {largest_index}")
+
+
+def quickest_index_dtype(input: Tensor, dim: int) -> torch.dtype:
+    """For positions that stay inside a call. A traced graph may later meet any length."""
+    return torch.int32 if is_eager() and (not input.dim() or input.shape[dim] <= 2**31) else torch.int64
+
+
+def checked_keys(keys: Any) -> Sequence[Tensor]:
+    """Of a lexsort. A tensor holds them along its first dimension."""
+    if isinstance(keys, Tensor) and keys.dim():
+        keys = keys.unbind()
+    if not isinstance(keys, (tuple, list)) or not keys:
+        raise TypeError("keys must be a sequence of at least one Tensor")
+    for key in keys:
+        check_tensor(key, "each of keys", keys[0].device if isinstance(keys[0], Tensor) else None)
+    return keys
+
+
+def check_keys_along(first: Tensor, others: Sequence[Tensor], dim: int, index_dtype: torch.dtype) -> None:
+    for key in others:
+        if key.shape != first.shape:
+            raise ValueError(f"all keys must have one shape, not {tuple(first.shape)} and {tuple(key.shape)}")
+    check_index_dtype(index_dtype, split_at(first.shape, wrap_dim(dim, first.dim()))[1] - 1)
 
 
 def describe(

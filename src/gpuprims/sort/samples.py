@@ -38,6 +38,12 @@ def _narrow_or_wide(count: int) -> Tensor:
     return skewed_ids(count, count) << 30 * (count % 2)
 
 
+def _sparse_bits(count: int) -> Tensor:
+    """No interpolation fits them, so their splitters are searched."""
+    words = torch.randint(2**62, (3, count))
+    return words[0] & words[1] & words[2]
+
+
 def _groups(count: int) -> RandomCase:
     return RandomCase(dtype=torch.int64, values=lambda size: skewed_ids(size, count), options={"num_groups": count})
 
@@ -55,6 +61,7 @@ SAMPLES = [
         random_cases=[
             RandomCase(values=lambda count: torch.randn(count).relu()),
             RandomCase(dtype=torch.int64, values=_narrow_or_wide, options={"descending": False}),
+            RandomCase(dtype=torch.int64, values=_sparse_bits),
             RandomCase((-1, 30), options={"descending": False}),
         ],
     ),
@@ -76,6 +83,12 @@ SAMPLES = [
         _by_key,
         cases=[*grid(_SHAPES, payload=INDEX_DTYPES), *grid(FLAT, segmented=[True], payload=INDEX_DTYPES), *STRIDED],
         random_cases=[RandomCase(dtype=torch.int32, options={"segmented": True, "payload": torch.int64})],
+    ),
+    Sample(
+        "lexsort",
+        sort.lexsort,
+        lambda x, indexer: {"keys": [x, x.flip(-1), x], "dim": main_dim(x)},
+        cases=grid([(1000,), (2**24,)]),
     ),
     Sample(
         "group_by",

@@ -116,11 +116,14 @@ struct PartitionPass {
           tile.for_all([&](int i) { fits &= bits[i] == widen<Stored>(Bits(bits[i])); });
           if (!__all_sync(kAllLanes, fits)) return void(params.work.totals->has_wide_key = true);
         }
-        storage.partition.count(tile, [&](int i) {
+        auto key_of = [&](int i) {
           Key key = params.order.encode(Key(bits[i]));
           outliers |= key ^ splitter.clamped(key);
-          return splitter.digit(key, storage.table.cells);
-        });
+          return key;
+        };
+        uint32_t digits[kItems] = {};
+        storage.table.find_digits(splitter, tile, key_of, digits);
+        storage.partition.count(tile, [&](int i) { return digits[i]; });
       }
     });
     if (splitter.is_exact && outliers) params.tables[slice.number].splitter.has_outlier = true;
@@ -189,8 +192,8 @@ struct PartitionPass {
       bool is_last = next >= slice.end;
       Splitter<Key> splitter = storage.table.splitter;
       uint32_t slots[kItems] = {};
-      auto digit_of = [&](int i) { return splitter.digit(params.order.encode(bits[i]), storage.table.cells); };
-      partition.rank(tile, is_last, digit_of, slots);
+      storage.table.find_digits(splitter, tile, [&](int i) { return params.order.encode(bits[i]); }, slots);
+      partition.rank(tile, is_last, [&](int i) { return slots[i]; }, slots);
 
       // Each load is in flight while the array before it is written.
       auto store_keys = [&](auto* keys) {

@@ -8,8 +8,10 @@
 //
 // A leaf is a bucket that fits a block. Large sorts defer most leaves to two later kernels, whose blocks suit them. A
 // round reads the keys twice and the values once, and writes both once; a leaf is read and written once more. Two
-// rounds serve 3e8 keys of a smooth distribution, whatever their width. Clusters and frequent keys cost more rounds
-// for their own items only. A bucket with a digit for every key is scattered straight to the result.
+// rounds serve 3e8 keys of a smooth distribution, whatever their width. Where interpolation would leave the buckets
+// uneven, the sample's quantiles are searched instead, so the rounds grow with the logarithm of the length on any keys.
+// Frequent keys cost more rounds for their own items only, and each of those narrows their bucket's range. A bucket
+// with a digit for every key is scattered straight to the result.
 //
 // Blocks wait only between phases, which cannot deadlock (see device/phases.cuh). The buckets depend on a random
 // sample, but the result does not: with values every partition is stable, and without them equal keys are equal bits.
@@ -59,8 +61,8 @@ struct SampleSort {
       for (int number = task; number < round.buckets; number += gridDim.x) {
         Bucket<Index> bucket = params.work.queued(round.first_bucket + number);
         Fit::fit(params.order, params.source_of(bucket), bucket.begin, bucket.count,
-                 digits_for(bucket.count, params.sizes), needs_two_levels(bucket.count, params.sizes),
-                 *reinterpret_cast<typename Fit::Storage*>(shared), params.tables[number]);
+                 goal_for(bucket.count, params.sizes), *reinterpret_cast<typename Fit::Storage*>(shared),
+                 params.tables[number]);
       }
       sort_leaves(params, round, task);
       return round.buckets > 0;
@@ -93,16 +95,18 @@ struct SampleSort {
   static constexpr int kThreads = Config::kThreads;
   static constexpr int kMinDigits = 4, kMaxDigits = Config::BlockPartition::kUsableDigits;
 
-  // The factor leaves room for the sample's noise.
-  __device__ static bool needs_two_levels(Index count, const SampleSortSizes& sizes) {
-    return count > 0.65f * kMaxDigits * max(Config::kBlockItems, int(sizes.deferred[1].threads) * kSortItemsPerThread);
-  }
-
-  // As many as give leaves at once. For two levels, about the square root of that, since fewer digits make longer runs.
-  __device__ static uint32_t digits_for(Index count, const SampleSortSizes& sizes) {
-    float leaves = float(count) / sizes.leaf_items,
-          digits = needs_two_levels(count, sizes) ? 1.25f * sqrtf(leaves) : leaves;
-    return uint32_t(clamp(ceilf(digits), kMinDigits, kMaxDigits));
+  __device__ static SplitterGoal goal_for(Index count, const SampleSortSizes& sizes) {
+    float max_leaf = max(Config::kBlockItems, int(sizes.deferred[1].threads) * kSortItemsPerThread);
+    float max_one_level = 0.65f * kMaxDigits * max_leaf;  // the factor leaves room for the sample's noise
+    bool needs_two_levels = count > max_one_level;
+    // As many digits as give leaves at once. For two levels, about the square root of that: fewer make longer runs.
+    float leaves = float(count) / sizes.leaf_items;
+    float digits = clamp(ceilf(needs_two_levels ? 1.25f * sqrtf(leaves) : leaves), kMinDigits, kMaxDigits);
+    float searched_digits = needs_two_levels ? digits : clamp(2.4f * count / max_leaf, digits, kMaxDigits);
+    float max_share = needs_two_levels ? max(max_one_level / count, 4 / digits) : max_leaf / count;
+    // A further round takes a small sort as long for a few keys as for all of them.
+    return {uint32_t(digits), uint32_t(searched_digits), needs_two_levels, max_share,
+            Config::kMaxLeafThreads ? 1.0f / 8 : 1.0f / 1024};
   }
 
   // The highest tasks take the first leaves, because the lowest have just drawn samples.

@@ -2,7 +2,8 @@
 //
 //   1. A counting sort by linear interpolation scatters the keys over about half as many bins as the block can hold
 //      keys. That leaves each within a few places of its final one.
-//   2. If a bin is crowded, the counts serve as a cumulative distribution function for a second counting sort.
+//   2. If a bin is crowded, the counts serve as a cumulative distribution function for a second counting sort. With
+//      values, that is repeated a few times while bins stay crowded, and each time it resolves finer clusters.
 //   3. Rounds of an odd-even merge-split sort between neighbouring threads repair what is still out of order. If a few
 //      rounds are not enough, a bitonic sort finishes the tile.
 //
@@ -63,7 +64,9 @@ struct BlockSort {
     SortTile input(range.count);
     input.load(source, keys, range.key_stride);
     input.for_all([&](int i) { keys[i] = order.encode(keys[i]); });
-    if (!scatter_to_bins(input, keys, storage)) sort_nearly_sorted(storage.items, range.count);
+    if (int repairs = scatter_to_bins(input, keys, storage); repairs != kIsSorted) {
+      sort_nearly_sorted(storage.items, range.count, repairs);
+    }
 
     // Each thread writes from `lag` places before its own, so that warps write whole sectors. The first threads wrap
     // round to the end.
@@ -119,7 +122,9 @@ struct BlockSort {
   static constexpr int kItems = kSortItemsPerThread, kBinsPerThread = 8;
   static constexpr int kCrowdedBin = 16;  // items; a power of two
   // Each costs about an eighth of the bitonic sort, and moves an item by up to 16 places.
-  static constexpr int kMaxRepairs = 5;
+  static constexpr int kMaxRepairs = 5, kIsSorted = -1;
+  static constexpr int kMaxZooms = 2;       // counting sorts after the second
+  static constexpr int kHopelessBin = 128;  // items, which no repairs could put in order; a power of two
 
   struct Storage {
     WarpPartials<Key>* partials;
@@ -161,9 +166,9 @@ struct BlockSort {
     return has_tie;
   }
 
-  // Steps 1 and 2. Puts the items into shared memory by bin, padded to whole warps. Returns whether they are certain to
-  // be sorted.
-  __device__ static bool scatter_to_bins(const SortTile& tile, Key (&keys)[kItems], const Storage& storage) {
+  // Steps 1 and 2. Puts the items into shared memory by bin, padded to whole warps. Returns how many repairs are worth
+  // trying, or kIsSorted.
+  __device__ static int scatter_to_bins(const SortTile& tile, Key (&keys)[kItems], const Storage& storage) {
     auto extremes = MinMax<Key>::of_none();
     tile.for_all([&](int i) { extremes.include(keys[i]); });
     clear_counters<kBinsPerThread>(storage.bins);
@@ -174,11 +179,11 @@ struct BlockSort {
     Interpolation interpolate(extremes, tile.count, bin_count);
     uint32_t slots[kItems] = {};  // | rank within the bin : 16 | bin : 16 |
     tile.for_all([&](int i) { slots[i] = uint32_t(interpolate(keys[i], tile.place(i)) >> 32); });
-    auto rank_in_bins = [&] {
+    auto rank_in_bins = [&](uint32_t crowded_bin) {
       uint32_t all_slots = 0;
       tile.for_padding([&](int i) { slots[i] = bin_count + lane_index(); });
       tile.for_all([&](int i) { all_slots |= slots[i] += atomicAdd(storage.bins + slots[i], 1) << 16; });
-      bool is_crowded = __syncthreads_or(all_slots >= kCrowdedBin << 16);
+      bool is_crowded = __syncthreads_or(all_slots >= crowded_bin << 16);
       scan_counters<kBinsPerThread>(storage.bins, storage.partials->counts);
       return is_crowded;
     };
@@ -190,19 +195,22 @@ struct BlockSort {
       __syncthreads();
     };
     tile.for_padding([&](int i) { keys[i] = Order::kMaxKey; });
-    if (rank_in_bins() && !has_bin_for_each_key) {
+    int repairs = has_bin_for_each_key ? kIsSorted : kMaxRepairs;
+    if (rank_in_bins(kCrowdedBin) && !has_bin_for_each_key) {
       // With up to a few distinct keys to a bin, the interpolation has already spread the ties well enough.
       bool has_ties = kHasValues && extremes.high - extremes.low > 3 * bin_count &&
                       __syncthreads_or(has_ties_in_thread(tile, keys));
       if (has_ties) scatter();
       SortTile again(tile.count);
-      // Estimates each item's final place from its fraction of the way through its bin, and makes that its new bin.
+      // Estimates each item's final place from its fraction of the way through its bin, and makes that its new bin. A
+      // slot then holds | bin : 16 | fraction of the way through it : 16 |.
       auto rebin = [&](auto fraction_of) {
         again.for_all([&](int i) {
           const uint32_t* bin = storage.bins + min(slots[i] & 0xffff, bin_count - 1);
           uint32_t size = bin[1] - bin[0];
-          slots[i] =
-              __umulhi((bin[0] + __umulhi(fraction_of(i, bin[0], size), size)) * interpolate.place_step, bin_count);
+          uint32_t estimate =
+              bin[0] * interpolate.place_step + __umulhi(fraction_of(i, bin[0], size), size * interpolate.place_step);
+          slots[i] = __funnelshift_r(estimate * bin_count, __umulhi(estimate, bin_count), 16);
         });
       };
       auto by_key = [&](int i, uint32_t, uint32_t) { return uint32_t(interpolate(keys[i], again.place(i))); };
@@ -217,18 +225,32 @@ struct BlockSort {
                                    : ~0u;
       };
       has_ties ? rebin(by_key_or_place) : rebin(by_key);
-      __syncthreads();
-      clear_counters<kBinsPerThread>(storage.bins);
-      __syncthreads();
-      rank_in_bins();
+      uint32_t* fractions = storage.items.words;
+#pragma unroll 1
+      for (int zooms = 0;; zooms++) {
+        __syncthreads();
+        again.for_all([&](int i) {
+          if (kHasValues) fractions[again.place(i)] = slots[i] << 16;
+          slots[i] >>= 16;
+        });
+        clear_counters<kBinsPerThread>(storage.bins);
+        __syncthreads();
+        // Without values, a crowded bin may hold equal keys, which are in order already.
+        if (!rank_in_bins(zooms < kMaxZooms ? 2 * kCrowdedBin : kHopelessBin) || !kHasValues) break;
+        if (zooms == kMaxZooms) {
+          repairs = 0;
+          break;
+        }
+        rebin([&](int i, uint32_t, uint32_t) { return fractions[again.place(i)]; });
+      }
     }
     scatter();
-    return has_bin_for_each_key;
+    return repairs;
   }
 
   // Step 3. Each thread sorts its run, and then merges its upper half with the next thread's lower half. Ends with
   // __syncthreads().
-  __device__ static void sort_nearly_sorted(SharedItems<Item> shared, int count) {
+  __device__ static void sort_nearly_sorted(SharedItems<Item> shared, int count, int max_repairs) {
     constexpr int kHalf = kItems / 2;
     int first = threadIdx.x * kItems, middle = first + kHalf, next = first + kItems;
     ThreadRun<Item> items = {};
@@ -238,7 +260,7 @@ struct BlockSort {
         shared.template get_run<kItems>(first, items);
         sort_in_thread(items);
       }
-      if (repairs == kMaxRepairs) break;
+      if (repairs == max_repairs) break;
       if (first < count) shared.template put_run<kHalf>(first, items);
       __syncthreads();
 #pragma unroll

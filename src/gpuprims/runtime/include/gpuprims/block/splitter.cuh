@@ -6,6 +6,10 @@
 // average out its noise, and their lookups have no bank conflicts. The sample's lowest and highest key never get the
 // same digit, so every partition makes progress.
 //
+// Packed fields, sparse bits and nested clusters crowd into a few cells. So the fit is tried on its own sample, and if
+// it leaves digits too full, the sample is sorted and its quantiles are searched instead, as in a super scalar sample
+// sort. That divides any keys evenly, and gives a frequent key a digit of its own.
+//
 // The sample is seeded by the clock, so that no input can be built against it. Results must not depend on the digits.
 #pragma once
 
@@ -19,6 +23,7 @@ template <class Key>
 struct Splitter {
   Key low, high;  // keys beyond these are clamped to them
   uint32_t down, multiplier, cell_bits, digits;
+  uint32_t levels;   // of the search tree, or 0 if the cells serve
   bool is_exact;     // each key from low to high has a digit of its own
   bool has_outlier;  // for the caller to set if it meets a key beyond them
 
@@ -45,7 +50,41 @@ struct alignas(kVectorBytes) SplitterTable {
   static constexpr int kCellBits = 11, kCells = 1 << kCellBits;
 
   Splitter<Key> splitter;
-  alignas(kVectorBytes) uint32_t cells[kCells];
+  union alignas(kVectorBytes) {
+    uint32_t cells[kCells];
+    Key tree[kMaxSplitterDigits];  // in Eytzinger order from 1; a key's digit is the number of these below it
+  };
+
+  // `own` is a copy of the splitter in registers.
+  template <int kItems, class KeyOf>
+  __device__ void find_digits(const Splitter<Key>& own, const WarpStripedTile<kItems>& tile, KeyOf key_of,
+                              uint32_t (&digits)[kItems]) const {
+    if (!own.levels) return tile.for_all([&](int i) { digits[i] = own.digit(key_of(i), cells); });
+    if (!tile.is_active()) return;
+    constexpr int kAtOnce = 4;  // searches that hide each other's latency, in few registers
+#pragma unroll
+    for (int first = 0; first < kItems; first += kAtOnce) {
+      Key keys[kAtOnce];
+      uint32_t* nodes = digits + first;
+#pragma unroll
+      for (int i = 0; i < kAtOnce; i++) keys[i] = key_of(first + i), nodes[i] = 1;
+#pragma unroll 1
+      for (uint32_t level = 0; level < own.levels; level++) {
+#pragma unroll
+        for (int i = 0; i < kAtOnce; i++) nodes[i] = 2 * nodes[i] + (tree[nodes[i]] < keys[i]);
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce; i++) nodes[i] -= 1 << own.levels;
+    }
+  }
+};
+
+// What a partition should achieve.
+struct SplitterGoal {
+  uint32_t digits, searched_digits;  // quantiles are noisier than a fit, so a search may need more
+  bool needs_two_levels;
+  float max_share;   // of the keys in one digit, beyond which they need a further round
+  float max_excess;  // the share of all keys that may lie beyond that, before a search repays its cost
 };
 
 // One block draws up to kItems samples for each thread, and fits a table of at most kMaxDigits to them.
@@ -58,17 +97,25 @@ struct SplitterFit {
 
   static constexpr int kCountersPerThread = ceil_div(Table::kCells + 1, 4 * kThreads) * 4;
 
-  struct Storage {
-    alignas(kVectorBytes) uint32_t counters[kCountersPerThread * kThreads];
-    WarpPartials<Key> partials;
+  static constexpr int kSampleRoom = std::min(kMaxSamples, kThreads* kItems);
+
+  union Storage {
+    struct {
+      alignas(kVectorBytes) uint32_t counters[kCountersPerThread * kThreads];
+      WarpPartials<Key> partials;
+      uint32_t digit_samples[kMaxSplitterDigits], excess;
+      Key likely_ties[kMaxSplitterDigits];
+    };
+    Key sorted[kSampleRoom];
   };
 
-  // Fits `digits` to the keys in [begin, begin + count), unless their range is so narrow that each can have its own.
-  // All threads must call it. Ends with __syncthreads().
+  // Fits the goal's digits to the keys in [begin, begin + count), unless their range is so narrow that each can have
+  // its own. All threads must call it. Ends with __syncthreads().
   __device__ static void fit(const Order& order, const typename Traits::Arrays& from, uint64_t begin, uint64_t count,
-                             uint32_t digits, bool needs_two_levels, Storage& storage, Table& table) {
+                             const SplitterGoal& goal, Storage& storage, Table& table) {
+    uint32_t digits = goal.digits;
     // Stratified sampling: one cluster of neighbouring keys from each equal part of the range.
-    uint32_t samples = min(max(digits * kSamplesPerDigit, kMinSamples), min(kMaxSamples, kThreads * kItems));
+    uint32_t samples = min(max(digits * kSamplesPerDigit, kMinSamples), uint32_t(kSampleRoom));
     uint32_t seed = shuffle_from(hash(uint32_t(clock64())), 0), stratum = ~0u / ceil_div(samples, kClusterSize);
     WarpStripedTile<kItems> tile(samples);
     Key keys[kItems] = {};
@@ -92,7 +139,8 @@ struct SplitterFit {
     Splitter<Key> splitter;
     // With values, two radix passes are cheaper than two even partitions, which leave buckets that must still be
     // sorted.
-    bool is_radix_pass = Traits::kHasValues && needs_two_levels && width > kSpan && aligned_width < kRadix * kRadix;
+    bool is_radix_pass =
+        Traits::kHasValues && goal.needs_two_levels && width > kSpan && aligned_width < kRadix * kRadix;
     if (width <= kSpan || is_radix_pass) {
       // Spare digits go to both sides, for keys that the sample missed. But a wide sample within the range of one byte
       // may come from an earlier radix pass, which leaves no other keys.
@@ -104,11 +152,11 @@ struct SplitterFit {
       }
       low = min(low, Order::kMaxKey - span);
       Key high = low + span;
-      splitter = {low, high, 0, is_radix_pass ? 1u << 16 : 1u << 24, 8, kMaxDigits, !is_radix_pass};
+      splitter = {low, high, 0, is_radix_pass ? 1u << 16 : 1u << 24, 8, kMaxDigits, 0, !is_radix_pass};
       for (uint32_t cell = threadIdx.x; cell < kRadix; cell += kThreads) table.cells[cell] = cell << 8;
     } else {
       uint32_t down = excess_bits(width, 24);  // leaves the multiplier enough bits to reach the last cell
-      splitter = {range.low, range.high, down, ~0u / uint32_t(width >> down), kCellBits, digits, false};
+      splitter = {range.low, range.high, down, ~0u / uint32_t(width >> down), kCellBits, digits, 0, false};
       tile.for_items([&](int i) { atomicAdd(storage.counters + (splitter.fraction(keys[i]) >> (32 - kCellBits)), 1); });
       __syncthreads();
       scan_counters<kCountersPerThread>(storage.counters, storage.partials.counts);
@@ -119,6 +167,11 @@ struct SplitterFit {
       for (int cell = threadIdx.x; cell < 1 << splitter.cell_bits; cell += kThreads) {
         uint32_t first = cell == last_cell ? max(knot(cell), 1u << 8) : knot(cell);
         table.cells[cell] = (knot(cell + 1) - first) << 16 | first;
+      }
+      if (splitter.cell_bits == kCellBits && is_fit_poor(tile, keys, splitter, goal, storage, table)) {
+        tile.for_items([&](int i) { storage.sorted[tile.place(i)] = keys[i]; });
+        splitter.digits = goal.searched_digits, splitter.levels = 32 - __clz(splitter.digits - 1);
+        plant_tree(storage.sorted, samples, splitter.digits, splitter.levels, table.tree);
       }
     }
     if (threadIdx.x == 0) table.splitter = splitter;
@@ -137,6 +190,55 @@ struct SplitterFit {
     bits = (bits ^ bits >> 16) * 0x85ebca6bu;
     bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
     return bits ^ bits >> 16;
+  }
+
+  // Whether too many samples overflow their digits. No splitter can divide equal keys, so those that equal the sample
+  // which overflowed first are not counted. Ends with __syncthreads().
+  __device__ static bool is_fit_poor(const WarpStripedTile<kItems>& tile, const Key (&keys)[kItems],
+                                     const Splitter<Key>& splitter, const SplitterGoal& goal, Storage& storage,
+                                     const Table& table) {
+    for (int digit = threadIdx.x; digit < kMaxSplitterDigits; digit += kThreads) storage.digit_samples[digit] = 0;
+    if (threadIdx.x == 0) storage.excess = 0;
+    __syncthreads();
+    uint32_t limit = uint32_t(min(goal.max_share, 1.0f) * tile.count), overflowing = 0;
+    tile.for_items([&](int i) {
+      uint32_t digit = splitter.digit(keys[i], table.cells), rank = atomicAdd(storage.digit_samples + digit, 1);
+      if (rank == limit) storage.likely_ties[digit] = keys[i];
+      overflowing |= uint32_t(rank > limit) << i;
+    });
+    if (!__syncthreads_or(overflowing)) return false;
+    tile.for_items([&](int i) {
+      if (overflowing >> i & 1 && keys[i] != storage.likely_ties[splitter.digit(keys[i], table.cells)]) {
+        atomicAdd(&storage.excess, 1);
+      }
+    });
+    __syncthreads();
+    return __syncthreads_or(storage.excess > goal.max_excess * tile.count);
+  }
+
+  // Sorts the samples, and writes their quantiles as a search tree. The bitonic network's comparisons all ascend, so
+  // those past the end can be left out. Starts with __syncthreads().
+  __device__ __noinline__ static void plant_tree(Key* sorted, uint32_t samples, uint32_t digits, uint32_t levels,
+                                                 Key* tree) {
+    __syncthreads();
+    for (uint32_t run = 1; run < samples; run *= 2) {
+      for (uint32_t distance = run; distance > 0; distance /= 2) {
+        for (uint32_t pair = threadIdx.x, low; (low = pair + (pair & -distance)) < samples; pair += kThreads) {
+          uint32_t high = low ^ (distance == run ? 2 * run - 1 : distance);
+          if (high >= samples) continue;
+          if (Key earlier = sorted[low], later = sorted[high]; later < earlier)
+            sorted[low] = later, sorted[high] = earlier;
+        }
+        __syncthreads();
+      }
+    }
+    // Of a run of equal quantiles, all but the last become the key below. The last digit then holds that key alone.
+    auto quantile = [&](uint32_t number) { return sorted[number * samples / digits]; };
+    for (uint32_t number = threadIdx.x + 1; number < 1 << levels; number += kThreads) {
+      Key key = number < digits ? quantile(number) : Order::kMaxKey;
+      tree[(number + (1 << levels)) >> __ffs(number)] =
+          key - (key > 0 && number + 1 < digits && key == quantile(number + 1));
+    }
   }
 
   // Whether the cells' prefix sums differ from a straight line across each coarse cell by no more than chance. For n
