@@ -97,16 +97,15 @@ struct SampleSort {
 
   __device__ static SplitterGoal goal_for(Index count, const SampleSortSizes& sizes) {
     float max_leaf = max(Config::kBlockItems, int(sizes.deferred[1].threads) * kSortItemsPerThread);
-    float max_one_level = 0.65f * kMaxDigits * max_leaf;  // the factor leaves room for the sample's noise
-    bool needs_two_levels = count > max_one_level;
+    bool needs_two_levels = count > 0.65f * kMaxDigits * max_leaf;  // the factor leaves room for the sample's noise
     // As many digits as give leaves at once. For two levels, about the square root of that: fewer make longer runs.
     float leaves = float(count) / sizes.leaf_items;
     float digits = clamp(ceilf(needs_two_levels ? 1.25f * sqrtf(leaves) : leaves), kMinDigits, kMaxDigits);
     float searched_digits = needs_two_levels ? digits : clamp(2.4f * count / max_leaf, digits, kMaxDigits);
-    float max_share = needs_two_levels ? max(max_one_level / count, 4 / digits) : max_leaf / count;
+    float max_share = needs_two_levels ? 3 / digits : max_leaf / count;
     // A further round takes a small sort as long for a few keys as for all of them.
     return {uint32_t(digits), uint32_t(searched_digits), needs_two_levels, max_share,
-            Config::kMaxLeafThreads ? 1.0f / 8 : 1.0f / 1024};
+            Config::kMaxLeafThreads ? 1.0f / 16 : 1.0f / 1024};
   }
 
   // The highest tasks take the first leaves, because the lowest have just drawn samples.
