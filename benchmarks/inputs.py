@@ -125,6 +125,11 @@ def _offsets(lengths: Tensor, size: int) -> Tensor:
     return torch.cat([ends.new_zeros(1), ends[ends < size], ends.new_full((1,), size)])
 
 
+def pile_of_segments(count: int) -> Callable[[int], Tensor]:
+    """That many empty segments, all in the middle."""
+    return lambda length: torch.full((count + 1,), length // 2, device="cuda")
+
+
 def equal_segments(length: int) -> Callable[[int], Tensor]:
     return lambda size: _offsets(torch.full((size // length + 1,), length, device="cuda"), size)
 

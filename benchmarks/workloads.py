@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from torch import bfloat16 as bf16
 from torch import bool as boolean
+from torch import complex64 as c64
 from torch import float16 as f16
 from torch import float32 as f32
 from torch import float64 as f64
@@ -33,6 +34,7 @@ from benchmarks.inputs import (
     leaderboard,
     one_hot_value,
     packed_fields,
+    pile_of_segments,
     power_law_segments,
     probabilities,
     ragged_segments,
@@ -41,6 +43,7 @@ from benchmarks.inputs import (
     tile_and_depth,
     zipf,
 )
+from benchmarks.operators import affine_pair, rotating_recurrence
 from benchmarks.problems import (
     Problem,
     add,
@@ -133,8 +136,7 @@ WORKLOADS = [
     row("scan/f32 [2e7,3] dim0", DENSE, scan, (2 * 10**7, 3), f32, dim=0),
     row("scan/f32 [3e6,17] dim0", DENSE, scan, (3 * 10**6, 17), f32, dim=0),
     row("scan/f32 [6e4,1001] dim0", DENSE, scan, (6 * 10**4, 1001), f32, dim=0),
-    row("scan/bf16 [3e6,33] dim0", DENSE, scan, (3 * 10**6, 33), bf16, dim=0),
-    row("scan/bf16 [4e5,257] dim0", DENSE, scan, (4 * 10**5, 257), bf16, dim=0),
+    row("scan/bf16 [4e5,257] dim0", OfFloor(1 / 1.5), scan, (4 * 10**5, 257), bf16, dim=0),
     row("scan/f32 [8,2^23] dim0", DENSE, scan, (8, 2**23), f32, dim=0),
     row("scan/f32 [512,131072] dim0", DENSE, scan, (512, 131072), f32, dim=0),
     row("scan/f32 [1e6,9,5] dim1", DENSE, scan, (10**6, 9, 5), f32, dim=1),
@@ -150,6 +152,14 @@ WORKLOADS = [
         recurrence, (16, 1024, 4096), f32, 2, backward=True),
     row("scan/recurrence+backward f32 [16,4096,1024] dim1", RAGGED,
         recurrence, (16, 4096, 1024), f32, 1, backward=True),
+
+    row("operator/cumsum bf16 [3e6,33] dim0", OfFloor(1 / 1.5), scan, (3 * 10**6, 33), bf16, dim=0),
+    row("operator/cumsum f32 2^24, 2^22 empty segments in a pile", OfFloor(1 / 2, launch=20),
+        scan, (2**24,), f32, segments=pile_of_segments(2**22)),
+    row("operator/recurrence complex64 [16,1024,2048] dim1 per channel", OfFloor(1 / 1.4, launch=10),
+        rotating_recurrence, (16, 1024, 2048), c64, 1),
+    row("operator/user's affine pair f32 [16,1024,2048] dim1", OfFloor(1 / 1.25, launch=10),
+        affine_pair, (16, 1024, 2048), f32, 1),
 
     row("sort/values f32 leaderboard 1e5", 25, sort_values, (10**5,), f32, leaderboard),
     row("sort/values f32 leaderboard 1e6", 45, sort_values, (10**6,), f32, leaderboard),

@@ -42,7 +42,7 @@ class Reached(NamedTuple):
 def _extreme_dtypes(sample):
     """Its narrowest and widest integers, and a float of each width."""
     narrow = [dtype for dtype in (torch.bool, torch.uint8) if dtype in sample.dtypes][:1]
-    others = (torch.int64, torch.bfloat16, torch.float32, torch.float64)
+    others = (torch.int64, torch.bfloat16, torch.float32, torch.float64, torch.complex128)
     return narrow + [dtype for dtype in others if dtype in sample.dtypes]
 
 

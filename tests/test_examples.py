@@ -9,6 +9,7 @@ SMALL = {
     "gae": {"steps": 50, "environments": 8},
     "graph_attention": {"nodes": 300},
     "moe_routing": {"tokens": 40, "width": 16},
+    "running_moments": {"series": 3, "steps": 500},
     "top_p": {"rows": 3, "vocabulary": 2000},
 }
 

@@ -191,6 +191,7 @@ def test_malformed_indices(ids, are_sorted, message):
         ("segment_reduce(x, 'sum', offsets=ints(0, 4000, 9, 5000))", "offsets must not decrease"),
         ("segment_reduce(x, 'sum', indices=bad, num_segments=9)", "indices must lie in"),
         ("segment_reduce(x, 'sum', indices=bad, num_segments=9, ignore_index=-2)", "indices must lie in"),
+        ("cumsum(x.flatten(), offsets=(bad + 1).repeat(9))", "offsets must not decrease"),
         ("topk(x.flatten(), 2, offsets=ints(0, 40_000, 9))[0]", "offsets must not decrease"),
         ("top_p_mask(bad.float(), 0.5)", "probs must not be negative"),
         ("segment_expand(x, indices=bad)", "indices must lie in"),
@@ -200,6 +201,7 @@ def test_malformed_indices(ids, are_sorted, message):
 def test_malformed_graphs_and_selections_fail_an_assertion(gpu_backend, call, message):
     code = (
         "import torch; from gpuprims.segment_reduce import *; from gpuprims.select import *\n"
+        "from gpuprims.scan import cumsum\n"
         "ints = lambda *values: torch.tensor(values).cuda()\n"
         f"x, bad = torch.ones(5000, 16).cuda(), ints(*[0] * 4999, -1); {call}.cpu()"
     )

@@ -1,8 +1,11 @@
+import functools
+
 import numpy
 import pytest
 import torch
-from support import FLOATS, SCAN_KERNELS, assert_equal, assert_within, inf, nan, random, scan_shape
+from support import FLOATS, SCAN_KERNELS, assert_equal, assert_within, inf, nan, random, random_offsets, scan_shape
 
+import gpuprims
 from gpuprims.scan import linear_recurrence
 
 
@@ -218,3 +221,79 @@ def test_gradients_across_tiles(backend, kernel):
     inputs = [x.requires_grad_() for x in backend.put((a, b))]
     actual = torch.autograd.grad(linear_recurrence(*inputs, 1), inputs, backend.put(upstream))
     torch.testing.assert_close(actual, (to_a, to_b), check_device=False)
+
+
+@pytest.mark.parametrize("kernel", SCAN_KERNELS)
+@pytest.mark.parametrize("reverse", [False, True])
+def test_each_segment_restarts_from_the_initial_state(backend, kernel, reverse):
+    shape = scan_shape(backend, kernel)
+    a, b, initial = random(shape, torch.float64) / 2, random(shape, torch.float64), random(shape[::2], torch.float64)
+    offsets = random_offsets(shape[1], 7)
+    a[0, offsets[3].clamp(max=shape[1] - 1)] = inf
+    for slopes, start in ((a, initial), (a[1:2, :1], None)):
+        options = {"initial": start, "reverse": reverse}
+        pairs = zip(*(x.tensor_split(offsets.tolist(), 1) for x in (slopes.expand(shape), b)), strict=True)
+        with gpuprims.use_backend("torch"):
+            expected = torch.cat([linear_recurrence(*pair, 1, **options) for pair in pairs], 1)
+        actual = backend.run(linear_recurrence, slopes, b, 1, offsets=offsets, kernel=kernel, **options)
+        torch.testing.assert_close(actual, expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("slopes", [(2, 6, 3), (3,), (6, 1), (2, 1, 1), (2, 6, 1), (6, 3), ()], ids=str)
+@pytest.mark.parametrize("reverse", [False, True])
+def test_gradients_of_packed_sequences_and_broadcast_slopes(backend, slopes, reverse):
+    inputs = [random(shape, torch.float64).requires_grad_() for shape in (slopes, (2, 6, 3), (3,))]
+
+    def function(offsets, a, b, initial):
+        return linear_recurrence(a, b, 1, initial=initial, reverse=reverse, offsets=offsets)
+
+    def gradients(offsets, *inputs):
+        inputs = [x.detach().requires_grad_() for x in inputs]
+        return torch.autograd.grad(function(offsets, *inputs), inputs, inputs[1])
+
+    for offsets in (None, torch.tensor([0, 2, 2, 5])):
+        with gpuprims.use_backend("torch"):
+            assert torch.autograd.gradcheck(functools.partial(function, offsets), inputs, fast_mode=True)
+            assert torch.autograd.gradgradcheck(functools.partial(function, offsets), inputs, fast_mode=True)
+            expected = gradients(offsets, *inputs)
+        torch.testing.assert_close(backend.run(gradients, offsets, *[x.detach() for x in inputs]), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "slopes"), [((2, 300, 37), (37,)), ((3, 4100, 1), (3, 1, 1)), ((50, 2, 3), (50, 2, 1))]
+)
+def test_the_gradient_of_broadcast_slopes_is_summed_in_a_kernel(backend, shape, slopes):
+    shape = backend.size((shape[0], min(shape[1], 70), min(shape[2], 3)), shape)
+    a, b = torch.rand(slopes if len(slopes) > 1 else shape[2:]) / 2, random(shape)
+
+    def gradient(a, b):
+        return torch.autograd.grad(linear_recurrence(a.requires_grad_(), b, 1), a, b)[0]
+
+    with gpuprims.record_calls() as calls:
+        actual = backend.run(gradient, a.clone(), b)
+    (sums,) = [call for call in calls if call.name == "slope_gradient"]
+    assert sums.backend == backend.name
+    assert sums.problem.outputs[0].numel <= max(a.numel(), b.numel() / 16)
+    with gpuprims.use_backend("torch"):
+        expected = gradient(a.double().expand(shape), b.double()).sum_to_size(a.shape)
+    torch.testing.assert_close(actual, expected.float(), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_dtype_rounds_only_the_result(backend, dtype):
+    a, b = torch.full((90,), 0.9991, dtype=dtype), torch.ones(90, dtype=torch.float16)
+    exact = (1 - a.double().cumprod(0)) / (1 - a.double())
+    assert_equal(backend.run(linear_recurrence, a, b, dtype=torch.float16), exact.half())
+    wide = torch.tensor([1e10 + 1, -1e10], dtype=torch.float64)
+    assert backend.run(linear_recurrence, 1, wide, dtype=torch.float16)[1] == 1
+    items = backend.put(a).requires_grad_()
+    linear_recurrence(1, items, dtype=torch.float16).backward(backend.put(b) * 1000)
+    assert items.grad[0] == 90_000
+
+
+@pytest.mark.parametrize(
+    ("a", "dtype", "error"), [(1, torch.int64, RuntimeError), (1j, torch.float32, RuntimeError), (1, "half", TypeError)]
+)
+def test_a_dtype_that_cannot_hold_the_result(a, dtype, error):
+    with pytest.raises(error, match="dtype"):
+        linear_recurrence(a, torch.ones(3), dtype=dtype)

@@ -22,7 +22,7 @@ from support import (
     tensors,
 )
 
-from gpuprims import record_calls
+from gpuprims import record_calls, use_backend
 from gpuprims.runtime.dispatch.operation import forget_plans
 from gpuprims.scan import cummax, cummin, cumprod, cumsum, lengths_to_offsets, logcumsumexp
 from gpuprims.vectoradd import copying
@@ -454,3 +454,16 @@ def test_narrow_items_at_every_alignment(gpu_backend, dtype):
         )
     shifted, expected = x.cuda()[1:], x[1:].flip(0).double().cumsum(0).flip(0).long().to(dtype)
     assert_equal(cumsum(shifted, reverse=True, out=shifted), expected)
+
+
+@pytest.mark.parametrize("kernel", SCAN_KERNELS)
+@pytest.mark.parametrize("reverse", [False, True])
+def test_piles_of_empty_segments(gpu_backend, kernel, reverse):
+    x = random(scan_shape(gpu_backend, kernel), torch.int64)
+    length = x.shape[1]
+    piles = [torch.full((40_000,), at) for at in (0, length // 3, length)]
+    crowds = [random_offsets(min(span, length // 2), 30_000) // 3 * 3 + length // 2 for span in (200, 9000)]
+    offsets = torch.cat([*piles, *crowds, random_offsets(length, 9)]).sort().values
+    actual = gpu_backend.run(cumsum, x, 1, reverse=reverse, offsets=offsets, kernel=kernel)
+    with use_backend("torch"):
+        assert_equal(actual, cumsum(x, 1, reverse=reverse, offsets=offsets.unique()))

@@ -19,10 +19,10 @@ from gpuprims.runtime.compiler import cache
 from gpuprims.runtime.compiler.fallback import BuildError
 from gpuprims.runtime.compiler.spec import BuildSpec, longest_first
 from gpuprims.runtime.dispatch.registry import possible_builds
-from gpuprims.runtime.problem import KERNEL_DTYPES
+from gpuprims.runtime.problem import COMPLEX, KERNEL_DTYPES
 from gpuprims.runtime.samples import Sample, load_samples
 
-DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in sorted(KERNEL_DTYPES, key=str)}
+DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in sorted([*KERNEL_DTYPES, *COMPLEX], key=str)}
 _MULTIPROCESSORS = 128  # any number gives the same kernels
 
 
@@ -31,7 +31,7 @@ def _name_of(sample: Sample) -> str:
 
 
 def function_names() -> list[str]:
-    return list(dict.fromkeys(map(_name_of, load_samples())))
+    return list(dict.fromkeys(_name_of(sample) for sample in load_samples() if sample.can_be_built_ahead))
 
 
 def list_builds(gpus: list[Gpu], functions: list[str], dtypes: list[torch.dtype]) -> list[BuildSpec]:

@@ -18,6 +18,7 @@ _META = torch.device("meta")
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+COMPLEX = (torch.complex64, torch.complex128)
 KERNEL_DTYPES = frozenset((torch.bool, *INTEGERS, *FLOATS))
 
 

@@ -19,7 +19,7 @@ from torch import Tensor
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.dispatch.preparation import dry_run
 from gpuprims.runtime.dispatch.recording import CallRecord, record_calls
-from gpuprims.runtime.problem import KERNEL_DTYPES, TensorSpec
+from gpuprims.runtime.problem import KERNEL_DTYPES, TensorSpec, is_integral
 
 Shape = tuple[int, ...]
 
@@ -131,6 +131,7 @@ class Sample:
     tolerance: float = 0  # of the comparison with the CPU
     saves_result: bool = False  # for its gradient, so the result may not be changed in place
     build_name: str | None = None  # for `build --function`, if that is not the function's name
+    can_be_built_ahead: bool = True  # or else its kernels depend on the user's own code
 
     def keywords(self, x: Tensor, indexer: Indexer, options: Mapping[str, Any]) -> dict[str, Any]:
         return self.arguments(x, indexer, **{**self.options, **options})
@@ -139,7 +140,7 @@ class Sample:
         """Without a gradient, and then with its backward pass, since the forward kernels may differ."""
         x = TensorSpec(case.shape, case.strides or TensorSpec.contiguous(case.shape, dtype).strides, dtype).empty(_META)
         self.function(**self.keywords(x, _MetaIndexer(), case.options))
-        if dtype.is_floating_point:
+        if not is_integral(dtype):
             result = self.function(**self.keywords(x.requires_grad_(), _MetaIndexer(), case.options))
             result = result[0] if isinstance(result, tuple) else result
             if result.requires_grad:

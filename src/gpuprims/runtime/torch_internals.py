@@ -19,6 +19,7 @@ from torch._C import (
 )
 from torch.autograd import forward_ad, profiler
 from torch.utils._device import DeviceContext
+from torch.utils._python_dispatch import TorchDispatchMode
 
 _C: Any = torch._C
 
@@ -65,7 +66,7 @@ def is_view(tensor: Tensor) -> bool:
 
 def is_lazy_or_wrapped(tensor: Tensor) -> bool:
     is_wrapped = _functorch.is_legacy_batchedtensor(tensor) or _functorch.is_functorch_wrapped_tensor(tensor)
-    return tensor.is_neg() or tensor._is_zerotensor() or is_wrapped
+    return tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor() or is_wrapped
 
 
 def is_in_forward_ad() -> bool:
@@ -109,6 +110,26 @@ def hidden_from_dynamo[Function: Callable[..., Any]](function: Function) -> Func
     skip = frames._FrameAction.SKIP
     frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
     return function
+
+
+def constant_in_graphs[Function: Callable[..., Any]](function: Function) -> Function:
+    """As torch.compiler.assume_constant_result, which would import Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+class DispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Or its first call would import Dynamo, which takes seconds."""
+        return False
+
+
+def decomposition_of(op: Any) -> Callable[..., Any] | None:
+    """In terms of simpler ops."""
+    from torch._decomp import decomposition_table  # slow to import
+
+    return decomposition_table.get(op)
 
 
 def remove_kernels(library: torch.library.Library) -> None:

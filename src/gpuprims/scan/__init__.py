@@ -4,16 +4,28 @@
 `offsets`. All three happen inside the one pass.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import as_number, check_tensor, is_widened_by_autocast
+from gpuprims.runtime.dispatch.plan import as_tuple
 from gpuprims.runtime.problem import widest_float
-from gpuprims.scan import operations
+from gpuprims.scan import associative, operations
+from gpuprims.scan.combine import tracing
 
-__all__ = ["cummax", "cummin", "cumprod", "cumsum", "lengths_to_offsets", "linear_recurrence", "logcumsumexp"]
+__all__ = [
+    "associative_scan",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
+    "lengths_to_offsets",
+    "linear_recurrence",
+    "logcumsumexp",
+]
 
 _OPERAND = "a Tensor or a number"
 
@@ -108,12 +120,20 @@ def lengths_to_offsets(lengths: Tensor, dim: int = -1, *, dtype: torch.dtype | N
 
 
 def linear_recurrence(
-    a: Tensor | complex, b: Tensor, dim: int = -1, *, initial: Tensor | complex | None = None, reverse: bool = False
+    a: Tensor | complex,
+    b: Tensor,
+    dim: int = -1,
+    *,
+    initial: Tensor | complex | None = None,
+    reverse: bool = False,
+    offsets: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
     """`h[t] = a[t] * h[t - 1] + b[t]` along `dim`, or with `h[t + 1]` if `reverse`.
 
     `a` is a number or broadcasts to `b`; `initial` (default 0) broadcasts to `b` without `dim`. Where `a` is zero, no
-    earlier state passes, not even inf or NaN.
+    earlier state passes, not even inf or NaN. It restarts from `initial` at each of `offsets`. Only the result is
+    rounded to `dtype`.
     """
     check_tensor(b, "b")
     # A compiled graph is specialised on the value of a number, so it takes a tensor wherever that promotes alike.
@@ -123,8 +143,30 @@ def linear_recurrence(
     )
     initial = None if initial is None else _on_device_of(b, initial, "initial")
     return operations.linear_recurrence.call(
-        b=b, a=slopes, number=number, initial=initial, dim=dim, reverse=reverse, adjoint=False
+        b=b,
+        a=slopes,
+        number=number,
+        initial=initial,
+        offsets=offsets,
+        dim=dim,
+        reverse=reverse,
+        adjoint=False,
+        dtype=dtype,
     )
+
+
+def associative_scan(
+    combine: Callable[[Any, Any], Any], xs: Any, dim: int = -1, *, reverse: bool = False, offsets: Tensor | None = None
+) -> Any:
+    """The inclusive scan of `xs`, a tensor or a tuple of up to 8 of one shape, by your own associative operator.
+
+    `combine(earlier, later)` joins two such states, with elementwise torch operations and Python numbers. It need not
+    commute or have an identity. It is traced, and compiled into the scan kernels.
+    """
+    parts = associative.checked_parts(xs)
+    program = tracing.trace(combine, xs, parts)
+    results = operations.associative_scan.call(xs=parts, offsets=offsets, combine=program, dim=dim, reverse=reverse)
+    return tracing.like(xs, as_tuple(results))
 
 
 def _on_device_of(b: Tensor, value: Any, name: str) -> Tensor:

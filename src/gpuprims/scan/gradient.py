@@ -1,5 +1,6 @@
 """Derivatives, in terms of the scans themselves, so they are repeatable and can be differentiated again."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from torch import Tensor
 from gpuprims import scan
 from gpuprims.runtime.dispatch.gradient import Gradient
 from gpuprims.runtime.offsets import segment_heads
-from gpuprims.runtime.problem import at_least_float32, widest_float
+from gpuprims.runtime.problem import at_least_float32, is_integral, widest_float
 from gpuprims.scan import pointwise
 
 
@@ -40,6 +41,13 @@ class Direction(NamedTuple):
             self.align(segment_heads(self.offsets, tensor.shape[self.dim], self.reverse), tensor), value
         )
 
+    def heads(self, like: Tensor) -> Tensor:
+        """Whether a line or a segment starts there. It broadcasts to `like`."""
+        length = like.shape[self.dim]
+        is_first = torch.arange(length, device=like.device) == (length - 1 if self.reverse else 0)
+        is_head = is_first if self.offsets is None else is_first | segment_heads(self.offsets, length, self.reverse)
+        return self.align(is_head, like)
+
     def first(self, tensor: Tensor) -> Tensor:
         return tensor.narrow(self.dim, -1 if self.reverse else 0, 1)
 
@@ -47,7 +55,8 @@ class Direction(NamedTuple):
         """Each item's predecessor in its segment."""
         edge = torch.full_like(self.first(tensor), fill) if initial is None else initial.to(tensor)
         rest = tensor.narrow(self.dim, int(self.reverse), tensor.shape[self.dim] - 1)
-        return self.at_heads(torch.cat([rest, edge] if self.reverse else [edge, rest], self.dim), fill)
+        shifted = torch.cat([rest, edge] if self.reverse else [edge, rest], self.dim)
+        return shifted if self.offsets is None else torch.where(self.heads(tensor), edge, shifted)
 
     def adjoint_recurrence(self, slopes: Tensor, upstream: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """r[t] = upstream[t] + slopes[t + 1] * r[t + 1], against this direction. A zero slope stops it."""
@@ -149,27 +158,49 @@ def _extreme_backward(ctx: Any, upstream: Tensor, _: Tensor) -> dict[str, Tensor
 
 def _save_recurrence(ctx: Any, result: Tensor, arguments: Any) -> None:
     ctx.needs_a, ctx.needs_initial = (x is not None and x.requires_grad for x in (arguments.a, arguments.initial))
-    ctx.save_for_backward(arguments.a, arguments.initial, result if ctx.needs_a else None)
+    ctx.save_for_backward(arguments.a, arguments.initial, arguments.offsets, result if ctx.needs_a else None)
     ctx.number, ctx.dim, ctx.reverse = arguments.number, arguments.dim, arguments.reverse
     ctx.adjoint, ctx.dtype = arguments.adjoint, arguments.b.dtype
 
 
-def _times_previous(factors: Tensor, states: Tensor, direction: Direction, initial: Tensor | None) -> Tensor:
+def _longest_broadcast(slopes: Tensor, shape: torch.Size) -> tuple[int, int]:
+    """The adjacent dimensions with the most items over which the slopes are broadcast; an empty range if none."""
+    given, runs = (1,) * (len(shape) - slopes.dim()) + tuple(slopes.shape), [(0, 0)]
+    for is_broadcast, dims in itertools.groupby(range(len(shape)), lambda dim: given[dim] == 1):
+        if is_broadcast:
+            first, *rest = dims
+            runs.append((first, first + len(rest) + 1))
+    return max(runs, key=lambda run: math.prod(shape[run[0] : run[1]]))
+
+
+def _slope_gradient(
+    adjoints: Tensor, states: Tensor, direction: Direction, initial: Tensor | None, a: Tensor
+) -> Tensor:
+    """Each adjoint times the conjugate of the state before it. Autograd sums what is left to sum, to `a`'s shape."""
+    dim = direction.dim % states.dim()
+    starts = None if initial is None else initial.expand(states.select(dim, 0).shape)
     if torch.is_grad_enabled():
-        return factors * direction.previous(states, 0, initial)
-    # One flat pass needs no shifted copy. It is wrong only at each line's first step.
-    shift, dtype = direction.shift(states), torch.promote_types(factors.dtype, states.dtype)
-    product = scan.operations.gradient_step.call(
-        first=states, second=factors, formula="multiply", shift=shift, dtype=dtype
-    )
-    edge = direction.first(product)
-    edge.zero_() if initial is None else edge.copy_(direction.first(factors) * initial)
-    return product
+        return adjoints * direction.previous(states, 0, None if starts is None else starts.unsqueeze(dim)).conj()
+    first, end = _longest_broadcast(a, states.shape)
+    if end == first and direction.offsets is None and not states.is_complex():
+        # One flat pass is wrong only at each line's first step.
+        shift, dtype = direction.shift(states), torch.promote_types(adjoints.dtype, states.dtype)
+        product = scan.operations.gradient_step.call(
+            first=states, second=adjoints, formula="multiply", shift=shift, dtype=dtype
+        )
+        edge = direction.first(product)
+        edge.zero_() if starts is None else edge.copy_(direction.first(adjoints) * starts.unsqueeze(dim))
+        return product
+    heads = None if direction.offsets is None else direction.heads(states).view(-1)
+    options = {"dim": dim, "reverse": direction.reverse, "first_summed": first, "end_summed": end}
+    chunks = scan.operations.slope_sums.call(adjoints=adjoints, states=states, starts=starts, heads=heads, **options)
+    sums = chunks.sum(first) if end > first else chunks
+    return sums.view(*states.shape[:first], *[1] * (end - first), *states.shape[end:])
 
 
 def _recurrence_backward(ctx: Any, upstream: Tensor) -> dict[str, Tensor | None]:
     """The recurrence and its adjoint are each other's derivative."""
-    a, initial, result = ctx.saved_tensors
+    a, initial, offsets, result = ctx.saved_tensors
     needs_a, needs_initial = ctx.needs_a, ctx.needs_initial
     if not upstream.numel():
         zeros = {name: torch.zeros_like(x) for name, x in (("a", a), ("initial", initial)) if x is not None}
@@ -179,24 +210,25 @@ def _recurrence_backward(ctx: Any, upstream: Tensor) -> dict[str, Tensor | None]
     # The sum over a broadcast `a` or `initial` could overflow a narrower type than its own.
     is_wider = any(needed and x.itemsize > upstream.itemsize for needed, x in ((needs_a, a), (needs_initial, initial)))
     dtype = at_least_float32(upstream.dtype) if is_wider else upstream.dtype
-    to_b = scan.operations.linear_recurrence.call(
-        b=upstream, a=slopes, number=number, dim=ctx.dim, reverse=not ctx.reverse, adjoint=not ctx.adjoint, dtype=dtype
-    )
+    dtype = dtype if is_integral(ctx.dtype) else torch.promote_types(dtype, ctx.dtype)
+    options = {"offsets": offsets, "dim": ctx.dim, "reverse": not ctx.reverse, "adjoint": not ctx.adjoint}
+    to_b = scan.operations.linear_recurrence.call(b=upstream, a=slopes, number=number, dtype=dtype, **options)
 
-    direction, lines = Direction(ctx.dim, ctx.reverse), _as_line(to_b)
+    direction, lines = Direction(ctx.dim, ctx.reverse, offsets), _as_line(to_b)
     to_a = to_initial = None
     if needs_a and ctx.adjoint:
-        to_a = _times_previous(_as_line(result).conj(), lines, direction.opposite, None)
+        to_a = _slope_gradient(_as_line(result), lines, direction.opposite, None, a).conj()
     elif needs_a:
-        start = None if initial is None else initial.conj().expand(lines.select(ctx.dim, 0).shape).unsqueeze(ctx.dim)
-        to_a = _times_previous(lines, _as_line(result).conj(), direction, start)
-    if needs_initial:
+        to_a = _slope_gradient(lines, _as_line(result), direction, initial, a)
+    if needs_initial and offsets is None:
         first_slopes = number if slopes is None else direction.first(slopes.expand(lines.shape))
-        to_initial = _for_input((first_slopes * direction.first(lines)).squeeze(ctx.dim), initial.dtype)
+        to_initial = (first_slopes * direction.first(lines)).squeeze(ctx.dim)
+    elif needs_initial:
+        to_initial = torch.where(direction.heads(lines), (number if slopes is None else slopes) * lines, 0).sum(ctx.dim)
     return {
         "b": _for_input(to_b, ctx.dtype),
         "a": None if to_a is None else _for_input(to_a, a.dtype),
-        "initial": to_initial,
+        "initial": None if to_initial is None else _for_input(to_initial, initial.dtype),
     }
 
 

@@ -5,7 +5,17 @@ import functools
 from gpuprims.runtime.dispatch.batching import Batching
 from gpuprims.runtime.dispatch.gradient import Gradient
 from gpuprims.runtime.dispatch.operation import Operation
-from gpuprims.scan import gradient, operators, pointwise, policy, problem, reference  # noqa: F401  (policy registers)
+from gpuprims.scan import (  # noqa: F401  (policy registers the kernels)
+    associative,
+    associative_gradient,
+    gradient,
+    operators,
+    pointwise,
+    policy,
+    problem,
+    reference,
+    slope_gradient,
+)
 
 
 def define_scan(
@@ -33,18 +43,34 @@ lengths_to_offsets = Operation(
     batching=Batching(("lengths",)),
 )
 
-# `number` stands in for `a` when that is None. The derivatives use `adjoint`, and `dtype` for a wider result.
+# `number` stands in for `a` when that is None. The derivatives use `adjoint`.
 linear_recurrence = Operation(
     "scan",
-    "linear_recurrence(Tensor b, Tensor? a, Scalar? number, Tensor? initial, int dim, bool reverse, bool adjoint,"
-    " ScalarType? dtype) -> Tensor",
+    "linear_recurrence(Tensor b, Tensor? a, Scalar? number, Tensor? initial, Tensor? offsets, int dim, bool reverse,"
+    " bool adjoint, ScalarType? dtype) -> Tensor",
     problem.describe_recurrence,
     reference.linear_recurrence,
     gradient.RECURRENCE,
     Batching(("b", "a")),
 )
 
-# It has no derivative, so it serves a backward pass that builds no graph.
+associative_scan = Operation(
+    "scan",
+    "associative_scan(Tensor[] xs, Tensor? offsets, str combine, int dim, bool reverse) -> Tensor[]",
+    associative.describe,
+    associative.reference,
+    associative_gradient.ASSOCIATIVE_SCAN,
+)
+
+# These two have no derivative, so they serve a backward pass that builds no graph.
+slope_sums = Operation(
+    "scan",
+    "slope_gradient(Tensor adjoints, Tensor states, Tensor? starts, Tensor? heads, int dim, bool reverse,"
+    " int first_summed, int end_summed) -> Tensor",
+    slope_gradient.describe,
+    slope_gradient.reference,
+    title="a recurrence's gradient",
+)
 gradient_step = Operation(
     "scan",
     "scan_pointwise(Tensor first, Tensor second, Tensor? third, str formula, SymInt shift, ScalarType dtype) -> Tensor",

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gpuprims.runtime import operators as shared
 from gpuprims.runtime.operators import Combine, Operator, State, TorchForm, at_least_32_bits, highest, imported, lowest
-from gpuprims.runtime.problem import is_integral
+from gpuprims.runtime.problem import COMPLEX, is_integral
 
 _TRITON = "gpuprims.scan.triton.operators"
 
@@ -45,6 +45,7 @@ class ScanOperator(Operator):
     casts_items: bool = True  # to the result's dtype before they are accumulated, as torch does
     has_indices: bool = False  # the state's second part is a step, whose position is a second result
     overflow_result: int | None = None  # replaces a result that does not fit its dtype
+    takes_complex: bool = False  # in its kernel forms
 
     # Where torch's own ops fall short.
     torch_scan_needs_cpu: bool = False
@@ -55,7 +56,24 @@ def _for_scans(operator: Operator, **changes: Any) -> ScanOperator:
     return ScanOperator(**vars(operator) | changes)
 
 
-SUM = _for_scans(shared.SUM, accumulator=_widen_float32, result_dtype=_widen_integers)
+def _of_complex(operator: ScanOperator, triton_name: str) -> ScanOperator:
+    """The same CUDA type serves, over a complex accumulator."""
+    return replace(
+        operator,
+        name=f"complex {operator.name}",
+        accumulator=lambda dtype: torch.complex128,
+        state_parts=2 * operator.state_parts,
+        casts_items=False,
+        takes_complex=True,
+        triton=imported("gpuprims.scan.triton.complex", triton_name),
+    )
+
+
+def _with_complex(operator: ScanOperator, triton_name: str) -> ScanOperator:
+    return replace(operator, variants=dict.fromkeys(COMPLEX, _of_complex(operator, triton_name)))
+
+
+SUM = _with_complex(_for_scans(shared.SUM, accumulator=_widen_float32, result_dtype=_widen_integers), "SUM")
 
 # A negative length, or a total that does not fit the result, turns that sum and all later ones into -1.
 SUM_OF_LENGTHS = replace(
@@ -73,10 +91,11 @@ SUM_OF_LENGTHS = replace(
 def _multiply(earlier: State, later: State) -> State:
     """The second part says whether an item is inf or NaN. If none is, zero absorbs a product that overflowed."""
     product, is_nonfinite = earlier[0] * later[0], earlier[1] | later[1]
-    return product.masked_fill(product.isnan() & ~is_nonfinite, 0), is_nonfinite
+    has_zero = (earlier[0] == 0) | (later[0] == 0)
+    return product.masked_fill(product.isnan() & has_zero & ~is_nonfinite, 0), is_nonfinite
 
 
-PROD = _for_scans(
+_PROD = _for_scans(
     shared.PROD,
     accumulator=_widen_float32,
     result_dtype=_widen_integers,
@@ -85,6 +104,7 @@ PROD = _for_scans(
     torch=replace(shared.PROD.torch, lift=lambda items: (items, ~items.isfinite()), combine=_multiply),
     torch_scan_needs_cpu=True,  # a GPU's cumprod lets an overflow turn a zero into NaN
 )
+PROD = _with_complex(_PROD, "PROD")
 
 _LOGSUMEXP = _for_scans(shared.LOGSUMEXP, result_dtype=_require_floats, torch_derivative_fails_at_identity=True)
 _FAST_LOGSUMEXP = replace(_LOGSUMEXP, cuda="FastLogSumExp")
@@ -166,3 +186,4 @@ AFFINE = ScanOperator(
 )
 # An infinite slope does not distribute over a sum, so lines that may hold one among finite slopes need more state.
 AFFINE_OR_STEP = replace(AFFINE, cuda="AffineOrStep<Accumulator>", torch=TorchForm(combine=_compose_with_tails))
+COMPLEX_AFFINE = _of_complex(AFFINE, "AFFINE")

@@ -1,12 +1,15 @@
 """scan's kernels in the order that they are tried. Values are measured on an H100; other GPUs inherit them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from gpuprims.runtime.architecture import MIB
 from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
+from gpuprims.scan.associative import MAX_KERNEL_SCALARS, TupleScan
 from gpuprims.scan.operators import MONOTONE_LOGSUMEXP
 from gpuprims.scan.pointwise import Pointwise
 from gpuprims.scan.problem import Scan
+from gpuprims.scan.slope_gradient import SlopeGradient
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +72,9 @@ CUDA_LINES = PolicyTable(
     Lines(threads=128, registers=32, threads_per_sm=4096, min_bytes_per_sm=1200, min_row_bytes=128, short_length=32)
 )
 CUDA_COLUMNS = PolicyTable(Columns(radix=8))
+# For items of over 16 bytes. These are derived from their shared memory and registers, and have not been tuned.
+CUDA_WIDE_ROWS = PolicyTable(Rows(radix=64, threads=64))
+CUDA_WIDE_COLUMNS = PolicyTable(Columns(radix=8, heavy_blocks_per_sm=2))
 CUDA_POINTWISE = PolicyTable(Flat(threads=256, thread_bytes=32))
 TRITON_BOXES = PolicyTable(
     Boxes(
@@ -96,17 +102,37 @@ TRITON_BOXES = PolicyTable(
 )
 TRITON_POINTWISE = PolicyTable(Flat(threads=128, thread_bytes=32), interpreter=Flat(threads=32, thread_bytes=8))
 
-_is_scan, _is_pointwise = of_kind(Scan), of_kind(Pointwise)
+_is_pointwise, _is_slope_gradient = of_kind(Pointwise), of_kind(SlopeGradient)
 
 
-def _is_monotone_logsumexp(problem: object) -> bool:
-    return isinstance(problem, Scan) and problem.operator is MONOTONE_LOGSUMEXP
+def _is_scan(problem: Any) -> bool:
+    if isinstance(problem, TupleScan):
+        return len(problem.program.dtypes) <= MAX_KERNEL_SCALARS
+    return isinstance(problem, Scan)
+
+
+def _is_monotone_logsumexp(problem: Any) -> bool:
+    return _is_scan(problem) and problem.operator is MONOTONE_LOGSUMEXP
+
+
+def _has_wide_items(problem: Any) -> bool:
+    return _is_scan(problem) and problem.item_bytes > 16
+
+
+def _has_narrow_items(problem: Any) -> bool:
+    return _is_scan(problem) and not _has_wide_items(problem)
 
 
 register("scan.cuda.rows", CUDA_MONOTONE_ROWS, _is_monotone_logsumexp)
-register("scan.cuda.rows", CUDA_ROWS, lambda problem: _is_scan(problem) and not _is_monotone_logsumexp(problem))
+register("scan.cuda.rows", CUDA_WIDE_ROWS, _has_wide_items)
+register(
+    "scan.cuda.rows", CUDA_ROWS, lambda problem: _has_narrow_items(problem) and not _is_monotone_logsumexp(problem)
+)
 register("scan.cuda.lines", CUDA_LINES, _is_scan)
-register("scan.cuda.columns", CUDA_COLUMNS, _is_scan)
+register("scan.cuda.columns", CUDA_WIDE_COLUMNS, _has_wide_items)
+register("scan.cuda.columns", CUDA_COLUMNS, _has_narrow_items)
 register("scan.cuda.pointwise", CUDA_POINTWISE, _is_pointwise)
+register("scan.cuda.slope_gradient", CUDA_POINTWISE, _is_slope_gradient)
 register("scan.triton.boxes", TRITON_BOXES, _is_scan)
 register("scan.triton.pointwise", TRITON_POINTWISE, _is_pointwise)
+register("scan.triton.slope_gradient", TRITON_POINTWISE, _is_slope_gradient)

@@ -4,6 +4,7 @@ A line is the `length` items that are scanned together, and a row is `inner` adj
 in the order of the scan. The slopes of a linear recurrence are its `a`.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,14 +15,22 @@ from torch import Tensor
 
 from gpuprims.runtime.checks import check_flags, check_tensor, split_at, wrap_dim
 from gpuprims.runtime.offsets import Segmented, describe_offsets
-from gpuprims.runtime.problem import INTEGERS, Launch, TensorSpec, at_least_float32, is_integral, result_type
+from gpuprims.runtime.problem import COMPLEX, INTEGERS, Launch, TensorSpec, at_least_float32, is_integral, result_type
 from gpuprims.runtime.symbolic import later
-from gpuprims.scan.operators import AFFINE, AFFINE_OR_STEP, SUM_OF_LENGTHS, ScanOperator
+from gpuprims.scan.operators import AFFINE, AFFINE_OR_STEP, COMPLEX_AFFINE, SUM_OF_LENGTHS, ScanOperator
 from gpuprims.vectoradd.copying import QuicklyCopied
 
 
+class TakesComplex(QuicklyCopied):
+    """A problem whose kernels take complex64 and complex128 too."""
+
+    @property
+    def dtypes(self) -> set[torch.dtype]:
+        return {dtype.to_real() if dtype in COMPLEX else dtype for dtype in super().dtypes}
+
+
 @dataclass
-class Scan(QuicklyCopied, Segmented):
+class Scan(TakesComplex, Segmented):
     """Kernels are launched as `launch(input, offsets, slopes, initial, values, indices)`; slopes may be a number."""
 
     operator: ScanOperator
@@ -44,6 +53,24 @@ class Scan(QuicklyCopied, Segmented):
     def item_dtype(self) -> torch.dtype:
         assert self.inputs[0] is not None
         return self.inputs[0].dtype
+
+    @property
+    def item_bytes(self) -> int:
+        return self.item_dtype.itemsize
+
+    @property
+    def value_bytes(self) -> int:
+        return self.outputs[0].dtype.itemsize
+
+    @property
+    def array_sizes(self) -> list[int]:
+        """The bytes of an item in each array that a kernel streams: the input, the outputs and the slopes."""
+        return [spec.dtype.itemsize for spec in (self.inputs[0], *self.outputs, self.slopes) if spec]
+
+    @property
+    def dtypes(self) -> set[torch.dtype]:
+        is_complex = self.outputs[0].dtype.is_complex
+        return super().dtypes | ({self.outputs[0].dtype} if is_complex and not self.operator.takes_complex else set())
 
     @property
     def input_rows(self) -> int:
@@ -110,14 +137,28 @@ class LengthsScan(Scan):
         return torch.nn.functional.pad(lengths.reshape(self.outer, self.length - 1, self.inner), (0, 0, 0, 1))
 
 
+@dataclass
 class Recurrence(Scan):
+    computed: torch.dtype = torch.float32  # the promoted type of its operands and its result
+
+    @property
+    def accumulator(self) -> torch.dtype:
+        return self.operator.accumulator(self.computed if self.computed.itemsize > 4 else self.outputs[0].dtype)
+
     def operator_for(self, slopes_vary: bool) -> ScanOperator:
+        if self.computed.is_complex:
+            return COMPLEX_AFFINE
         may_turn_infinite = self.slopes and self.slopes.dtype.is_floating_point and slopes_vary
         return AFFINE_OR_STEP if may_turn_infinite else AFFINE
 
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
         launch = prepare(replace(self, operator=self.operator_for(self.slopes_vary)))
-        return lambda b, a, number, initial, out: launch(b, None, float(number) if a is None else a, initial, out, None)
+        as_slope: Callable[[Any], Any] = float
+        if self.computed.is_complex:
+            as_slope = functools.partial(torch.full, (), dtype=torch.complex128, device=self.device)
+        return lambda b, a, number, initial, offsets, out: launch(
+            b, offsets, as_slope(number) if a is None else a, initial, out, None
+        )
 
 
 def _check_dtype(dtype: object) -> None:
@@ -148,10 +189,9 @@ def describe(
     check_tensor(input, "input")
     check_flags(exclusive=exclusive, reverse=reverse)
     dim, dtype = wrap_dim(dim, input.dim()), _result_dtype(operator, input, dtype)
-    # Kernels cast as they load, except from floats to integers, where torch has its own rules for overflow.
-    items = TensorSpec.contiguous(
-        input.shape, dtype if is_integral(dtype) and not is_integral(input.dtype) else input.dtype
-    )
+    # Kernels cast as they load, except to or from complex, and from floats to integers, where torch has its own rules.
+    is_cast_first = (is_integral(dtype) and not is_integral(input.dtype)) or dtype.is_complex or input.is_complex()
+    items = TensorSpec.contiguous(input.shape, dtype if is_cast_first else input.dtype)
     boundaries = describe_offsets(offsets, input.device)
     dtypes = (dtype, torch.int64) if operator.has_indices else (dtype,)
     outputs = tuple(items._replace(dtype=each) for each in dtypes)
@@ -208,6 +248,7 @@ def describe_recurrence(
     a: Tensor | None,
     number: Any,
     initial: Tensor | None,
+    offsets: Tensor | None,
     dim: int,
     reverse: bool,
     adjoint: bool,
@@ -220,16 +261,30 @@ def describe_recurrence(
     for name, tensor in (("a", a), ("initial", initial)):
         if tensor is not None:
             check_tensor(tensor, name, b.device)
-    dtype = dtype or _recurrence_dtype(b, (1j if isinstance(number, complex) else 1) if a is None else a, initial)
+    computed = _recurrence_dtype(b, (1j if isinstance(number, complex) else 1) if a is None else a, initial)
+    dtype = computed if dtype is None else dtype
+    _check_dtype(dtype)
+    if is_integral(dtype) or not torch.can_cast(computed, dtype):
+        raise RuntimeError(f"dtype must be a floating type that can hold a result of {computed}, not {dtype}")
+    computed = torch.promote_types(computed, dtype)
+
+    def read_as(tensor: Tensor) -> torch.dtype:
+        return computed if computed.is_complex and not tensor.is_complex() else tensor.dtype
 
     slopes = state = None
     if a is not None:
         _check_broadcasts(a, "a", shape, "b")
-        slopes = TensorSpec.contiguous(_slopes_shape(a, shape, dim), a.dtype)
+        slopes = TensorSpec.contiguous(_slopes_shape(a, shape, dim), read_as(a))
     if initial is not None:
-        state = TensorSpec.contiguous(shape[:dim] + shape[dim + 1 :], at_least_float32(dtype))
+        state = TensorSpec.contiguous(shape[:dim] + shape[dim + 1 :], at_least_float32(computed))
         _check_broadcasts(initial, "initial", state.shape, "b without dim")
-    inputs = (TensorSpec.contiguous(shape, b.dtype), slopes, None, state)
-    outputs = (TensorSpec.contiguous(shape, dtype),)
-    options = {"reverse": bool(reverse), "adjoint": adjoint, "slopes": slopes, "initial": state}
-    return Recurrence(b.device, inputs, outputs, AFFINE, dim, *split_at(shape, dim), **options)  # type: ignore[arg-type]
+    boundaries = describe_offsets(offsets, b.device)
+    inputs = (TensorSpec.contiguous(shape, read_as(b)), slopes, None, state, boundaries)
+    if a is None and computed.is_complex:  # kernels take a complex number as a tensor
+        slopes = TensorSpec((), (), torch.complex128)
+    outputs, operator = (TensorSpec.contiguous(shape, dtype),), COMPLEX_AFFINE if computed.is_complex else AFFINE
+    options: dict[str, Any] = {"adjoint": adjoint, "slopes": slopes, "initial": state, "computed": computed}
+    layout = (dim, *split_at(shape, dim))
+    return Recurrence(
+        b.device, inputs, outputs, operator, *layout, reverse=bool(reverse), offsets=boundaries, **options
+    )

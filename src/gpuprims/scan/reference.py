@@ -54,8 +54,13 @@ def _restore(problem: Scan, results: Tensor, dtype: torch.dtype) -> Tensor:
     return (results.flip(1) if problem.reverse else results).to(dtype).reshape(problem.outputs[0].shape)
 
 
-def _no_heads(problem: Scan) -> Tensor:
-    return torch.zeros(1, problem.length, 1, dtype=torch.bool, device=problem.device)
+def heads_in_order(problem: Scan, offsets: Tensor | None) -> Tensor:
+    """Where the offsets restart the scan, as [1, length, 1] in its own order."""
+    if offsets is None:
+        return torch.zeros(1, problem.length, 1, dtype=torch.bool, device=problem.device)
+    assert_offsets(offsets, problem.length)
+    heads = segment_heads(offsets, problem.length, problem.reverse).view(1, -1, 1)
+    return heads.flip(1) if problem.reverse else heads
 
 
 def _delay(items: Tensor, fill: float) -> Tensor:
@@ -69,7 +74,7 @@ def _scan_inclusively(problem: Scan, items: Tensor, heads: Tensor | None) -> Sta
     state = operator.torch.lift(items)
     if operator.has_indices:
         state += (torch.arange(problem.length, device=problem.device)[:, None].expand(items.shape).contiguous(),)
-    return scan_in_pairs(state, _no_heads(problem) if heads is None else heads, operator.torch.combine)
+    return scan_in_pairs(state, heads_in_order(problem, None) if heads is None else heads, operator.torch.combine)
 
 
 def scan(problem: Scan, input: Tensor, offsets: Tensor | None) -> Tensor | tuple[Tensor, Tensor]:
@@ -78,11 +83,7 @@ def scan(problem: Scan, input: Tensor, offsets: Tensor | None) -> Tensor | tuple
     # int64 orders uint64 rightly once the top bit is flipped.
     flip = torch.iinfo(torch.int64).min if has_indices and dtype == torch.uint64 else 0
     items = items ^ flip if flip else items
-    heads = None
-    if offsets is not None:
-        assert_offsets(offsets, problem.length)
-        heads = segment_heads(offsets, problem.length, problem.reverse).view(1, -1, 1)
-        heads = heads.flip(1) if problem.reverse else heads
+    heads = None if offsets is None else heads_in_order(problem, offsets)
     identity = problem.operator.identity(items.dtype)
     if problem.exclusive:
         items = _delay(items, identity)
@@ -115,10 +116,12 @@ def lengths_to_offsets(problem: LengthsScan, lengths: Tensor) -> Tensor:
     return offsets
 
 
-def linear_recurrence(problem: Scan, b: Tensor, a: Tensor | None, number: Any, initial: Tensor | None) -> Tensor:
-    values = _arrange(problem, b)
+def linear_recurrence(
+    problem: Scan, b: Tensor, a: Tensor | None, number: Any, initial: Tensor | None, offsets: Tensor | None
+) -> Tensor:
+    values, heads = _arrange(problem, b), heads_in_order(problem, offsets)
     slopes = torch.full_like(values, number) if a is None else _arrange(problem, a)
-    slopes = _delay(slopes, 0) if problem.adjoint else slopes
+    slopes = _delay(slopes, 0).masked_fill(heads, 0) if problem.adjoint else slopes
     start = values.new_zeros(())
     if initial is not None and problem.initial is not None:
         start = initial.to(values).expand(problem.initial.shape).reshape(problem.outer, 1, problem.inner)
@@ -129,9 +132,10 @@ def linear_recurrence(problem: Scan, b: Tensor, a: Tensor | None, number: Any, i
         is_infinite = slopes.isinf()
         tails = torch.where(is_infinite, 1 + nonfinite_part(values), 0)
         maps = (values.masked_fill(is_infinite, 0), torch.where(is_infinite, slopes.sign(), maps[1]), maps[2], tails)
-    first = AFFINE.torch.combine((start, start, maps[2][:, :1]), tuple(part[:, :1] for part in maps[:3]))[0]
-    maps = (torch.cat([first, maps[0][:, 1:]], 1), *maps[1:])
-    results, *rest = scan_in_pairs(maps, _no_heads(problem), (AFFINE_OR_STEP if has_tails else AFFINE).torch.combine)
+    starts = slice(1) if offsets is None else slice(None)  # the steps that may be heads
+    first = AFFINE.torch.combine((start, start, maps[2][:, starts]), tuple(part[:, starts] for part in maps[:3]))[0]
+    values = torch.cat([first[:, :1], (maps[0] if offsets is None else torch.where(heads, first, maps[0]))[:, 1:]], 1)
+    results, *rest = scan_in_pairs((values, *maps[1:]), heads, (AFFINE_OR_STEP if has_tails else AFFINE).torch.combine)
     if has_tails:
         results = results * torch.where(rest[2] == 0, 1, math.inf) + rest[2]
     return _restore(problem, results, problem.outputs[0].dtype)

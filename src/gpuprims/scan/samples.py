@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gpuprims import scan
-from gpuprims.runtime.problem import FLOATS, INTEGERS
+from gpuprims.runtime.problem import COMPLEX, FLOATS, INTEGERS, KERNEL_DTYPES
 from gpuprims.runtime.samples import (
     COLUMNS,
     FLAT,
@@ -40,6 +40,20 @@ def _recurrence(
     return {"a": discount or x.sigmoid(), "b": x, "dim": dim, "initial": initial, "reverse": reverse}
 
 
+def _per_channel(x: Tensor, indexer: Indexer) -> dict[str, Any]:
+    """A packed batch, whose slopes are shared along each line."""
+    dim = main_dim(x)
+    return {"a": x.narrow(dim, 0, 1).sigmoid(), "b": x, "dim": dim, "offsets": indexer.offsets(x)}
+
+
+def _compose_affine_maps(earlier: tuple[Tensor, Tensor], later: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    return earlier[0] * later[0], later[0] * earlier[1] + later[1]
+
+
+def _affine_maps(x: Tensor, indexer: Indexer) -> dict[str, Any]:
+    return {"combine": _compose_affine_maps, "xs": (x.sigmoid(), x), "dim": main_dim(x)}
+
+
 _SHAPES = [*ROWS, *COLUMNS]
 _BOTH_WAYS = [*grid(_SHAPES, segmented=[False], reverse=[False, True]), *STRIDED]
 _INCLUSIVE_OR_NOT = [*grid(_SHAPES, segmented=[False], exclusive=[False, True], reverse=[False, True]), *STRIDED]
@@ -50,6 +64,7 @@ SAMPLES = [
         "cumsum",
         scan.cumsum,
         _scan,
+        dtypes=(*KERNEL_DTYPES, *COMPLEX),
         cases=_INCLUSIVE_OR_NOT,
         random_cases=[
             RandomCase(storage_offset=1),
@@ -71,6 +86,7 @@ SAMPLES = [
         scan.cumprod,
         _scan,
         {"exclusive": True},
+        dtypes=(*KERNEL_DTYPES, *COMPLEX),
         cases=_INCLUSIVE_OR_NOT,
         random_cases=[RandomCase((3, -1), values=signs, options={"exclusive": False})],
     ),
@@ -106,7 +122,7 @@ SAMPLES = [
         scan.linear_recurrence,
         _recurrence,
         {"has_initial": True},
-        dtypes=FLOATS,
+        dtypes=(*FLOATS, *COMPLEX),
         cases=_RECURRENCES,
         random_cases=[RandomCase(values=torch.randn)],
         tolerance=1e-4,
@@ -121,6 +137,27 @@ SAMPLES = [
         cases=_RECURRENCES,
         random_cases=[RandomCase(values=torch.randn)],
         tolerance=1e-4,
+    ),
+    Sample(
+        "packed_recurrence",
+        scan.linear_recurrence,
+        _per_channel,
+        dtypes=(*FLOATS, *COMPLEX),
+        cases=grid([(1000,), (2, 1000, 3), (1, 30, 1024)]),
+        random_cases=[RandomCase((2, -1, 3), values=torch.randn)],
+        tolerance=1e-3,
+        saves_result=True,
+    ),
+    Sample(
+        "associative_scan",
+        scan.associative_scan,
+        _affine_maps,
+        dtypes=FLOATS,
+        cases=grid([(1000,), (2, 1000, 3), (1, 30, 1024)]),
+        random_cases=[RandomCase(values=torch.randn), RandomCase((1, -1, 5), values=torch.randn, storage_offset=1)],
+        tolerance=1e-4,
+        saves_result=True,
+        can_be_built_ahead=False,
     ),
 ]
 

@@ -23,7 +23,8 @@ class QuicklyCopied(Problem):
 
     @staticmethod
     def prepare_copy(source: TensorSpec, target: TensorSpec) -> Launch:
-        if target.numel < MIN_ITEMS or (source.dtype, source.shape) != (target.dtype, target.shape):
+        is_plain = (source.dtype, source.shape) == (target.dtype, target.shape) and target.dtype.itemsize <= 8
+        if target.numel < MIN_ITEMS or not is_plain:
             return Problem.prepare_copy(source, target)
         dtype = _integer_like(target.dtype)
         add = operations.add.nest(
@@ -33,7 +34,7 @@ class QuicklyCopied(Problem):
 
     def prepare_possible_copies(self) -> None:
         for spec in filter(None, self.copied_specs):
-            large = TensorSpec.contiguous((MIN_ITEMS,), _integer_like(spec.dtype))
+            large = TensorSpec.contiguous((MIN_ITEMS,), spec.dtype)
             self.prepare_copy(large, large)
 
     @property

@@ -35,6 +35,8 @@ _CUDA_TYPES = {
     torch.bfloat16: "__nv_bfloat16",
     torch.float32: "float",
     torch.float64: "double",
+    torch.complex64: "Complex<float>",
+    torch.complex128: "Complex<double>",
 }
 
 _INCLUDE_LINE = re.compile(r'^#include (?:"(.+)"|<(gpuprims/.+)>)', re.MULTILINE)
@@ -44,12 +46,16 @@ Parameters = tuple[tuple[str, Parameter], ...]
 StructLayouts = tuple[tuple[int, Layout], ...]  # by position in `run`
 
 
+def cuda_type(dtype: torch.dtype) -> str:
+    return _CUDA_TYPES[dtype]
+
+
 def _declare(name: str, value: Parameter) -> str:
     if isinstance(value, int):
         return f"constexpr {type(value).__name__} {name} = {int(value)};"
     if re.match("k[A-Z]", name):
         return f"constexpr auto {name} = {value};"
-    return f"using {name} = {value if isinstance(value, str) else _CUDA_TYPES[value]};"
+    return f"using {name} = {value if isinstance(value, str) else cuda_type(value)};"
 
 
 @functools.cache

@@ -34,6 +34,7 @@ def register_gradient(
         return tuple(map(gradient.backward(ctx, *upstream).get, names))
 
     def op_backward(ctx: Any, *upstream: Tensor) -> Values:
+        upstream = upstream[0] if schema.returns_list else upstream  # type: ignore[assignment]
         return backward(ctx, *upstream) + (None,) * (len(ctx.needs_input_grad) - len(names))
 
     def eager_forward(ctx: Any, *arguments: Any) -> Result:
@@ -48,7 +49,7 @@ def register_gradient(
     torch.library.register_autograd(
         op,
         op_backward,
-        setup_context=lambda ctx, inputs, output: save(ctx, output, *schema.decode(inputs)),
+        setup_context=lambda ctx, inputs, output: save(ctx, schema.from_op(output), *schema.decode(inputs)),
         lib=library,
     )
     methods = {"forward": staticmethod(eager_forward), "backward": staticmethod(eager_backward)}

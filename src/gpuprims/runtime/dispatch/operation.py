@@ -87,10 +87,10 @@ class Operation:
         self._apply: Any = None
 
         _library.define(self.schema.registered_text, tags=(torch.Tag.pt2_compliant_tag,))
-        _library.impl(self.name, self._run_op, "CompositeExplicitAutograd")
-        torch.library.register_fake(self._label, self._run_fake, lib=_library)
+        _library.impl(self.name, self._as_kernel(self._run_op), "CompositeExplicitAutograd")
+        torch.library.register_fake(self._label, self._as_kernel(self._run_fake), lib=_library)
         # Unlike register_vmap, this gets the tensors still batched, as the torch backend needs them.
-        _library.impl(self.name, self._run_batched, "FuncTorchBatched")
+        _library.impl(self.name, self._as_kernel(self._run_batched), "FuncTorchBatched")
         self._op = getattr(torch.ops.gpuprims, self.name).default
         if gradient is None:
             _library.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
@@ -242,9 +242,12 @@ class Operation:
         return out[0] if self._has_one_result else out
 
     def _call_op(self, operands: Values, options: Values, backend: str) -> Result:
-        return self._op(*self.schema.encode(operands, options, backend))
+        return self.schema.from_op(self._op(*self.schema.encode(operands, options, backend)))
 
     # The registered op's kernels.
+
+    def _as_kernel(self, run: Callable[..., Result]) -> Callable[..., Result]:
+        return (lambda *arguments: self.schema.to_op(run(*arguments))) if self.schema.returns_list else run
 
     def _run_op(self, *arguments: Any) -> Result:
         operands, options, backend = self.schema.decode(arguments)

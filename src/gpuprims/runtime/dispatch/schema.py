@@ -35,10 +35,10 @@ def _needs_text(number: Any) -> bool:
     return isinstance(number, bool) or not abs(number) < (INT64_LIMIT if isinstance(number, int) else math.inf)
 
 
-def _parse_number(text: str) -> complex:
+def parse_number(text: str) -> complex:
     if text in ("False", "True"):
         return text == "True"
-    return complex(text) if "j" in text else float(text) if "n" in text else int(text)  # inf and nan have an n
+    return complex(text) if "j" in text else int(text) if text.lstrip("-").isdecimal() else float(text)
 
 
 def _is_size(jit_type: Any) -> bool:
@@ -52,6 +52,8 @@ class Schema:
         self.name: str = parsed.name
         self.names: list[str] = [parameter.name for parameter in parsed.arguments]
         self.result_count = len(parsed.returns)
+        # The op then gives a list, where a plan gives a tuple, or one tensor alone. It takes no `out`.
+        self.returns_list = [str(result.type) for result in parsed.returns] == ["List[Tensor]"]
         self.arguments: Any = namedtuple("Arguments", self.names)  # type: ignore[misc]
 
         types = [str(parameter.real_type) for parameter in parsed.arguments]
@@ -119,6 +121,12 @@ class Schema:
         """The operands and the options, from one value for each parameter."""
         return self.flatten(values[: self._operand_count]), tuple(values[self._operand_count :])
 
+    def from_op(self, result: Any) -> Any:
+        return result if not self.returns_list else tuple(result) if len(result) > 1 else result[0]
+
+    def to_op(self, result: Any) -> Any:
+        return result if not self.returns_list else list(result) if isinstance(result, tuple) else [result]
+
     def encode(self, operands: Values, options: Values, backend: str) -> list[Any]:
         """The registered op's arguments."""
         values = [*self.group(operands), *options]
@@ -135,7 +143,7 @@ class Schema:
         *values, backend = arguments
         for at in reversed(self._scalars):
             if text := values.pop():
-                values[at] = _parse_number(text)
+                values[at] = parse_number(text)
         for at in self._dtypes:
             values[at] = _DTYPES_BY_NAME.get(values[at], values[at])
         return (*self.split(values), backend)

@@ -6,6 +6,7 @@ itself, and scans and reduces through the functions here.
 
 import functools
 import hashlib
+import linecache
 import re
 import types
 from collections.abc import Callable
@@ -30,23 +31,33 @@ def instantiate(template: Callable[..., Any], wrapped: JitFunction) -> JitFuncti
     function = types.FunctionType(template.__code__, {**template.__globals__, "_wrapped": wrapped})
     function.__annotations__ = template.__annotations__
     # Within a kernel, Triton tells functions apart by their qualified names.
-    function.__qualname__ = re.sub(r"\W", "_", f"{template.__name__}_{wrapped.fn.__qualname__}")
+    function.__qualname__ = re.sub(r"\W", "_", f"{template.__name__}_{wrapped.fn.__module__}_{wrapped.fn.__qualname__}")
     return type(wrapped)(function)
 
 
-# Triton passes a combining function the parts of both states one by one, and has no variadic functions.
-def _of_one_part(a0: tl.tensor, b0: tl.tensor) -> tl.tuple:
-    return _wrapped((a0,), (b0,))
+def jit_from_source(parameters: str, lines: list[str], scope: dict[str, Any], salt: str = "") -> JitFunction:
+    """A jit function of code that this package has printed. It is named by that code and `salt`.
+
+    Triton reads a function's source, which Python looks for in the line cache.
+    """
+    body = "".join(f"    {line}\n" for line in lines)
+    name = f"generated_{hashlib.sha256((parameters + body + salt).encode()).hexdigest()[:24]}"
+    source, file, scope = f"def {name}({parameters}):\n{body}", f"<{name}>", dict(scope)
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    exec(compile(source, file, "exec"), scope)
+    return type(pick)(scope[name])  # of the kind, compiled or interpreted, that the package's other functions are
 
 
-def _of_two_parts(a0: tl.tensor, a1: tl.tensor, b0: tl.tensor, b1: tl.tensor) -> tl.tuple:
-    return _wrapped((a0, a1), (b0, b1))
-
-
-def _of_three_parts(
-    a0: tl.tensor, a1: tl.tensor, a2: tl.tensor, b0: tl.tensor, b1: tl.tensor, b2: tl.tensor
-) -> tl.tuple:
-    return _wrapped((a0, a1, a2), (b0, b1, b2))
+def _flattened(combine: JitFunction, parts: int) -> JitFunction:
+    """Triton passes a combining function the parts of both states one by one, and has no variadic functions."""
+    earlier, later = ("".join(f"{side}{part}, " for part in range(parts)) for side in "ab")
+    scope = {**globals(), "_wrapped": combine}
+    return jit_from_source(
+        earlier + later,
+        [f"return _wrapped(({earlier}), ({later}))"],
+        scope,
+        combine.fn.__module__ + combine.fn.__qualname__,
+    )
 
 
 @triton.jit
@@ -61,7 +72,7 @@ def _first_part(state: tl.tuple) -> tl.tensor:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class TritonForm:
-    """The functions are jit functions, and a state has up to three parts."""
+    """The functions are jit functions."""
 
     combine: JitFunction  # (earlier, later) -> state
     lift: JitFunction = _item_alone  # (items, extra) -> state, where the primitive says what `extra` is
@@ -79,8 +90,7 @@ class TritonForm:
     leaves_fast_path: JitFunction = None
 
     def __post_init__(self) -> None:
-        template: Any = (_of_one_part, _of_two_parts, _of_three_parts)[len(self.rest_of_identity)]
-        object.__setattr__(self, "flat_combine", instantiate(template, self.combine))
+        object.__setattr__(self, "flat_combine", _flattened(self.combine, len(self.rest_of_identity) + 1))
 
     @functools.cached_property
     def cache_key(self) -> str:

@@ -1,4 +1,8 @@
 // The segment boundaries of all lines as one ascending list of positions in the flattened [outer, length].
+//
+// A tile's block walks its own boundaries, and empty segments could give it any number of them. So the offsets are cut
+// into chunks, and an earlier kernel condenses each chunk that spans only a few positions into a bitmap, called a pile.
+// A block then walks at most a few boundaries for each of its rows.
 #pragma once
 
 #include <gpuprims/offsets.cuh>
@@ -6,11 +10,21 @@
 
 namespace gpuprims::scan {
 
+struct Pile {
+  static constexpr int kOffsets = 1024, kWords = 8, kPositions = 32 * kWords;
+  static constexpr int kMinOffsets = 64;  // fewer are always walked
+
+  int64_t first;  // position, or -1 if the chunk spans too many
+  uint32_t words[kWords];
+};
+
 struct Boundaries {
   Offsets offsets;
   int64_t lines;
+  Pile* piles;  // one for each chunk, or null
 
   __device__ int64_t count() const { return lines * offsets.count; }
+  __host__ __device__ int64_t chunks() const { return ceil_div(offsets.count, Pile::kOffsets); }
 
   // How many lie before `position`. kLanes adjacent lanes must call it together.
   template <int kLanes>
@@ -22,13 +36,72 @@ struct Boundaries {
     return line * offsets.count + cooperative_partition_point<kLanes>(0, offsets.count, is_before);
   }
 
-  // The threads of a block together check the boundaries numbered [first, last), and visit each one's position.
+  // Checks the chunk's offsets if it makes a pile. A whole warp must call it.
+  __device__ void condense(int64_t chunk) const {
+    int64_t begin = chunk * Pile::kOffsets, end = min(begin + Pile::kOffsets, offsets.count), first = offsets[begin];
+    bool is_pile = uint64_t(offsets[end - 1] - first) < Pile::kPositions, are_valid = true;
+    if (lane_index() == 0) piles[chunk].first = is_pile ? first : -1;
+    if (!is_pile) return;
+    uint32_t words[Pile::kWords] = {};
+#pragma unroll 8
+    for (int round = 0; round < Pile::kOffsets / kWarpSize; round++) {
+      int64_t i = min(begin + round * kWarpSize + lane_index(), end - 1);
+      uint32_t place = uint32_t(offsets[i] - first);
+      are_valid &= (offsets.raw(i) == offsets[i]) & (offsets.raw(max(i - 1, int64_t(0))) <= offsets.raw(i));
+#pragma unroll
+      for (int word = 0; word < Pile::kWords; word++) words[word] |= uint32_t(place / 32 == word) << place % 32;
+    }
+    assert_offsets(are_valid);
+#pragma unroll
+    for (int word = 0; word < Pile::kWords; word++) {
+      uint32_t all = __reduce_or_sync(kAllLanes, words[word]);
+      if (lane_index() == 0) piles[chunk].words[word] = all;
+    }
+  }
+
+  // The threads of a block together check the boundaries numbered [first, last), and visit each one's position. If they
+  // are more than `many`, some others may be visited too.
   template <class Visit>
-  __device__ void for_each(int64_t first, int64_t last, Visit visit) const {
+  __device__ void for_each(int64_t first, int64_t last, int many, Visit visit) const {
+    if (piles && last - first > many) return for_each_by_chunk(chunk_of(first), chunk_of(last - 1) + 1, visit);
     for (int64_t boundary = first + threadIdx.x; boundary < last; boundary += blockDim.x) {
-      int64_t line = lines == 1 ? 0 : boundary / offsets.count, i = boundary - line * offsets.count;
-      assert_offsets(offsets.is_valid(i));
-      visit(line * offsets.length + offsets[i]);
+      int64_t line = lines == 1 ? 0 : boundary / offsets.count;
+      check_and_visit(line, boundary - line * offsets.count, visit);
+    }
+  }
+
+ private:
+  // Among the chunks of all lines.
+  __device__ int64_t chunk_of(int64_t boundary) const {
+    return boundary / offsets.count * chunks() + boundary % offsets.count / Pile::kOffsets;
+  }
+
+  template <class Visit>
+  __device__ void check_and_visit(int64_t line, int64_t i, Visit visit) const {
+    assert_offsets(offsets.is_valid(i));
+    visit(line * offsets.length + offsets[i]);
+  }
+
+  // A thread takes a pile, and a warp any other chunk. Neighbouring chunks go to different warps.
+  template <class Visit>
+  __device__ void for_each_by_chunk(int64_t first, int64_t last, Visit visit) const {
+    int warps = blockDim.x / kWarpSize;
+    for (int64_t base = first + warp_index(); base < last; base += blockDim.x) {
+      int64_t own = base + lane_index() * warps, own_start = own / chunks() * offsets.length;
+      Pile pile = own < last ? piles[own % chunks()] : Pile{};
+#pragma unroll
+      for (int word = 0; word < Pile::kWords; word++) {
+        for (uint32_t bits = pile.first < 0 ? 0 : pile.words[word]; bits; bits &= bits - 1) {
+          visit(own_start + pile.first + 32 * word + __ffs(bits) - 1);
+        }
+      }
+      for (uint32_t lanes = __ballot_sync(kAllLanes, pile.first < 0); lanes; lanes &= lanes - 1) {
+        int64_t chunk = base + (__ffs(lanes) - 1) * warps, line = chunk / chunks(),
+                begin = chunk % chunks() * Pile::kOffsets;
+        for (int64_t i = begin + lane_index(); i < min(begin + Pile::kOffsets, offsets.count); i += kWarpSize) {
+          check_and_visit(line, i, visit);
+        }
+      }
     }
   }
 };

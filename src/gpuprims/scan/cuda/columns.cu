@@ -19,15 +19,15 @@ constexpr int kBatch = 6;  // items that a thread loads from shared memory befor
 
 // Where each array starts in shared memory.
 struct Staging {
-  int input = 0, output, slopes, indices, warp_totals, bytes;
+  int items, input = 0, output, slopes, indices, warp_totals, bytes;
 
   __host__ __device__ Staging(const Shape& shape, const Tiling& tiling) {
-    int rows = (kThreads >> tiling.lane_bits) * kItems, items = rows * int(tiling.strip_columns);
-    auto size = [](int bytes) { return bytes ? (ceil_div(bytes, kVectorBytes) + 1) * kVectorBytes : 0; };
-    output = Config::kOutputReusesInput ? 0 : size(items * sizeof(In));
-    slopes = output + size(items * sizeof(Out));
-    indices = slopes + size(kStagesSlopes * (shape.slope_strides[2] ? items : rows) * sizeof(Slope));
-    warp_totals = indices + size(kHasIndices * items * sizeof(int64_t));
+    int rows = (kThreads >> tiling.lane_bits) * kItems;
+    items = rows * int(tiling.strip_columns);
+    output = Config::kOutputReusesInput ? 0 : box_bytes<In>(items);
+    slopes = output + box_bytes<Out>(items);
+    indices = slopes + box_bytes<Slope>(kStagesSlopes * (shape.slope_strides[2] ? items : rows));
+    warp_totals = indices + box_bytes<int64_t>(kHasIndices * items);
     bytes = warp_totals + (kThreads / kSpan << tiling.lane_bits) * sizeof(Flagged<Operator>);
   }
 };
@@ -59,15 +59,16 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_columns(const __grid_c
   Box<kThreads> box = slice.box(params, params.rows());
   bool has_dense_slopes = kStagesSlopes && params.slopes_are_dense();
   int slope_columns = params.shape.slope_strides[2] ? box.columns : 1;
-  In* input = box.place(memory + at.input, params.input + slice.first);
-  Out* output = Config::kOutputReusesInput ? reinterpret_cast<Out*>(input)
-                                           : box.place(memory + at.output, params.output + slice.first);
+  auto input = place_box(box, memory + at.input, at.items, params.input + slice.first);
+  Config::Target output = Config::kOutputReusesInput
+                              ? bit_cast<Config::Target>(input)
+                              : place_box(box, memory + at.output, at.items, params.output + slice.first);
   Slope* slopes = box.place(memory + at.slopes, params.slopes + slice.first);
   int64_t* indices = box.place(memory + at.indices, params.indices + slice.first);
 
   // Load.
   if (slice.strip == 0) params.prefetch_ahead_of(slice.tile);
-  slice.box(params, params.shape.input_rows).load(input, params.input + slice.first);
+  load_box(slice.box(params, params.shape.input_rows), input, params.input + slice.first);
   if (has_dense_slopes) {
     box.load(slopes, params.slopes + slice.first);
   } else if (kStagesSlopes) {
@@ -110,12 +111,13 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_columns(const __grid_c
   __syncthreads();
 
   // Store.
-  box.store(output, params.output + slice.first);
+  store_box(box, output, params.output + slice.first);
   if (kHasIndices) box.store(indices, params.indices + slice.first);
 }
 
-Status run(cudaStream_t stream, const Shape& shape, const Tiling& tiling, Scratch scratch, const In* input,
-           const void* offsets, TensorOrScalar slopes, const Initial* initial, Out* output, int64_t* indices) {
+Status run(cudaStream_t stream, const Shape& shape, const Tiling& tiling, Scratch scratch, Config::Source input,
+           const void* offsets, TensorOrScalar slopes, const Initial* initial, Config::Target output,
+           int64_t* indices) {
   auto params = ScanParams<Config>::make(shape, input, offsets, slopes, initial, output, indices);
   return launch_tiles<scan_columns>(stream, params, tiling, scratch, Staging(shape, tiling).bytes);
 }

@@ -13,12 +13,12 @@ def declines(problem: Scan, policy: Columns, gpu: Gpu) -> str | None:
 
 
 def _max_columns(problem: Scan, policy: Columns) -> int:
-    return max(min((policy.uneven_bytes - 1) // problem.item_dtype.itemsize, policy.threads // 2), WARP_SIZE)
+    return max(min((policy.uneven_bytes - 1) // problem.item_bytes, policy.threads // 2), WARP_SIZE)
 
 
 def _strip_columns(problem: Scan, policy: Columns) -> int:
     # Strips of uneven rows move item by item, where whole rows move as vectors.
-    row_bytes = problem.inner * problem.item_dtype.itemsize
+    row_bytes = problem.inner * problem.array_sizes[0]
     if problem.inner <= WARP_SIZE or (
         problem.inner <= _max_columns(problem, policy) and row_bytes % VECTOR_BYTES and not problem.is_long
     ):

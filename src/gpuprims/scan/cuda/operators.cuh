@@ -1,7 +1,30 @@
 // The CUDA forms of the operators in scan/operators.py. thread_scan.cuh says how a thread applies each to its items.
 #pragma once
 
+#include <gpuprims/complex.cuh>
 #include <gpuprims/operators.cuh>
+
+namespace gpuprims {
+
+template <class T>
+struct Prod<Complex<T>, false> {
+  struct State {
+    Complex<T> value;
+    T poison;  // NaN if an item is inf or NaN, and otherwise zero
+  };
+
+  __device__ static State identity() { return {1, 0}; }
+  __device__ static State lift(Complex<T> item) { return {item, item.real * 0 + item.imag * 0}; }
+  __device__ static Complex<T> result(State state) { return state.value; }
+
+  __device__ static State combine(State earlier, State later) {
+    T poison = earlier.poison + later.poison;
+    bool absorbs = poison == 0 && (earlier.value == 0 || later.value == 0);  // a product that overflowed
+    return {absorbs ? Complex<T>(0) : earlier.value * later.value, poison};
+  }
+};
+
+}  // namespace gpuprims
 
 namespace gpuprims::scan {
 
@@ -131,7 +154,24 @@ struct Affine {
   }
 };
 
-// The same for slopes that vary, and may be infinite anywhere.
+template <class T>
+struct Affine<Complex<T>> {
+  struct State {
+    Complex<T> value, slope;
+  };
+
+  __device__ static State identity() { return {0, 1}; }
+  __device__ static Complex<T> result(State map) { return map.value; }
+  __device__ static State lift(Complex<T> slope, Complex<T> item) { return {item, slope}; }
+
+  // A state of zero outlasts a slope that overflowed.
+  __device__ static State combine(State earlier, State later) {
+    return {earlier.value == 0 ? later.value : fma(later.slope, earlier.value, later.value),
+            earlier.slope * later.slope};
+  }
+};
+
+// The same for real slopes that vary, and may be infinite anywhere.
 //
 // An infinite slope does not distribute over a sum. A map that holds one is a step function, h -> ±inf * (h -
 // threshold) + tail, where the tail sums the later items that are infinite or NaN. A step keeps its threshold as the

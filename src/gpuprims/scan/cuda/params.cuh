@@ -7,6 +7,8 @@
 #include <gpuprims/numeric.cuh>
 #include <gpuprims/offsets.cuh>
 
+#include "tuples.cuh"
+
 namespace gpuprims::scan {
 
 // A .cu file fills this in from its parameters. Templates call it C.
@@ -15,6 +17,8 @@ template <class In_, class Out_, class Slope_, class Initial_, class Accumulator
 struct ScanConfig {
   using In = In_;
   using Out = Out_;
+  using Source = typename Layout<In>::Source;  // these two are pointers, or Arrays for Tuples
+  using Target = typename Layout<Out>::Target;
   using Slope = Slope_;      // of a recurrence's `a`
   using Initial = Initial_;  // of a recurrence's initial state
   using Accumulator = Accumulator_;
@@ -44,16 +48,16 @@ struct ScanParams {
   using Slope = typename C::Slope;
 
   Shape shape;
-  const typename C::In* input;
+  typename C::Source input;
   Offsets offsets;
   const Slope* slopes;  // without kHasSlopes, `slope` stands for them all
   typename C::Accumulator slope;
   const typename C::Initial* initial;  // [outer, inner]
-  typename C::Out* output;
+  typename C::Target output;
   int64_t* indices;
 
-  static ScanParams make(const Shape& shape, const typename C::In* input, const void* offsets, TensorOrScalar slopes,
-                         const typename C::Initial* initial, typename C::Out* output, int64_t* indices) {
+  static ScanParams make(const Shape& shape, typename C::Source input, const void* offsets, TensorOrScalar slopes,
+                         const typename C::Initial* initial, typename C::Target output, int64_t* indices) {
     Offsets boundaries{offsets, shape.offset_count, shape.offsets_are_wide != 0, int64_t(shape.length.value)};
     auto slope = slopes.as<typename C::Accumulator>();
     return {shape, input, boundaries, static_cast<const Slope*>(slopes.data), slope, initial, output, indices};

@@ -18,12 +18,14 @@ constexpr bool kHasIndices = ThreadScan<Operator>::kHasIndices;
 
 constexpr int kWarps = kThreads / kWarpSize, kTileItems = kThreads * kItems;
 // The items that a thread reads at once.
-constexpr int kGroup = kVectorBytes / std::min({sizeof(In), sizeof(Out), sizeof(Slope)});
+constexpr int kGroup =
+    kVectorBytes / std::min({Layout<In>::kNarrowest, Layout<Out>::kNarrowest, Layout<Slope>::kNarrowest});
 
 // A warp's shared memory.
 struct Staging {
   static constexpr int kWarpItems = kWarpSize * kItems;
-  static constexpr int kOutputAt = Config::kOutputReusesInput ? 0 : sizeof(In), kSlopesAt = kOutputAt + sizeof(Out);
+  static constexpr int kOutputAt = Config::kOutputReusesInput ? 0 : Layout<In>::kBytes,
+                       kSlopesAt = kOutputAt + Layout<Out>::kBytes;
   static constexpr int kIndicesAt = kSlopesAt + kStagesSlopes * sizeof(Slope);
   static constexpr int kBytes = kWarpItems * (kIndicesAt + kHasIndices * sizeof(int64_t));
   SwizzledWarpTile<In, kItems> input;
@@ -68,7 +70,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_rows(const __grid_cons
       auto items = staged.input.read<kGroup>(at);
       Vector<Slope, kGroup> slopes;
       if (kStagesSlopes) slopes = staged.slopes.read<kGroup>(at);
-      Vector<Out, kGroup> values;
+      VectorOf<Out, kGroup> values;
       Vector<int64_t, kGroup> indices;
 #pragma unroll
       for (int step = 0; step < kGroup; step++) {
@@ -87,8 +89,9 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_rows(const __grid_cons
   if (kHasIndices) staged.indices.store(params.indices + first, count);
 }
 
-Status run(cudaStream_t stream, const Shape& shape, const Tiling& tiling, Scratch scratch, const In* input,
-           const void* offsets, TensorOrScalar slopes, const Initial* initial, Out* output, int64_t* indices) {
+Status run(cudaStream_t stream, const Shape& shape, const Tiling& tiling, Scratch scratch, Config::Source input,
+           const void* offsets, TensorOrScalar slopes, const Initial* initial, Config::Target output,
+           int64_t* indices) {
   auto params = ScanParams<Config>::make(shape, input, offsets, slopes, initial, output, indices);
   return launch_tiles<scan_rows>(stream, params, tiling, scratch, kWarps * Staging::kBytes);
 }

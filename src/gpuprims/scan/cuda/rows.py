@@ -3,7 +3,6 @@
 from gpuprims.runtime.architecture import VECTOR_BYTES, Gpu
 from gpuprims.runtime.cuda import BOTH
 from gpuprims.runtime.problem import Launch
-from gpuprims.scan.cuda.params import item_sizes
 from gpuprims.scan.cuda.tiles import TileShape, prepare_tiles, thread_items
 from gpuprims.scan.policy import Rows
 from gpuprims.scan.problem import Scan
@@ -20,8 +19,8 @@ def prepare(problem: Scan, policy: Rows, gpu: Gpu) -> Launch:
         )
 
     def shape_of(slopes_vary: bool, is_small: bool) -> TileShape:
-        return TileShape(max(items_for(slopes_vary, is_small), VECTOR_BYTES // min(item_sizes(problem))))
+        return TileShape(max(items_for(slopes_vary, is_small), VECTOR_BYTES // min(problem.array_sizes)))
 
     is_small = problem.outer * problem.length <= policy.threads**2 * items_for(bool(problem.slopes_vary), True)
-    is_heavy = problem.has_pair_state and problem.outputs[-1].dtype.itemsize == 8
+    is_heavy = problem.has_pair_state and max(problem.value_bytes, problem.outputs[-1].dtype.itemsize) >= 8
     return prepare_tiles(__file__, problem, policy, gpu, 1, shape_of, is_small, BOTH, is_heavy)

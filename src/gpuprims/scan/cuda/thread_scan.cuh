@@ -5,6 +5,7 @@
 
 #include <cassert>
 
+#include "generated.cuh"
 #include "operators.cuh"
 #include "params.cuh"
 
@@ -87,6 +88,18 @@ struct ThreadScan<Extreme<T, Step, kIsMax>> : SerialScan<Extreme<T, Step, kIsMax
   }
 };
 
+template <class Combine>
+struct ThreadScan<WithoutIdentity<Combine>> : SerialScan<WithoutIdentity<Combine>> {
+  using Serial = WithoutIdentity<Combine>;
+
+  template <class C>
+  __device__ static Result<typename C::Out> advance(const ScanParams<C>&, typename Serial::State& state, bool&,
+                                                    typename C::In item, typename C::Slope, typename C::Step) {
+    state = Serial::combine(state, Serial::lift(item));
+    return {Serial::result(state)};
+  }
+};
+
 // Within a thread a float32 sum is enough, once each result is raised to the highest before it.
 struct NondecreasingLogSumExp {
   struct State {
@@ -133,7 +146,7 @@ struct SerialRecurrence : SerialScan<Map> {
     T a = C::kHasSlopes ? convert<T>(slope) : params.slope, b = convert<T>(item);
     // The adjoint applies each slope to the next step, where the recurrence applies it to its own.
     T sum = state.value + b;
-    state = {a == 0 ? (C::kAdjoint ? 0 : b) : C::kAdjoint ? a * sum : fma(a, state.value, b), state.slope * a};
+    state = {a == 0 ? (C::kAdjoint ? T(0) : b) : C::kAdjoint ? a * sum : fma(a, state.value, b), state.slope * a};
     was_cut |= a == 0;
     return {convert<typename C::Out>(C::kAdjoint ? sum : state.value)};
   }
@@ -152,7 +165,7 @@ struct SerialRecurrence : SerialScan<Map> {
       int64_t position = C::in_memory_order(first_step + i, params.length());
       T a = C::kHasSlopes ? convert<T>(*params.slope_at(outer, position, column)) : params.slope;
       T b = convert<T>(params.input[(outer * params.length() + position) * params.shape.inner + column]);
-      map = Map::combine(C::kAdjoint ? Map::combine(map, Map::lift(1, b)) : map, Map::lift(a, C::kAdjoint ? 0 : b));
+      map = Map::combine(C::kAdjoint ? Map::combine(map, Map::lift(1, b)) : map, Map::lift(a, C::kAdjoint ? T(0) : b));
     }
     return map;
   }
@@ -170,7 +183,7 @@ struct ThreadScan<AffineOrStep<T>> : SerialRecurrence<AffineOrStep<T>> {
   __device__ static State from_block_state(State before) { return {AffineOrStep<T>::result(before), 1}; }
 };
 
-// The state before a head. Only recurrences have an initial state, and they have no segments.
+// The state before a head. Only recurrences have an initial state.
 template <class C>
 __device__ typename ThreadScan<typename C::Operator>::State initial_state(const ScanParams<C>& params, int64_t outer,
                                                                           int64_t column) {

@@ -50,14 +50,15 @@ struct TileParams : ScanParams<C> {
   typename C::Slot* slots;  // null when no line crosses from one tile into the next
   int64_t strip_slots;
   int64_t* first_boundary;  // of each tile, and one past the last; null without offsets
+  Pile* piles;
 
-  __device__ Boundaries boundaries() const { return {this->offsets, this->shape.outer}; }
+  __host__ __device__ Boundaries boundaries() const { return {this->offsets, this->shape.outer, piles}; }
 
   __device__ void prefetch_ahead_of(int tile) const {
     int64_t ahead = tile + tiling.tiles_ahead, items = tile_rows * this->shape.inner;
     if (threadIdx.x != 0 || ahead == tile || ahead >= tiles - 1) return;
     int64_t first = C::in_memory_order(ahead, tiles) * items;
-    prefetch(this->input + first, int(items * sizeof(typename C::In)));
+    prefetch_items(this->input + first, int(items));
     if (C::kStagesSlopes && this->slopes_are_dense())
       prefetch(this->slopes + first, int(items * sizeof(typename C::Slope)));
   }
@@ -73,6 +74,8 @@ __global__ __launch_bounds__(kPrepareThreads) void prepare_tiles(const __grid_co
   let_next_kernel_start();
   int64_t thread = int64_t(blockIdx.x) * kPrepareThreads + threadIdx.x, tile = thread / kSearchLanes;
   if (thread < slot_count) params.slots[thread] = {};
+  if (params.piles && thread / kWarpSize < params.boundaries().chunks())
+    params.boundaries().condense(thread / kWarpSize);
   if (!params.first_boundary || tile > params.tiles) return;
   // A boundary makes a head of the row after it, or in a reversed scan of the row before it. The first and last tiles
   // take what lies beyond them, so that every offset is checked.
@@ -134,10 +137,11 @@ struct TileScanner {
     of_groups[threadIdx.x] = 0;
     __syncthreads();
     const int64_t* range = params.first_boundary + tile_in_memory;
-    params.boundaries().for_each(range[0], range[1], [&](int64_t position) {
-      uint64_t row = C::in_memory_order(position - C::kReverse - tile_in_memory * params.tile_rows, params.tile_rows);
-      if (row < params.tile_rows) atomicOr(of_groups + unsigned(row) / kItems, HeadFlags(1) << unsigned(row) % kItems);
-    });
+    params.boundaries().for_each(
+        range[0], range[1], 2 * params.tile_rows, [=, rows = params.tile_rows](int64_t position) {
+          uint64_t row = C::in_memory_order(position - C::kReverse - tile_in_memory * rows, rows);
+          if (row < rows) atomicOr(of_groups + unsigned(row) / kItems, HeadFlags(1) << unsigned(row) % kItems);
+        });
     __syncthreads();
     return of_groups[group];
   }
@@ -150,8 +154,10 @@ struct TileScanner {
     }
     auto result = Thread::advance(params, state, was_cut, item, C::kHasLineSlopes ? line_slope : slope, step);
     // The ceiling is that of the segment which is open at the thread's end.
-    if (Thread::kHasCeiling && is_stored && heads >> i <= 1 && convert<float>(result.value) > convert<float>(ceiling))
-      result.value = ceiling;
+    if constexpr (Thread::kHasCeiling) {
+      if (is_stored && heads >> i <= 1 && convert<float>(result.value) > convert<float>(ceiling))
+        result.value = ceiling;
+    }
     if (++step == Step(params.length())) {
       if (is_stored && line < params.shape.outer) Thread::check(params, result.value);
       step = 0, line++;
@@ -196,12 +202,14 @@ Status launch_tiles(cudaStream_t stream, const ScanParams<C>& arguments, const T
     params.slots = scratch.take<typename C::Slot>(params.strips * params.strip_slots);
   }
   if (params.offsets.count) params.first_boundary = scratch.take<int64_t>(params.tiles + 1);
+  int64_t piles = params.offsets.count >= Pile::kMinOffsets ? params.boundaries().chunks() : 0;
+  if (piles) params.piles = scratch.take<Pile>(piles);
   if (scratch.is_query) return scratch.size();
 
   if (scratch.used) {
     int64_t slot_count = params.strips * params.strip_slots;
     int64_t searchers = params.first_boundary ? int64_t(params.tiles + 1) * kSearchLanes : 0;
-    Grid grid{ceil_div(std::max(slot_count, searchers), kPrepareThreads), kPrepareThreads};
+    Grid grid{ceil_div(std::max({slot_count, searchers, piles * kWarpSize}), kPrepareThreads), kPrepareThreads};
     GPUPRIMS_TRY(launch<prepare_tiles<C>>(grid, stream, params, slot_count));
   }
   Grid grid{int64_t(params.tiles) * params.strips, C::kThreads, shared_bytes, scratch.used > 0};

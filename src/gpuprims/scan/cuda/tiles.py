@@ -33,7 +33,7 @@ def thread_items(problem: Scan, slopes_vary: bool, policy: Tiles, gpu: Gpu, inpu
     """The power of two that holds `input_bytes` of input, or the largest that fits shared memory."""
     max_bytes = min(policy.max_thread_bytes, gpu.shared_bytes // 2 // policy.threads)
     fitting = previous_power_of_two(max_bytes // _staged_bytes(problem, slopes_vary))
-    return min(input_bytes // problem.item_dtype.itemsize, fitting, MAX_THREAD_ITEMS)
+    return max(min(previous_power_of_two(input_bytes // problem.item_bytes), fitting, MAX_THREAD_ITEMS), 1)
 
 
 @opaque
@@ -65,7 +65,7 @@ def prepare_tiles(
         return {
             **operator_variant(problem, slopes_vary, is_long),
             "kItems": items,
-            "kBlocks": min(blocks, gpu.shared_bytes // tile_bytes),
+            "kBlocks": max(min(blocks, gpu.shared_bytes // tile_bytes), 1),
             "kSpan": max(lanes, WARP_SIZE),
             "kFanIn": fan_in,
             "kStagesSlopes": slopes_vary,
@@ -81,7 +81,7 @@ def prepare_tiles(
     # A look-back tree of one level spares each tile the wait for a parent.
     widest = groups * fan_in
     radix = widest if ceil_div(problem.outer * problem.length, groups * items) <= widest else min(widest, policy.radix)
-    read = problem.item_dtype.itemsize + (problem.slopes.dtype.itemsize if problem.slopes else 0)
+    read = problem.item_bytes + (problem.slopes.dtype.itemsize if problem.slopes else 0)
     # The bytes moved for the rows of one tile, across all strips.
     traffic = groups * items * (read + sum(item_sizes(problem))) * problem.inner
     prefetches = columns == problem.inner or (

@@ -14,17 +14,20 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gpuprims.runtime.architecture import Gpu
+from gpuprims.runtime.architecture import INTERPRETER, Gpu
 from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.symbolic import later, pin, sym_max, sym_min
 from gpuprims.runtime.triton import count_offsets_up_to, count_tiles, number_bits, number_from_bits, triton_dtype
 from gpuprims.runtime.triton.forms import TritonForm, identity, pick_state, reduce, scan, select
 from gpuprims.runtime.triton.launch import launcher
+from gpuprims.scan.associative import TupleScan
+from gpuprims.scan.combine.triton import needs_libdevice
 from gpuprims.scan.policy import Boxes
 from gpuprims.scan.problem import Scan
 from gpuprims.scan.reference import assert_lengths
 from gpuprims.scan.triton import lookback
+from gpuprims.scan.triton.arrays import load_items, pointers_of, store_items, strides_of
 from gpuprims.scan.triton.heads import mark_heads, with_head_flags
 
 
@@ -38,11 +41,20 @@ def _segment_heads(Offsets: tl.tensor, count: tl.tensor, edges: tl.tensor) -> tl
 
 
 @triton.jit
+def _widened(items: tl.tensor, ACCUMULATOR: tl.constexpr, STRIDES: tl.constexpr) -> tl.tensor:
+    """An operator over several numbers widens them itself."""
+    if STRIDES is None:
+        items = items.to(ACCUMULATOR)
+    return items
+
+
+@triton.jit
 def _scan_box(
     items: tl.tensor,
     extra: tl.tensor,
     heads: tl.tensor,
     is_identity: tl.tensor,
+    start: tl.tuple,  # the state before each of `heads`, if that is not the identity
     carry: tl.tuple,
     OPERATOR: tl.constexpr,
     IDENTITY: tl.constexpr,
@@ -53,12 +65,14 @@ def _scan_box(
     if is_identity is not None:
         state = select(is_identity, identity(state, IDENTITY, OPERATOR), state)
     if heads is not None:
+        if start is not None:
+            state = select(heads, OPERATOR.combine(start, state), state)
         state = mark_heads(state, heads)
     if REDUCES and heads is None:
         carry = OPERATOR.combine(carry, reduce(state, 1, OPERATOR))
     else:
         state = OPERATOR.combine(carry, scan(state, 1, OPERATOR))
-        carry = pick_state(state, (tl.arange(0, items.shape[1]) == items.shape[1] - 1)[None, :, None], 1)
+        carry = pick_state(state, (tl.arange(0, state[0].shape[1]) == state[0].shape[1] - 1)[None, :, None], 1)
     return OPERATOR.result(state), state, carry
 
 
@@ -88,6 +102,7 @@ def scan_boxes(
     CASTS_ITEMS: tl.constexpr,
     OVERFLOW_RESULT: tl.constexpr,
     ACCUMULATOR: tl.constexpr,
+    STRIDES: tl.constexpr,  # of items of several numbers, as arrays.py describes
     STEP: tl.constexpr,
     EXCLUSIVE: tl.constexpr,
     REVERSE: tl.constexpr,
@@ -106,15 +121,22 @@ def scan_boxes(
     BACK: tl.constexpr = 1 if REVERSE else -1
 
     zeros = tl.zeros([ROWS, 1, COLUMNS], ACCUMULATOR)
-    carry = identity(OPERATOR.lift(zeros, zeros.to(STEP) if Indices is not None else zeros), IDENTITY, OPERATOR)
+    nothing, one = zeros, zeros + 1
+    if STRIDES is not None:
+        nothing, one = (zeros,) * len(X), (zeros + 1, zeros)
+    carry = identity(OPERATOR.lift(nothing, zeros.to(STEP) if Indices is not None else nothing), IDENTITY, OPERATOR)
+    start = None
+    if Initial is not None:
+        start = OPERATOR.lift(
+            _widened(load_items(Initial, row * inner + column, is_line, STRIDES), ACCUMULATOR, STRIDES), one
+        )
     # Where programs divide a chain, a first sweep that stores nothing finds each one's total.
     for STORES in tl.static_range(1 if Nodes is None else 0, 2):
         if STORES and Nodes is not None:
             Own = Nodes + (row_tile * strips + strip).to(tl.int64) * chain_words
             carry = lookback.exclusive_prefix(Own, place_in_chain, programs, carry, OPERATOR, IDENTITY, RADIX, WORDS)
         if STORES and Initial is not None:
-            start = tl.load(Initial + row * inner + column, is_line, 0).to(ACCUMULATOR)
-            carry = OPERATOR.combine(OPERATOR.lift(start, zeros + 1), carry)
+            carry = OPERATOR.combine(start, carry)
 
         box = place_in_chain * own_boxes
         while box < tl.minimum(place_in_chain * own_boxes + own_boxes, boxes):
@@ -129,44 +151,54 @@ def scan_boxes(
                 if Offsets is not None:
                     heads |= is_identity
                     is_identity = heads
-            Items = X + at + BACK * inner if EXCLUSIVE else X + at
-            items = tl.load(
-                Items, inside & (step > 0) if EXCLUSIVE else inside, 0, eviction_policy="evict_first" if STORES else ""
-            )
+            EVICTION: tl.constexpr = "evict_first" if STORES else ""
+            source, is_read = at + BACK * inner if EXCLUSIVE else at, inside & (step > 0) if EXCLUSIVE else inside
+            items = load_items(X, source, is_read, STRIDES, EVICTION)
             if CASTS_ITEMS:
                 items = items.to(Y.dtype.element_ty)
-            items = items.to(ACCUMULATOR)
+            items = _widened(items, ACCUMULATOR, STRIDES)
             if Slopes is not None:
-                Own_slopes = Slopes + row * slope_strides[0] + column * slope_strides[2]
-                Own_slopes += (position + BACK * ADJOINT) * slope_strides[1]
-                extra = tl.load(Own_slopes, inside & (step > 0) if ADJOINT else inside, 0).to(ACCUMULATOR)
+                own = (
+                    row * slope_strides[0] + column * slope_strides[2] + (position + BACK * ADJOINT) * slope_strides[1]
+                )
+                has_slope = inside & (step > 0) if ADJOINT else inside
+                if ADJOINT and heads is not None:
+                    has_slope &= ~heads
+                extra = _widened(load_items(Slopes, own, has_slope, STRIDES), ACCUMULATOR, STRIDES)
             else:
                 extra = step.to(STEP) if Indices is not None else number_from_bits(slope, ACCUMULATOR)
-            extra = tl.broadcast_to(extra, items.shape)
+                extra = tl.broadcast_to(extra, at.shape)
 
             # Scan.
             if FAST_PATH is None or OPERATOR.leaves_fast_path(extra, carry):
                 values, state, carry = _scan_box(
-                    items, extra, heads, is_identity, carry, OPERATOR, IDENTITY, COMMUTES and not STORES
+                    items, extra, heads, is_identity, start, carry, OPERATOR, IDENTITY, COMMUTES and not STORES
                 )
             else:
                 values, state, carry = _scan_box(
-                    items, extra, heads, is_identity, carry, FAST_PATH, IDENTITY, COMMUTES and not STORES
+                    items, extra, heads, is_identity, start, carry, FAST_PATH, IDENTITY, COMMUTES and not STORES
                 )
 
             # Store.
             if STORES:
                 if OVERFLOW_RESULT is not None:
                     values = tl.where(values == values.to(Y.dtype.element_ty), values, OVERFLOW_RESULT)
-                tl.store(Y + at, values, inside)
+                store_items(Y, at, values, inside, STRIDES)
                 if Indices is not None:
                     tl.store(Indices + at, length - 1 - state[1] if REVERSE else state[1], inside)
             box += 1
 
 
 def declines(problem: Scan, policy: Boxes, gpu: Gpu) -> str | None:
-    fits = lookback.count_words(problem.operator.triton()) <= lookback.MAX_WORDS
-    return None if fits else "the operator's state has more than two parts"
+    if gpu is INTERPRETER and isinstance(problem, TupleScan) and needs_libdevice(problem.program):
+        return "Triton's interpreter has no libdevice"
+    return None
+
+
+def _strides(problem: Scan) -> tuple[int, ...] | None:
+    if isinstance(problem, TupleScan):
+        return strides_of(problem.parts)
+    return strides_of([problem.item_dtype]) if problem.item_dtype.is_complex else None
 
 
 def _form(problem: Scan) -> TritonForm:
@@ -175,17 +207,19 @@ def _form(problem: Scan) -> TritonForm:
 
 
 def prepare(problem: Scan, policy: Boxes, gpu: Gpu) -> Launch:
+    operator, form, strides = problem.operator, _form(problem), _strides(problem)
+    words = lookback.count_words(form)
+    items = max(policy.items // max(words // 4, 1), 2 * policy.columns)  # a wide state takes more registers
     columns = pin(min(next_power_of_two(problem.inner), policy.columns))
-    steps = pin(min(max(next_power_of_two(problem.length), 2), policy.items // columns))
+    steps = pin(min(max(next_power_of_two(problem.length), 2), items // columns))
     if columns == policy.columns:  # short lines leave room for a wider box
-        columns = pin(min(next_power_of_two(problem.inner), policy.items // steps))
-    rows = policy.items // columns // steps
+        columns = pin(min(next_power_of_two(problem.inner), items // steps))
+    rows = items // columns // steps
     boxes, chains = ceil_div(problem.length, steps), ceil_div(problem.outer, rows) * ceil_div(problem.inner, columns)
-    operator, form = problem.operator, _form(problem)
-    words, own_boxes = lookback.count_words(form), boxes
+    own_boxes = boxes
     if chains < policy.min_chains_per_sm * gpu.multiprocessors or boxes > problem.max_serial_steps:
-        size = problem.item_dtype.itemsize
-        is_integer_or_wide = not problem.item_dtype.is_floating_point or size == 8
+        size = problem.item_bytes
+        is_integer_or_wide = not problem.item_dtype.is_floating_point or size >= 8
         own_boxes = policy.light_boxes_per_program if is_integer_or_wide else policy.boxes_per_program
         own_boxes = max(own_boxes, policy.bytes_per_word * words // (steps * size))
         own_boxes = sym_max(sym_min(own_boxes, boxes * chains // gpu.multiprocessors), 1)
@@ -200,7 +234,7 @@ def prepare(problem: Scan, policy: Boxes, gpu: Gpu) -> Launch:
         *(boxes, own_boxes, programs, chain_words),
         *(form, operator.identity(problem.accumulator), form.fast_path, operator.commutes),
         *(operator.casts_items, operator.overflow_result),
-        *(triton_dtype(problem.accumulator), tl.int64 if problem.is_long else tl.int32),
+        *(triton_dtype(problem.accumulator.to_real()), strides, tl.int64 if problem.is_long else tl.int32),
         *(problem.exclusive, problem.reverse, problem.adjoint),
         *(rows, steps, columns, radix, words),
     )
@@ -216,11 +250,11 @@ def prepare(problem: Scan, policy: Boxes, gpu: Gpu) -> Launch:
             input = input.clone()  # a box reads the last item of the box before it, which may be overwritten by then
         nodes = torch.zeros(node_words, dtype=torch.int64, device=problem.device) if node_words else None
         boundaries = offsets if problem.offset_count else None
-        if isinstance(slopes, Tensor):
-            kernel(input, boundaries, slopes, initial, *outputs, nodes, 0)
-        else:
-            slope = number_bits(slopes, problem.accumulator)
-            kernel(input, boundaries, None, initial, *outputs, nodes, slope)
+        slope, arrays = 0, [input, slopes, initial, outputs[0]]
+        if not isinstance(slopes, Tensor):
+            slope, arrays[1] = number_bits(slopes, problem.accumulator.to_real()), None
+        items, *others = map(pointers_of, arrays) if strides else arrays
+        kernel(items, boundaries, *others, outputs[1], nodes, slope)
         assert_lengths(problem, outputs[0])
 
     return launch

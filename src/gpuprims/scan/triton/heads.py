@@ -17,7 +17,8 @@ _wrapped: JitFunction = None  # see `instantiate`
 
 
 def _lift_and_add_flags(items: tl.tensor, extra: tl.tensor) -> tl.tuple:
-    return _wrapped(items, extra) + (tl.zeros(items.shape, tl.int32),)  # noqa: RUF005  (Triton has no starred tuples)
+    state = _wrapped(items, extra)
+    return state + (tl.zeros(state[0].shape, tl.int32),)  # noqa: RUF005  (Triton has no starred tuples)
 
 
 def _combine_and_add_flags(earlier: tl.tuple, later: tl.tuple) -> tl.tuple:

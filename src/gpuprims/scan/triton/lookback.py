@@ -1,6 +1,7 @@
 """A deterministic decoupled look-back between programs, through the tree that device/lookback.cuh explains.
 
-States here are [1, nodes, columns]. In memory a state is WORDS int64 words, two for each part but the flags:
+States here are [1, nodes, columns]. In memory a state is WORDS int64 words, two for each part but the flags, and as
+many more as make a power of two:
 
     bits 0 to 31: half of a part    bit 32: READY    bits 33 and up: the flags
 
@@ -10,6 +11,7 @@ Each word thus says by itself whether it has been written, so no fence is needed
 import triton
 import triton.language as tl
 
+from gpuprims.runtime.problem import next_power_of_two
 from gpuprims.runtime.symbolic import opaque
 from gpuprims.runtime.triton import from_bits, to_bits
 from gpuprims.runtime.triton.forms import TritonForm, identity, pick_state, scan
@@ -17,11 +19,10 @@ from gpuprims.runtime.triton.forms import TritonForm, identity, pick_state, scan
 READY = tl.constexpr(1 << 32)
 FLAGS_SHIFT = tl.constexpr(33)
 PAYLOAD = tl.constexpr((1 << 32) - 1)
-MAX_WORDS = 4
 
 
 def count_words(form: TritonForm) -> int:
-    return 2 * (1 + len(form.rest_of_identity) - form.has_flags)
+    return next_power_of_two(2 * (1 + len(form.rest_of_identity) - form.has_flags))
 
 
 @opaque
@@ -38,7 +39,9 @@ def _words(Nodes: tl.tensor, nodes: tl.tensor, COLUMNS: tl.constexpr, WORDS: tl.
 @triton.jit
 def _publish(Nodes: tl.tensor, node: tl.tensor, state: tl.tuple, OPERATOR: tl.constexpr, WORDS: tl.constexpr) -> None:
     word = tl.arange(0, WORDS)[None, None, None, :]
-    bits = tl.where(word < 2, to_bits(state[0])[:, :, :, None], to_bits(state[WORDS // 2 - 1])[:, :, :, None])
+    bits = to_bits(state[0])[:, :, :, None]
+    for part in tl.static_range(1, len(state) - OPERATOR.has_flags):
+        bits = tl.where(word < 2 * part, bits, to_bits(state[part])[:, :, :, None])
     flags = state[len(state) - 1].to(tl.int64)[:, :, :, None] << FLAGS_SHIFT | READY if OPERATOR.has_flags else READY
     Words = _words(Nodes, node + tl.arange(0, 1), state[0].shape[2], WORDS)
     tl.atomic_xchg(Words, bits >> word % 2 * 32 & PAYLOAD | flags, sem="relaxed")
@@ -70,7 +73,7 @@ def _earlier_siblings(
     word = tl.arange(0, WORDS)[None, None, None, :]
     halves = (words & PAYLOAD) << word % 2 * 32
     state: tl.tuple = ()
-    for part in tl.static_range(WORDS // 2):
+    for part in tl.static_range(len(like) - OPERATOR.has_flags):
         state += (from_bits(tl.sum(tl.where(word // 2 == part, halves, 0), 3), like[part].dtype),)
     if OPERATOR.has_flags:
         state += ((tl.min(words, 3) >> FLAGS_SHIFT).to(tl.int32),)

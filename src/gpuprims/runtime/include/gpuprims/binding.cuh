@@ -78,6 +78,12 @@ inline void* data_of(PyObject* tensor) {
   return tensor == Py_None ? nullptr : take_address(PyObject_CallMethodNoArgs(tensor, name));
 }
 
+// A type with the members `kTensors` and `addresses` takes a tuple of that many tensors.
+template <class T, class = void>
+constexpr bool kTakesTensors = false;
+template <class T>
+constexpr bool kTakesTensors<T, std::void_t<decltype(T::kTensors)>> = true;
+
 template <class T>
 void read(T& value, PyObject* const* arguments, Py_ssize_t) {
   PyObject* object = *arguments;
@@ -85,6 +91,10 @@ void read(T& value, PyObject* const* arguments, Py_ssize_t) {
     value = static_cast<T>(take_address(PyObject_CallNoArgs(object)));
   } else if constexpr (std::is_pointer_v<T>) {
     value = static_cast<T>(data_of(object));
+  } else if constexpr (kTakesTensors<T>) {
+    for (int i = 0; i < T::kTensors && !PyErr_Occurred(); i++) {
+      if (PyObject* tensor = PyTuple_GetItem(object, i)) value.addresses[i] = data_of(tensor);
+    }
   } else if constexpr (std::is_integral_v<T>) {
     value = T(PyLong_AsLongLong(object));
   } else if constexpr (std::is_same_v<T, Scratch>) {
