@@ -39,6 +39,14 @@ def _library(name: str, module: str = "libdevice", operands: int = 1, function: 
 
 
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+FUNCTIONS = {
+    **{name: _library(name, "tl") for name in ("exp", "log", "log2", "sin", "cos", "erf", "floor", "ceil")},
+    **{name: _library(name) for name in ("expm1", "log1p", "exp2", "log10", "tan", "tanh", "atan", "trunc")},
+    "round": _library("rint", function=torch.round),
+    **{name: _library(name, operands=2) for name in ("pow", "atan2", "hypot", "copysign")},
+    # Its torch form has the right derivatives where the operands are equal or infinite.
+    "logaddexp": _helper(torch.logaddexp, "log_add_exp"),
+}
 OPS = {
     "add": _infix(torch.add, "+", "wrapping_add({}, {})"),
     "sub": _infix(torch.sub, "-", "wrapping_subtract({}, {})"),
@@ -58,12 +66,7 @@ OPS = {
     "where": Op(torch.where, "{} ? {} : {}", "tl.where({}, {}, {})", 3),
     "cast": Op(lambda x: x, "{}", "{}"),
     "sqrt": _helper(torch.sqrt, "square_root", 1),
-    **{name: _library(name, "tl") for name in ("exp", "log", "log2", "sin", "cos", "erf", "floor", "ceil")},
-    **{name: _library(name) for name in ("expm1", "log1p", "exp2", "log10", "tan", "tanh", "atan", "trunc")},
-    "round": _library("rint", function=torch.round),
-    **{name: _library(name, operands=2) for name in ("pow", "atan2", "hypot", "copysign")},
-    # Its torch form has the right derivatives where the operands are equal or infinite.
-    "logaddexp": _helper(torch.logaddexp, "log_add_exp"),
+    **FUNCTIONS,
 }
 
 

@@ -9,7 +9,7 @@ from triton.language.extra import libdevice
 
 from gpuprims.runtime.triton import from_bits, number_bits, to_bits, triton_dtype  # noqa: F401  (for printed code)
 from gpuprims.runtime.triton.forms import TritonForm, jit_from_source, select
-from gpuprims.scan.combine.program import OPS, Program
+from gpuprims.scan.combine.program import FUNCTIONS, OPS, Program
 
 HAS_ITEMS = tl.constexpr(2)  # which the identity lacks
 
@@ -83,6 +83,11 @@ def needs_libdevice(program: Program) -> bool:
         for op, dtype, _ in program.nodes
         if op != "constant"
     )
+
+
+def is_long(program: Program) -> bool:
+    """In machine code, where a function of the library counts as many operations."""
+    return len(program.nodes) > 16 or any(op in FUNCTIONS for op, _, _ in program.nodes)
 
 
 def _type(dtype: torch.dtype) -> str:

@@ -29,7 +29,7 @@ def pointers_of(tensors: Any) -> Any:
 
 @triton.jit
 def load_items(
-    X: tl.tensor, at: tl.tensor, mask: tl.tensor, STRIDES: tl.constexpr, EVICTION: tl.constexpr = ""
+    X: tl.tensor, at: tl.tensor, mask: tl.tensor, STRIDES: tl.constexpr, EVICTION: tl.constexpr
 ) -> tl.tensor:
     if STRIDES is None:
         items = tl.load(X + at, mask, 0, eviction_policy=EVICTION)

@@ -22,7 +22,7 @@ from gpuprims.runtime.triton import count_offsets_up_to, count_tiles, number_bit
 from gpuprims.runtime.triton.forms import TritonForm, identity, pick_state, reduce, scan, select
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.scan.associative import TupleScan
-from gpuprims.scan.combine.triton import needs_libdevice
+from gpuprims.scan.combine.triton import is_long, needs_libdevice
 from gpuprims.scan.policy import Boxes
 from gpuprims.scan.problem import Scan
 from gpuprims.scan.reference import assert_lengths
@@ -128,7 +128,7 @@ def scan_boxes(
     start = None
     if Initial is not None:
         start = OPERATOR.lift(
-            _widened(load_items(Initial, row * inner + column, is_line, STRIDES), ACCUMULATOR, STRIDES), one
+            _widened(load_items(Initial, row * inner + column, is_line, STRIDES, ""), ACCUMULATOR, STRIDES), one
         )
     # Where programs divide a chain, a first sweep that stores nothing finds each one's total.
     for STORES in tl.static_range(1 if Nodes is None else 0, 2):
@@ -164,7 +164,7 @@ def scan_boxes(
                 has_slope = inside & (step > 0) if ADJOINT else inside
                 if ADJOINT and heads is not None:
                     has_slope &= ~heads
-                extra = _widened(load_items(Slopes, own, has_slope, STRIDES), ACCUMULATOR, STRIDES)
+                extra = _widened(load_items(Slopes, own, has_slope, STRIDES, ""), ACCUMULATOR, STRIDES)
             else:
                 extra = step.to(STEP) if Indices is not None else number_from_bits(slope, ACCUMULATOR)
                 extra = tl.broadcast_to(extra, at.shape)
@@ -209,10 +209,13 @@ def _form(problem: Scan) -> TritonForm:
 def prepare(problem: Scan, policy: Boxes, gpu: Gpu) -> Launch:
     operator, form, strides = problem.operator, _form(problem), _strides(problem)
     words = lookback.count_words(form)
-    items = max(policy.items // max(words // 4, 1), 2 * policy.columns)  # a wide state takes more registers
-    columns = pin(min(next_power_of_two(problem.inner), policy.columns))
+    # A wide state takes more registers. The operator is inlined for each item, so a costly one takes long to compile.
+    width, is_costly = max(words // 4, 1), isinstance(problem, TupleScan) and is_long(problem.program)
+    max_columns = max(policy.columns // width, 2)
+    items = max(policy.items // max(width, 4 * is_costly), 2 * max_columns)
+    columns = pin(min(next_power_of_two(problem.inner), max_columns))
     steps = pin(min(max(next_power_of_two(problem.length), 2), items // columns))
-    if columns == policy.columns:  # short lines leave room for a wider box
+    if columns == max_columns:  # short lines leave room for a wider box
         columns = pin(min(next_power_of_two(problem.inner), items // steps))
     rows = items // columns // steps
     boxes, chains = ceil_div(problem.length, steps), ceil_div(problem.outer, rows) * ceil_div(problem.inner, columns)
