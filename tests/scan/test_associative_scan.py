@@ -104,6 +104,7 @@ OF_FLOATS = {
     "library": lambda x, y: torch.logaddexp(x, y) + x.tanh() * y.expm1() + torch.atan2(x, y) + x.abs() ** y,
     "rounding": lambda x, y: x % y + x // y + x.round() + torch.fmod(x, 3) + torch.div(y, 2, rounding_mode="trunc"),
     "decomposed": lambda x, y: torch.lerp(x, y, 0.25) + F.softplus(x) + torch.addcmul(x, x, y, value=2) + x.square(),
+    "activations": lambda x, y: F.silu(x.clamp(-9, 9)) + F.selu(y) + F.logsigmoid(x) + F.softplus(y, 2, 5),
     "in place": lambda x, y: (x * y).add_(x).mul_(2),
     "complex": lambda x, y: (torch.complex(x.atan(), y.tanh()).conj().exp() / (2 + 1j)).imag.nan_to_num(),
 }
@@ -237,6 +238,48 @@ def test_the_gradient_of_16_bit_floats(backend):
     assert_equal(x.grad, cumsum(x.detach(), reverse=True))
 
 
+@pytest.mark.parametrize("function", [torch.sigmoid, F.softplus, F.elu, lambda x: (x * 1j).abs()])
+def test_gradients_are_finite_where_torchs_are(function):
+    x = torch.tensor([[0.0, -100], [0, 0], [0, 100]], requires_grad=True)
+    actual = associative_scan(lambda a, b: a + function(b), x)[:, 1]
+    assert_close(*[torch.autograd.grad(y.sum(), x) for y in (actual, x[:, 0] + function(x[:, 1]))])
+
+
+def test_a_result_that_is_not_used_cannot_spoil_the_gradient(backend):
+    x = backend.put(torch.full((9,), 1e30)).requires_grad_()
+    sums, _ = associative_scan(lambda a, b: (a[0] + b[0], a[1] * b[1]), (x, x))
+    assert_equal(torch.autograd.grad(sums[-1], x)[0], [1] * 9)
+
+
+def test_a_backward_pass_in_inference_mode_or_under_vmap():
+    x = torch.ones(3, requires_grad=True)
+    y, upstream = associative_scan(torch.add, x), torch.eye(3)
+
+    def gradient(upstream):
+        return torch.autograd.grad(y, x, upstream, retain_graph=True)[0]
+
+    assert_equal(torch.vmap(gradient)(upstream), torch.ones(3, 3).tril())
+    with torch.inference_mode():
+        assert_equal(gradient(upstream[2]), [1, 1, 1])
+
+
+def test_large_constants_wrap_and_integers_divide_in_the_default_dtype():
+    x = torch.tensor([1, 3])
+    assert associative_scan(lambda a, b: a * 0x9E3779B97F4A7C15 + b, x)[1] == 0x9E3779B97F4A7C15 - 2**64 + 3
+    try:
+        for dtype in (torch.float32, torch.float64):
+            torch.set_default_dtype(dtype)
+            assert associative_scan(lambda a, b: (a[0], a[0] / b[0]), (x, x.double()))[1][1] == x[0] / x[1]
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_items_too_wide_for_a_row_tile_take_a_column_tile():
+    xs = [torch.empty(9999, dtype=dtype, device="meta") for dtype in [torch.complex128] * 7 + [torch.bool]]
+    with dry_run(describe_gpu(*MODELS["sm_86"], 80)):
+        assert gpuprims.explain(associative_scan, lambda a, b: b, xs).kernel == "scan.cuda.columns"
+
+
 CAPTURED = torch.ones(())
 
 
@@ -253,6 +296,10 @@ CAPTURED = torch.ones(())
         (lambda a, b: a + b[0], NotImplementedError, "calls getitem"),
         (lambda a, b: a + torch.rand_like(b), NotImplementedError, "calls rand_like"),
         (lambda a, b: torch.stack([a, b]), NotImplementedError, "calls stack"),
+        (lambda a, b: a.detach() + b, NotImplementedError, "calls detach"),
+        (lambda a, b: a.unsqueeze(-1) * b, NotImplementedError, "calls unsqueeze"),
+        (lambda a, b: a + b.round(decimals=2), NotImplementedError, "takes no decimals"),
+        (lambda a, b: a + b.is_cuda, AttributeError, "is_cuda"),
         (lambda a, b: (a, b), TypeError, "must return a state"),
         (lambda a, b: 1.0, TypeError, "must return a state"),
         (lambda a, b: a * 1j, TypeError, "gives torch.complex64"),

@@ -297,3 +297,9 @@ def test_dtype_rounds_only_the_result(backend, dtype):
 def test_a_dtype_that_cannot_hold_the_result(a, dtype, error):
     with pytest.raises(error, match="dtype"):
         linear_recurrence(a, torch.ones(3), dtype=dtype)
+
+
+def test_the_slopes_gradient_ignores_the_rounding_of_dtype(backend):
+    a, b = backend.put((torch.full((6,), 0.9), torch.full((6,), 30_000.0)))
+    (gradient,) = torch.autograd.grad(linear_recurrence(a.requires_grad_(), b, dtype=torch.float16)[1], a)
+    assert_equal(gradient, [0, 30_000, 0, 0, 0, 0])

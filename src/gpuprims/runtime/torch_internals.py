@@ -151,6 +151,12 @@ def wrap_batch(tensor: Tensor) -> Tensor:
     return _functorch._add_batch_dim(tensor, 0, _functorch.current_level())
 
 
+def outside_transforms() -> Any:
+    from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+
+    return temporarily_clear_interpreter_stack()
+
+
 def below_vmap() -> Any:
     return _C._ExcludeDispatchKeyGuard(DispatchKeySet(DispatchKey.FuncTorchBatched))
 

@@ -16,19 +16,21 @@ from torch import Tensor
 from gpuprims import scan
 from gpuprims.runtime.dispatch.gradient import Gradient
 from gpuprims.runtime.dispatch.plan import as_tuple
-from gpuprims.scan.combine.program import Builder, as_scalars, decode, from_scalars
+from gpuprims.runtime.problem import is_integral
+from gpuprims.runtime.torch_internals import outside_transforms
+from gpuprims.scan.combine.program import Builder, as_scalars, decode, from_scalars, scalar_dtypes
 from gpuprims.scan.gradient import Direction
 
 
 class _Adjoint(NamedTuple):
-    floats: tuple[int, ...]  # among the state's scalars
+    floats: tuple[int, ...]  # the state's scalars from which a derivative can reach a result that is used
     entries: tuple[tuple[int, int], ...]  # (source, result): a derivative can lead from the one to the other
     dtype: torch.dtype
     combine: str  # of a vector for `floats`, followed by the entries
 
 
 @functools.lru_cache(256)
-def _adjoint_of(combine: str) -> _Adjoint:
+def _adjoint_of(combine: str, used: tuple[int, ...]) -> _Adjoint:
     program = decode(combine)
     floats = tuple([at for at, dtype in enumerate(program.dtypes) if dtype.is_floating_point])
     sources = program.float_sources()
@@ -36,10 +38,10 @@ def _adjoint_of(combine: str) -> _Adjoint:
     for middle, source, result in itertools.product(floats, repeat=3):  # Warshall's transitive closure
         if (source, middle) in reaches and (middle, result) in reaches:
             reaches.add((source, result))
-    entries, dtype = (
-        tuple(sorted(reaches)),
-        functools.reduce(torch.promote_types, [program.dtypes[at] for at in floats]),
-    )
+    # The others are left out, or their zeros would meet any infinite state of theirs.
+    floats = tuple([at for at in floats if at in used or any((at, result) in reaches for result in used)])
+    entries = tuple(sorted(pair for pair in reaches if pair[1] in floats))
+    dtype = functools.reduce(torch.promote_types, [program.dtypes[at] for at in floats])
 
     places = {part: at for at, part in enumerate((*floats, *entries))}
     builder = Builder([dtype] * len(places))
@@ -88,11 +90,20 @@ def _pull_back(
 
 
 def _backward(ctx: Any, *upstream: Tensor | None) -> dict[str, list[Tensor | None]]:
+    if torch.is_inference_mode_enabled():  # in which autograd would record nothing of `combine`
+        with torch.inference_mode(False), torch.no_grad():
+            return _backward(ctx, *upstream)
     offsets, *saved = ctx.saved_tensors
     xs, ys = saved[: len(upstream)], saved[len(upstream) :]
-    if xs[0].numel() <= 1:
+    has_upstream = [
+        each is not None and not is_integral(x.dtype)
+        for x, each in zip(xs, upstream, strict=True)
+        for _ in scalar_dtypes(x.dtype)
+    ]
+    used = tuple([at for at, is_used in enumerate(has_upstream) if is_used])
+    if xs[0].numel() <= 1 or not used:
         return {"xs": list(upstream)}
-    adjoint, direction = _adjoint_of(ctx.combine), Direction(ctx.dim, ctx.reverse, offsets)
+    adjoint, direction = _adjoint_of(ctx.combine, used), Direction(ctx.dim, ctx.reverse, offsets)
     keeps_graph, items = torch.is_grad_enabled(), as_scalars(xs)
 
     def run(parts: Sequence[Tensor], combine: str, reverse: bool) -> tuple[Tensor, ...]:
@@ -107,7 +118,7 @@ def _backward(ctx: Any, *upstream: Tensor | None) -> dict[str, list[Tensor | Non
     before = [
         torch.where(is_head, x, y.roll(-1 if ctx.reverse else 1, ctx.dim)) for x, y in zip(items, states, strict=True)
     ]
-    with torch.enable_grad():
+    with torch.enable_grad(), outside_transforms():  # only the upstream values can be batched
         earlier, later = _variables(before, keeps_graph), _variables(items, keeps_graph)
         results = decode(ctx.combine).run(earlier, later)
 
@@ -122,11 +133,11 @@ def _backward(ctx: Any, *upstream: Tensor | None) -> dict[str, list[Tensor | Non
     maps = [*[given[at].to(adjoint.dtype) for at in adjoint.floats], *[entries[entry] for entry in adjoint.entries]]
     totals = run(maps, adjoint.combine, not ctx.reverse)[: len(adjoint.floats)]
 
-    outputs, variables = ([each[at] for at in adjoint.floats] for each in (results, later))
-    through = _pull_back(outputs, variables, totals, keeps_graph)
-    gradients = list(items)
-    for at, total, of_later in zip(adjoint.floats, totals, through, strict=True):
-        gradients[at] = torch.where(is_head, total.to(of_later.dtype), of_later)
+    every_float = [at for at, item in enumerate(items) if item.is_floating_point()]
+    through = _pull_back([results[at] for at in adjoint.floats], [later[at] for at in every_float], totals, keeps_graph)
+    gradients, at_heads = list(items), dict(zip(adjoint.floats, totals, strict=True))
+    for at, of_later in zip(every_float, through, strict=True):
+        gradients[at] = torch.where(is_head, at_heads[at].to(of_later.dtype) if at in at_heads else 0, of_later)
     parts = from_scalars(gradients, [x.dtype for x in xs])
     return {"xs": [part if part.is_floating_point() or part.is_complex() else None for part in parts]}
 

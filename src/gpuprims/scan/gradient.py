@@ -158,7 +158,14 @@ def _extreme_backward(ctx: Any, upstream: Tensor, _: Tensor) -> dict[str, Tensor
 
 def _save_recurrence(ctx: Any, result: Tensor, arguments: Any) -> None:
     ctx.needs_a, ctx.needs_initial = (x is not None and x.requires_grad for x in (arguments.a, arguments.initial))
-    ctx.save_for_backward(arguments.a, arguments.initial, arguments.offsets, result if ctx.needs_a else None)
+    # A result that `dtype` has narrowed is too coarse for the slopes' gradient, so its states are computed again.
+    ctx.is_rounded = (
+        ctx.needs_a
+        and arguments.dtype is not None
+        and result.itemsize < max(arguments.a.itemsize, arguments.b.itemsize)
+    )
+    kept = arguments.b if ctx.is_rounded else result if ctx.needs_a else None
+    ctx.save_for_backward(arguments.a, arguments.initial, arguments.offsets, kept)
     ctx.number, ctx.dim, ctx.reverse = arguments.number, arguments.dim, arguments.reverse
     ctx.adjoint, ctx.dtype = arguments.adjoint, arguments.b.dtype
 
@@ -166,7 +173,7 @@ def _save_recurrence(ctx: Any, result: Tensor, arguments: Any) -> None:
 def _longest_broadcast(slopes: Tensor, shape: torch.Size) -> tuple[int, int]:
     """The adjacent dimensions with the most items over which the slopes are broadcast; an empty range if none."""
     given, runs = (1,) * (len(shape) - slopes.dim()) + tuple(slopes.shape), [(0, 0)]
-    for is_broadcast, dims in itertools.groupby(range(len(shape)), lambda dim: given[dim] == 1):
+    for is_broadcast, dims in itertools.groupby(range(len(shape)), lambda dim: bool(given[dim] == 1)):
         if is_broadcast:
             first, *rest = dims
             runs.append((first, first + len(rest) + 1))
@@ -211,6 +218,9 @@ def _recurrence_backward(ctx: Any, upstream: Tensor) -> dict[str, Tensor | None]
     is_wider = any(needed and x.itemsize > upstream.itemsize for needed, x in ((needs_a, a), (needs_initial, initial)))
     dtype = at_least_float32(upstream.dtype) if is_wider else upstream.dtype
     dtype = dtype if is_integral(ctx.dtype) else torch.promote_types(dtype, ctx.dtype)
+    if ctx.is_rounded:
+        forward = {"offsets": offsets, "dim": ctx.dim, "reverse": ctx.reverse, "adjoint": ctx.adjoint}
+        result = scan.operations.linear_recurrence.call(b=result, a=a, initial=initial, **forward)
     options = {"offsets": offsets, "dim": ctx.dim, "reverse": not ctx.reverse, "adjoint": not ctx.adjoint}
     to_b = scan.operations.linear_recurrence.call(b=upstream, a=slopes, number=number, dtype=dtype, **options)
 

@@ -32,7 +32,7 @@ def scan_in_pairs(state: State, heads: Tensor, combine: Combine) -> State:
 
     pairs = extend(tuple(part[:, : length - 1 : 2] for part in state), 1)
     odd = scan_in_pairs(pairs, heads[:, : length - 1 : 2] | heads[:, 1::2], combine)
-    even = extend(tuple(part[:, : (length - 1) // 2] for part in odd), 2)
+    even = extend(tuple(part.narrow(1, 0, (length - 1) // 2) for part in odd), 2)
     return tuple(
         part.slice_scatter(at_odd, 1, 1, None, 2).slice_scatter(at_even, 1, 2, None, 2)
         for part, at_odd, at_even in zip(state, odd, even, strict=True)

@@ -91,6 +91,8 @@ class Operation:
         torch.library.register_fake(self._label, self._as_kernel(self._run_fake), lib=_library)
         # Unlike register_vmap, this gets the tensors still batched, as the torch backend needs them.
         _library.impl(self.name, self._as_kernel(self._run_batched), "FuncTorchBatched")
+        if self.schema.returns_list:  # the vmap of autograd's batched gradients can loop only over other ops
+            _library.impl(self.name, self._as_kernel(self._run_batched), "Batched")
         self._op = getattr(torch.ops.gpuprims, self.name).default
         if gradient is None:
             _library.impl(self.name, torch.library.fallthrough_kernel, "Autograd")

@@ -43,10 +43,12 @@ class _Replay(DispatchMode):
             name = function.strip("_") if isinstance(function, str) else function.__name__
             call = getattr(Tensor, function) if isinstance(function, str) else function
             try:
+                if name == "detach":
+                    raise NotImplementedError("the gradient of a scan cannot stop inside it")
                 with self:
                     result = call(*map(self._argument, args), **{key: self._argument(x) for key, x in keywords})
-                if not isinstance(result, Tensor):
-                    raise NotImplementedError("it gives no single tensor")
+                if not isinstance(result, Tensor) or result.dim() > 1:
+                    raise NotImplementedError("it gives no single tensor of the state's shape")
             except (RuntimeError, TypeError, ValueError, IndexError) as error:
                 raise NotImplementedError(f"combine calls {name}, which a scan cannot compile: {error}") from None
             self.tensors.append(result)
@@ -86,7 +88,9 @@ def _in_a_clean_thread[Result](function: Callable[[], Result]) -> Result:
 
 
 @functools.lru_cache(256)
-def _dtype_after(dtypes: tuple[torch.dtype, ...], steps: tuple[Step, ...], number: int) -> torch.dtype:
+def _dtype_after(
+    dtypes: tuple[torch.dtype, ...], steps: tuple[Step, ...], number: int, default: torch.dtype
+) -> torch.dtype:
     return _in_a_clean_thread(lambda: _Replay(dtypes).run(steps).tensors[number].dtype)
 
 
@@ -101,16 +105,18 @@ def _program_of(dtypes: tuple[torch.dtype, ...], steps: tuple[Step, ...], result
 
 
 @functools.lru_cache(256)
-def _lower(dtypes: tuple[torch.dtype, ...], steps: tuple[Step, ...], results: tuple[int, ...]) -> str:
+def _lower(
+    dtypes: tuple[torch.dtype, ...], steps: tuple[Step, ...], results: tuple[int, ...], default: torch.dtype
+) -> str:
     return _in_a_clean_thread(lambda: _program_of(dtypes, steps, results))
 
 
-# torch.compile would trace through a cache, so these two stand before them.
+# torch.compile would trace through a cache, so these two stand before them. Integers divide in the default dtype.
 @constant_in_graphs
 def dtype_after(dtypes: tuple[torch.dtype, ...], steps: tuple[Step, ...], number: int) -> torch.dtype:
-    return _dtype_after(dtypes, steps, number)
+    return _dtype_after(dtypes, steps, number, torch.get_default_dtype())
 
 
 @constant_in_graphs
 def lower(dtypes: tuple[torch.dtype, ...], steps: tuple[Step, ...], results: tuple[int, ...]) -> str:
-    return _lower(dtypes, steps, results)
+    return _lower(dtypes, steps, results, torch.get_default_dtype())

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from gpuprims.runtime.checks import INT64_LIMIT
 from gpuprims.runtime.problem import INTEGERS
 
 SCALAR_DTYPES = {str(dtype): dtype for dtype in (torch.bool, *INTEGERS, torch.float32, torch.float64)}
@@ -43,8 +44,10 @@ FUNCTIONS = {
     **{name: _library(name, "tl") for name in ("exp", "log", "log2", "sin", "cos", "erf", "floor", "ceil")},
     **{name: _library(name) for name in ("expm1", "log1p", "exp2", "log10", "tan", "tanh", "atan", "trunc")},
     "round": _library("rint", function=torch.round),
-    **{name: _library(name, operands=2) for name in ("pow", "atan2", "hypot", "copysign")},
-    # Its torch form has the right derivatives where the operands are equal or infinite.
+    **{name: _library(name, operands=2) for name in ("pow", "atan2", "copysign")},
+    # These have right derivatives at zero or infinity only as torch's own ops.
+    "hypot": _library("hypot", operands=2, function=lambda x, y: torch.complex(*torch.broadcast_tensors(x, y)).abs()),
+    "sigmoid": Op(torch.sigmoid, "1 / (1 + exp(-{}))", "1 / (1 + tl.exp(-{}))"),
     "logaddexp": _helper(torch.logaddexp, "log_add_exp"),
 }
 OPS = {
@@ -133,9 +136,9 @@ class Builder:
 
     def constant(self, number: Any, dtype: torch.dtype) -> int:
         """Rounded or wrapped to the dtype."""
-        wide = torch.tensor(
-            _as_scalar(number, dtype), dtype=torch.float64 if dtype.is_floating_point else None, device="cpu"
-        )
+        number = _as_scalar(number, dtype)
+        wrapped = number if dtype.is_floating_point else (number + INT64_LIMIT) % (2 * INT64_LIMIT) - INT64_LIMIT
+        wide = torch.tensor(wrapped, dtype=torch.float64 if dtype.is_floating_point else torch.int64, device="cpu")
         return self.append("constant", dtype, wide.to(dtype).item())
 
     def cast(self, value: int, dtype: torch.dtype) -> int:

@@ -106,6 +106,24 @@ def _clamp(x: Scalar, min: Scalar | None = None, max: Scalar | None = None) -> S
     return x if max is None else _where(x.apply("gt", max) | _is_nan(max), max, x)
 
 
+# torch's decompositions of these two overflow in the branch that is not taken, which makes their gradients NaN.
+def _softplus(x: Scalar, beta: Any = 1, threshold: Any = 20) -> Scalar:
+    return _where((x * beta).apply("gt", threshold), x, (x * beta).apply("logaddexp", 0) / beta)
+
+
+def _elu(x: Scalar, alpha: Any = 1, scale: Any = 1, input_scale: Any = 1) -> Scalar:
+    return _where(x.apply("gt", 0), x, (_clamp(x, None, x.like(0)) * input_scale).apply("expm1") * alpha) * scale
+
+
+def _whole_part(op: str) -> Callable[..., Scalar]:
+    def rule(x: Scalar, **options: Any) -> Scalar:
+        if options:
+            raise NotImplementedError(f"{op} takes no {', '.join(options)}")
+        return x.apply(op) if x.dtype.is_floating_point else x
+
+    return rule
+
+
 def _power(x: Scalar, exponent: Scalar) -> Scalar:
     if not x.dtype.is_floating_point:
         raise NotImplementedError("integers take only constant powers")
@@ -143,10 +161,7 @@ _TESTS: dict[str, Callable[..., Scalar]] = {
 _OF_REALS: dict[str, Callable[..., Scalar]] = {
     **{op: _operation(op) for op in OPS.keys() - {"cast", "where", "div_trunc"}},
     **_TESTS,
-    **{
-        op: lambda x, op=op: x.apply(op) if x.dtype.is_floating_point else x
-        for op in ("floor", "ceil", "trunc", "round")
-    },
+    **{op: _whole_part(op) for op in ("floor", "ceil", "trunc", "round")},
     **{f"logical_{name}": _operation(f"bitwise_{name}") for name in ("and", "or", "xor")},
     "logical_not": Scalar.__invert__,
     "bitwise_not": Scalar.__invert__,
@@ -157,7 +172,8 @@ _OF_REALS: dict[str, Callable[..., Scalar]] = {
     "remainder": _remainder,
     "reciprocal": lambda x: x.like(1) / x,
     "rsqrt": lambda x: x.like(1) / x.apply("sqrt"),
-    "sigmoid": lambda x: x.like(1) / ((-x).apply("exp") + 1),
+    "softplus": _softplus,
+    "elu": _elu,
     "pow": _power,
     "clamp": _clamp,
     "clamp_min": _clamp,
@@ -198,7 +214,7 @@ _OF_COMPLEX: dict[str, Callable[..., Value]] = {
     "ne": lambda x, y: (x[0].apply("ne", y[0]) | x[1].apply("ne", y[1]),),
 }
 
-_COPIES = ("_to_copy", "convert_element_type", "clone", "alias", "expand", "broadcast_in_dim")
+_COPIES = ("to", "_to_copy", "convert_element_type", "clone", "alias", "expand", "broadcast_in_dim")
 # Gives the value from the op's arguments.
 _CONSTANTS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("zeros_like", "new_zeros"), lambda args: 0),

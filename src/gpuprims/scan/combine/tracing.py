@@ -58,10 +58,10 @@ def _plain_number(number: Any) -> Any:
 
 
 class Symbol:
-    """Stands for a tensor of states."""
+    """Stands for one part of one state."""
 
     __array_ufunc__ = None  # so that a numpy number leaves an operator to us
-    shape = torch.Size()
+    shape, ndim = torch.Size(), 0
 
     def __init__(self, trace: _Trace, number: int) -> None:
         self.trace, self.number = trace, number
@@ -75,7 +75,7 @@ class Symbol:
         raise _not_elementwise(function.__name__)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(Tensor, name):
+        if name.startswith("_") or not callable(getattr(Tensor, name, None)):
             raise AttributeError(f"a state of combine has no attribute {name!r}")
         return lambda *args, **kwargs: self.trace.note(name, (self, *args), kwargs)
 

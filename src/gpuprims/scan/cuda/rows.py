@@ -1,6 +1,6 @@
 """Launches rows.cu."""
 
-from gpuprims.runtime.architecture import VECTOR_BYTES, Gpu
+from gpuprims.runtime.architecture import KIB, VECTOR_BYTES, Gpu
 from gpuprims.runtime.cuda import BOTH
 from gpuprims.runtime.problem import Launch
 from gpuprims.scan.cuda.tiles import TileShape, prepare_tiles, thread_items
@@ -9,6 +9,8 @@ from gpuprims.scan.problem import Scan
 
 
 def declines(problem: Scan, policy: Rows, gpu: Gpu) -> str | None:
+    if VECTOR_BYTES // min(problem.array_sizes) * problem.item_bytes * policy.threads > gpu.shared_bytes - 2 * KIB:
+        return "a vector of each array for each thread does not fit shared memory"
     return "the scanned dimension is not the innermost" if problem.inner > 1 else None
 
 
