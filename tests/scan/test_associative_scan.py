@@ -131,6 +131,7 @@ def test_each_operation_gives_torchs_values(backend, function, values):
 
 
 def test_a_changed_constant_gives_the_changed_result(backend):
+    torch.compiler.reset()
     settings, x = {}, backend.put(torch.arange(1, 6))
 
     def combine(earlier, later):

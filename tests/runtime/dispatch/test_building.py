@@ -141,8 +141,8 @@ def test_any_other_accelerated_call_waits(accelerated_cpu, call):
 
 def test_a_call_that_no_kernel_takes_is_not_said_to_be_building(accelerated_cpu):
     with gpuprims.record_calls() as calls:
-        IDS.cumsum(0, dtype=torch.complex64)
-    assert "no kernel takes torch.complex64" in calls[0].reasons
+        IDS.cumsum(0, dtype=torch.uint16)
+    assert "no kernel takes torch.uint16" in calls[0].reasons
 
 
 def test_an_exact_call_waits_if_nothing_builds_in_the_background(accelerated_cpu, monkeypatch):

@@ -19,10 +19,10 @@ def mean_by_ids(data, ids, count=2):
 
 def test_it_holds_nested_and_backward_calls_every_time(acceleration_backend):
     size = acceleration_backend.size(3, 3000)  # too many to go without grouping
-    data, ids = acceleration_backend.put((torch.ones(size), torch.arange(size) % 2))
+    data, ids = acceleration_backend.put((torch.ones(size, 2), torch.arange(size) % 2))
     for _ in range(2):
         with gpuprims.record_calls() as calls:
-            mean_by_ids(data.requires_grad_(), ids).backward(data.new_ones(2))
+            mean_by_ids(data.requires_grad_(), ids).backward(data.new_ones(2, 2))
         assert [(call.name, call.depth, call.is_backward) for call in calls] == [
             ("segment_reduce", 0, False),
             ("group_by", 1, False),
