@@ -90,6 +90,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_columns(const __grid_c
   auto* warp_totals = reinterpret_cast<Flagged<Operator>*>(memory + at.warp_totals);
   scanner.scan(slice.tile, slice.strip, lane_bits, warp_totals, [&](Scanner& scanner, auto stores) {
     if (lane >= box.columns) return;
+    asm volatile("" : "+r"(stride));  // or the first sweep's addresses are kept for the second, and spill
     // A store could alias a later load for all the compiler knows, so loads go first, a batch at a time.
 #pragma unroll
     for (int batch = 0; batch < kItems; batch += kBatch) {

@@ -5,19 +5,17 @@
 // the block scans those totals, the look-back brings the prefix of the earlier tiles, and the thread then scans its
 // items. A reversed scan starts with the padding of its last tile, which its first head cuts off.
 //
-// Each item is read once and written once. A small kernel runs first, to zero the look-back's slots and to find each
-// tile's offsets. lookback.cuh says why no block deadlocks, and why every run gives the same bits.
+// Each item is read once and written once. The small kernels of tile_heads.cuh run first.
+// lookback.cuh says why no block deadlocks, and why every run gives the same bits.
 #pragma once
 
 #include <gpuprims/device/lookback.cuh>
 #include <gpuprims/memory.cuh>
 
-#include "boundaries.cuh"
 #include "thread_scan.cuh"
+#include "tile_heads.cuh"
 
 namespace gpuprims::scan {
-
-constexpr int kSearchLanes = 8, kPrepareThreads = 256;
 
 // Extends a ScanConfig. kSpan is as for scan_block, and kFanIn as for the look-back.
 template <class Base, int kThreads_, int kItems_, int kSpan_, int kFanIn_, bool kStagesSlopes_>
@@ -49,10 +47,7 @@ struct TileParams : ScanParams<C> {
   int tile_rows, tiles, strips;
   typename C::Slot* slots;  // null when no line crosses from one tile into the next
   int64_t strip_slots;
-  int64_t* first_boundary;  // of each tile, and one past the last; null without offsets
-  Pile* piles;
-
-  __host__ __device__ Boundaries boundaries() const { return {this->offsets, this->shape.outer, piles}; }
+  TileHeads heads;
 
   __device__ void prefetch_ahead_of(int tile) const {
     int64_t ahead = tile + tiling.tiles_ahead, items = tile_rows * this->shape.inner;
@@ -67,24 +62,6 @@ struct TileParams : ScanParams<C> {
     return {slots + strip * strip_slots, tiles, int(tiling.radix_bits), lane_bits};
   }
 };
-
-template <class C>
-__global__ __launch_bounds__(kPrepareThreads) void prepare_tiles(const __grid_constant__ TileParams<C> params,
-                                                                 int64_t slot_count) {
-  let_next_kernel_start();
-  int64_t thread = int64_t(blockIdx.x) * kPrepareThreads + threadIdx.x, tile = thread / kSearchLanes;
-  if (thread < slot_count) params.slots[thread] = {};
-  if (params.piles && thread / kWarpSize < params.boundaries().chunks())
-    params.boundaries().condense(thread / kWarpSize);
-  if (!params.first_boundary || tile > params.tiles) return;
-  // A boundary makes a head of the row after it, or in a reversed scan of the row before it. The first and last tiles
-  // take what lies beyond them, so that every offset is checked.
-  Boundaries boundaries = params.boundaries();
-  int64_t found = tile == params.tiles ? boundaries.count()
-                  : tile == 0          ? 0
-                                       : boundaries.count_before<kSearchLanes>(tile * params.tile_rows + C::kReverse);
-  if (thread % kSearchLanes == 0) params.first_boundary[tile] = found;
-}
 
 // A row's line and step, in the order of the scan. Padding that comes first has negative steps.
 struct RowPosition {
@@ -127,24 +104,13 @@ struct TileScanner {
     heads &= HeadFlags(-1) >> (8 * sizeof(HeadFlags) - kItems);
     if (C::kHasLineSlopes) line_slope = *params.slope_at(outer(), 0, column);
     wait_for_previous_kernel();
-    if (params.first_boundary) heads |= segment_heads(C::in_memory_order(tile, params.tiles), group);
+    if (params.heads.first_boundary) {
+      heads |= params.heads.template flags_of<HeadFlags, kThreads, kItems, C::kReverse>(
+          C::in_memory_order(tile, params.tiles), group);
+    }
   }
 
   __device__ int64_t outer() const { return C::in_memory_order(min(line, params.shape.outer - 1), params.shape.outer); }
-
-  __device__ HeadFlags segment_heads(int64_t tile_in_memory, int group) const {
-    __shared__ HeadFlags of_groups[kThreads];
-    of_groups[threadIdx.x] = 0;
-    __syncthreads();
-    const int64_t* range = params.first_boundary + tile_in_memory;
-    params.boundaries().for_each(
-        range[0], range[1], 2 * params.tile_rows, [=, rows = params.tile_rows](int64_t position) {
-          uint64_t row = C::in_memory_order(position - C::kReverse - tile_in_memory * rows, rows);
-          if (row < rows) atomicOr(of_groups + unsigned(row) / kItems, HeadFlags(1) << unsigned(row) % kItems);
-        });
-    __syncthreads();
-    return of_groups[group];
-  }
 
   // Takes this thread's i-th item.
   __device__ Result<typename C::Out> advance(int i, typename C::In item, typename C::Slope slope, bool is_stored) {
@@ -201,17 +167,17 @@ Status launch_tiles(cudaStream_t stream, const ScanParams<C>& arguments, const T
     params.strip_slots = params.lookback(0, int(tiling.lane_bits)).slot_count();
     params.slots = scratch.take<typename C::Slot>(params.strips * params.strip_slots);
   }
-  if (params.offsets.count) params.first_boundary = scratch.take<int64_t>(params.tiles + 1);
-  int64_t piles = params.offsets.count >= Pile::kMinOffsets ? params.boundaries().chunks() : 0;
-  if (piles) params.piles = scratch.take<Pile>(piles);
+  params.heads = {{params.offsets, params.shape.outer},
+                  params.tiles,
+                  params.tile_rows / C::kItems,
+                  C::kItems,
+                  params.tile_rows,
+                  C::kReverse};
+  params.heads.take_from(scratch);
   if (scratch.is_query) return scratch.size();
 
-  if (scratch.used) {
-    int64_t slot_count = params.strips * params.strip_slots;
-    int64_t searchers = params.first_boundary ? int64_t(params.tiles + 1) * kSearchLanes : 0;
-    Grid grid{ceil_div(std::max({slot_count, searchers, piles * kWarpSize}), kPrepareThreads), kPrepareThreads};
-    GPUPRIMS_TRY(launch<prepare_tiles<C>>(grid, stream, params, slot_count));
-  }
+  int64_t slot_bytes = params.strips * params.strip_slots * sizeof(typename C::Slot);
+  if (scratch.used) GPUPRIMS_TRY(launch_preparation(stream, params.heads, params.slots, slot_bytes));
   Grid grid{int64_t(params.tiles) * params.strips, C::kThreads, shared_bytes, scratch.used > 0};
   return launch<kKernel>(grid, stream, params);
 }
