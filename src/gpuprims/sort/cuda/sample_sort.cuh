@@ -93,6 +93,7 @@ struct SampleSort {
 
  private:
   static constexpr int kThreads = Config::kThreads;
+  static constexpr bool kDefersLeaves = Config::kMaxLeafThreads > 0;
   static constexpr int kMinDigits = 4, kMaxDigits = Config::BlockPartition::kUsableDigits;
 
   __device__ static SplitterGoal goal_for(Index count, const SampleSortSizes& sizes) {
@@ -101,11 +102,14 @@ struct SampleSort {
     // As many digits as give leaves at once. For two levels, about the square root of that: fewer make longer runs.
     float leaves = float(count) / sizes.leaf_items;
     float digits = clamp(ceilf(needs_two_levels ? 1.25f * sqrtf(leaves) : leaves), kMinDigits, kMaxDigits);
-    float searched_digits = needs_two_levels ? digits : clamp(2.4f * count / max_leaf, digits, kMaxDigits);
+    // Quantiles are noisy, and a leaf should still fit its block, of the small kind where there are two.
+    float searched_digits =
+        needs_two_levels ? digits
+                         : clamp(fmaxf(2.4f * count / max_leaf, kDefersLeaves ? 1.4f * leaves : 0), digits, kMaxDigits);
     float max_share = needs_two_levels ? 3 / digits : max_leaf / count;
     // A further round takes a small sort as long for a few keys as for all of them.
     return {uint32_t(digits), uint32_t(searched_digits), needs_two_levels, max_share,
-            Config::kMaxLeafThreads ? 1.0f / 16 : 1.0f / 1024};
+            kDefersLeaves ? 1.0f / 16 : 1.0f / 1024};
   }
 
   // The highest tasks take the first leaves, because the lowest have just drawn samples.

@@ -59,7 +59,8 @@ struct alignas(kVectorBytes) SplitterTable {
   template <int kItems, class KeyOf>
   __device__ void find_digits(const Splitter<Key>& own, const WarpStripedTile<kItems>& tile, KeyOf key_of,
                               uint32_t (&digits)[kItems]) const {
-    if (!own.levels) return tile.for_all([&](int i) { digits[i] = own.digit(key_of(i), cells); });
+    if (__builtin_expect(!own.levels, true))
+      return tile.for_all([&](int i) { digits[i] = own.digit(key_of(i), cells); });
     if (!tile.is_active()) return;
     constexpr int kAtOnce = 4;  // searches that hide each other's latency, in few registers
 #pragma unroll
@@ -99,6 +100,10 @@ struct SplitterFit {
 
   static constexpr int kSampleRoom = std::min(kMaxSamples, kThreads* kItems);
 
+  using Sample = SortItem<Key, sizeof(Key), false>;
+  static constexpr int kSortedBytes =
+      SharedItems<Sample>::bytes(ceil_div(kSampleRoom, kSortItemsPerWarp) * kSortItemsPerWarp);
+
   union Storage {
     struct {
       alignas(kVectorBytes) uint32_t counters[kCountersPerThread * kThreads];
@@ -106,7 +111,7 @@ struct SplitterFit {
       uint32_t digit_samples[kMaxSplitterDigits], excess;
       Key likely_ties[kMaxSplitterDigits];
     };
-    Key sorted[kSampleRoom];
+    uint32_t sorted[kSortedBytes / sizeof(uint32_t)];
   };
 
   // Fits the goal's digits to the keys in [begin, begin + count), unless their range is so narrow that each can have
@@ -169,9 +174,10 @@ struct SplitterFit {
         table.cells[cell] = (knot(cell + 1) - first) << 16 | first;
       }
       if (splitter.cell_bits == kCellBits && is_fit_poor(tile, keys, splitter, goal, storage, table)) {
-        tile.for_items([&](int i) { storage.sorted[tile.place(i)] = keys[i]; });
+        SharedItems<Sample> sorted{storage.sorted};
+        tile.for_items([&](int i) { sorted.put(tile.place(i), Sample::of(keys[i], 0)); });
         splitter.digits = goal.searched_digits, splitter.levels = 32 - __clz(splitter.digits - 1);
-        plant_tree(storage.sorted, samples, splitter.digits, splitter.levels, table.tree);
+        plant_tree(sorted, samples, splitter.digits, splitter.levels, table.tree);
       }
     }
     if (threadIdx.x == 0) table.splitter = splitter;
@@ -216,24 +222,26 @@ struct SplitterFit {
     return __syncthreads_or(storage.excess > goal.max_excess * tile.count);
   }
 
-  // Sorts the samples, and writes their quantiles as a search tree. The bitonic network's comparisons all ascend, so
-  // those past the end can be left out. Starts with __syncthreads().
-  __device__ __noinline__ static void plant_tree(Key* sorted, uint32_t samples, uint32_t digits, uint32_t levels,
-                                                 Key* tree) {
+  // Sorts the samples, and writes their quantiles as a search tree. Starts with __syncthreads().
+  __device__ __noinline__ static void plant_tree(SharedItems<Sample> sorted, uint32_t samples, uint32_t digits,
+                                                 uint32_t levels, Key* tree) {
     __syncthreads();
-    for (uint32_t run = 1; run < samples; run *= 2) {
-      for (uint32_t distance = run; distance > 0; distance /= 2) {
-        for (uint32_t pair = threadIdx.x, low; (low = pair + (pair & -distance)) < samples; pair += kThreads) {
-          uint32_t high = low ^ (distance == run ? 2 * run - 1 : distance);
-          if (high >= samples) continue;
-          if (Key earlier = sorted[low], later = sorted[high]; later < earlier)
-            sorted[low] = later, sorted[high] = earlier;
-        }
-        __syncthreads();
+    ThreadRun<Sample> items = {};
+    uint32_t first = threadIdx.x * kSortItemsPerThread;
+    bool is_active = SortTile(samples).is_active();
+    if (is_active) {
+      sorted.template get_run<kSortItemsPerThread>(first, items);
+#pragma unroll
+      for (int i = 0; i < kSortItemsPerThread; i++) {
+        if (first + i >= samples) items[i] = Sample::of(Order::kMaxKey, 0);
       }
+      sort_in_thread(items);
     }
+    bitonic_merge_in_block(items, samples, sorted);
+    if (is_active) sorted.template put_run<kSortItemsPerThread>(first, items);
+    __syncthreads();
     // Of a run of equal quantiles, all but the last become the key below. The last digit then holds that key alone.
-    auto quantile = [&](uint32_t number) { return sorted[number * samples / digits]; };
+    auto quantile = [&](uint32_t number) { return sorted.get(number * samples / digits).key(); };
     for (uint32_t number = threadIdx.x + 1; number < 1 << levels; number += kThreads) {
       Key key = number < digits ? quantile(number) : Order::kMaxKey;
       tree[(number + (1 << levels)) >> __ffs(number)] =
