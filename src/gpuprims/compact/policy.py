@@ -9,8 +9,10 @@ from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
 @dataclass(frozen=True)
 class Tiles:
     threads: int = 256
-    blocks_per_sm: int = 4  # which limits the registers
+    blocks_per_sm: int = 5  # which limits the registers
     thread_bytes: int = 128  # of flags or items, of which a thread takes at most 32
+    max_steps: int = 8  # in each of which a thread takes that many
+    min_tiles: int = 8  # for each multiprocessor; a small input takes fewer steps
     max_row_bytes: int = 32  # that compress copies itself; wider rows would leave too few tiles
 
 

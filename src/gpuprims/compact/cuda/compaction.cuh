@@ -6,21 +6,24 @@
 // written by one thread, from integer counts, so every run gives the same bits.
 //
 // A Job has:
-//   keeps(at, may_be_first)    whether candidate `at` is kept; `at` is not 0 unless may_be_first
-//   numbers_items()            whether it wants number(at, rank) for every candidate, with the rank of the last kept
-//   one write(kept)                called by a whole warp, with a KeptInWarp pad(slot), finish(tally)   for each slot
-//   after the kept ones, and once for the whole input
+// - keeps(at, may_be_first): whether candidate `at` is kept; `at` is not 0 unless may_be_first.
+// - flag_bytes(): the candidates as bytes that are kept unless they are zero, or null if they are not such.
+// - numbers_items(): whether each candidate gets number(target_of(at), the rank of the last kept one up to it).
+// - write(kept), which a whole warp calls with a KeptInWarp.
+// - pad(slot) for each slot after the kept ones, and finish(tally) once.
 #pragma once
 
 #include <gpuprims/device/clear.cuh>
 #include <gpuprims/device/lookback.cuh>
 #include <gpuprims/memory.cuh>
+#include <gpuprims/warp/reduce.cuh>
 
 namespace gpuprims::compact {
 
 struct Sizes {
   int64_t count, size;  // of the candidates, and of the result
   int64_t pads, padding_blocks;
+  int64_t steps;  // in each of which a warp takes a word of flags for each lane; long tiles share one look-back
 };
 
 struct Tally {
@@ -33,6 +36,9 @@ struct Tally {
     return {earlier.kept + later.kept, max(earlier.last, later.last)};
   }
 };
+
+using TallySlot = LookbackSlot<Tally, true>;  // one word for each field, less its lowest two bits
+using TallyTree = LookbackTree<Tally, TallySlot>;
 
 struct KeptInWarp {
   Tally::State before;     // of all earlier warps, so this one's first slot is before.kept
@@ -68,73 +74,119 @@ __device__ T from_fill_bits(int64_t bits) {
   return value;
 }
 
-// Bit i says whether this lane's candidate in round i is kept.
-template <int kRounds, class Job>
-__device__ uint32_t read_flags(const Job& job, int64_t first, int64_t count) {
+// A bit for each of 32 aligned bytes, which is set unless the byte is zero.
+__device__ inline uint32_t pack_flag_bytes(const uint8_t* bytes) {
+  auto words = load_vector<8>(reinterpret_cast<const uint32_t*>(bytes));
   uint32_t flags = 0;
-  int64_t own = first + lane_index();
-  if (first > 0 && first + kRounds * kWarpSize <= count) {
 #pragma unroll
-    for (int i = 0; i < kRounds; i++) flags |= uint32_t(job.keeps(own + i * kWarpSize, false)) << i;
-  } else if (first < count) {
-#pragma unroll 8
-    for (int i = 0; i < kRounds; i++) {
-      int64_t at = own + i * kWarpSize;
-      flags |= uint32_t((at < count) & job.keeps(min(at, count - 1), true)) << i;
-    }
+  for (int i = 0; i < 8; i++) {
+    uint32_t top_bits = ((words[i] & 0x7f7f7f7f) + 0x7f7f7f7f | words[i]) & 0x80808080;
+    flags |= top_bits * 0x00204081 >> 28 << 4 * i;  // the product gathers them at its top
   }
   return flags;
 }
 
-// Calls use(place in the warp, whether it is kept, how many before it are) for each of this lane's candidates.
-template <int kRounds, class Use>
-__device__ void rank_in_warp(uint32_t flags, Use use) {
-  int earlier = 0;
+// Lane i gets the flags of the 32 candidates from first + 32 * i on, for i below kRounds. All lanes must call it.
+template <int kRounds, class Job>
+__device__ uint32_t read_flags(const Job& job, int64_t first, int64_t count) {
+  if (first >= count) return 0;
+  bool is_full = first + kRounds * kWarpSize <= count;
+  const uint8_t* bytes = job.flag_bytes();
+  if (kRounds == kWarpSize && is_full && bytes && is_aligned(bytes)) {
+    return pack_flag_bytes(bytes + first + kWarpSize * lane_index());
+  }
+  uint32_t striped = 0, flags = 0;
+  int64_t own = first + lane_index();
+  if (first > 0 && is_full) {
+#pragma unroll
+    for (int i = 0; i < kRounds; i++) striped |= uint32_t(job.keeps(own + i * kWarpSize, false)) << i;
+  } else {
+#pragma unroll 8
+    for (int i = 0; i < kRounds; i++) {
+      int64_t at = own + i * kWarpSize;
+      striped |= uint32_t((at < count) & job.keeps(min(at, count - 1), true)) << i;
+    }
+  }
 #pragma unroll
   for (int i = 0; i < kRounds; i++) {
-    bool is_kept = flags >> i & 1;
-    uint32_t votes = __ballot_sync(kAllLanes, is_kept);
-    use(i * kWarpSize + lane_index(), is_kept, earlier + __popc(votes & ((1u << lane_index()) - 1)));
-    earlier += __popc(votes);
+    uint32_t votes = __ballot_sync(kAllLanes, striped >> i & 1);
+    if (lane_index() == i) flags = votes;
+  }
+  return flags;
+}
+
+// `kept` candidates come before `first`. All lanes must call it.
+template <int kRounds, class Job>
+__device__ void number_candidates(const Job& job, uint32_t flags, int64_t first, int64_t count, int64_t kept) {
+  constexpr int kBatch = 4;  // loads in flight
+  static_assert(kRounds % kBatch == 0);
+  int rank = -1;
+#pragma unroll 1
+  for (int round = 0; round < kRounds; round += kBatch) {
+    int64_t own = first + round * kWarpSize + lane_index(), targets[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; i++) targets[i] = job.target_of(min(own + i * kWarpSize, count - 1));
+#pragma unroll
+    for (int i = 0; i < kBatch; i++) {
+      uint32_t votes = shuffle_from(flags, round + i);
+      if (own + i * kWarpSize < count) job.number(targets[i], kept + (rank + __popc(votes << (31 - lane_index()))));
+      rank += __popc(votes);
+    }
   }
 }
 
+// The tally of a warp's flags. All lanes must call it.
+__device__ inline Tally::State tally_in_warp(uint32_t flags, int64_t first) {
+  int count = __reduce_add_sync(kAllLanes, __popc(flags));
+  int last = __reduce_max_sync(kAllLanes, flags ? kWarpSize * lane_index() + 31 - __clz(flags) : 0);
+  return {count, count ? first + last : -1};
+}
+
 template <int kThreads, int kBlocksPerSm, int kRounds, class Job>
-__global__ __launch_bounds__(kThreads, kBlocksPerSm) void compact_tiles(Sizes sizes, LookbackTree<Tally> lookback,
+__global__ __launch_bounds__(kThreads, kBlocksPerSm) void compact_tiles(Sizes sizes, TallyTree lookback,
                                                                         const __grid_constant__ Job job,
                                                                         int64_t* total) {
-  constexpr int kWarps = kThreads / kWarpSize, kWarpItems = kRounds * kWarpSize;
-  __shared__ uint16_t places[kWarps][kWarpItems];
+  constexpr int kWarps = kThreads / kWarpSize, kStepItems = kRounds * kWarpSize;
+  extern __shared__ uint32_t flags_of_steps[];
+  __shared__ uint16_t places[kWarps][kStepItems];
   __shared__ Flagged<Tally> warp_totals[kWarps];
-  int64_t first = (int64_t(blockIdx.x) * kWarps + warp_index()) * kWarpItems;
-  uint32_t flags = read_flags<kRounds>(job, first, sizes.count);
+  int steps = int(sizes.steps);
+  int64_t start = (int64_t(blockIdx.x) * kWarps + warp_index()) * steps * kStepItems;
+  Flagged<Tally> own = Flagged<Tally>::empty(), before_tile = own;
+#pragma unroll 1
+  for (int step = 0; step < steps; step++) {
+    uint32_t flags = read_flags<kRounds>(job, start + step * kStepItems, sizes.count);
+    flags_of_steps[step * kThreads + threadIdx.x] = flags;
+    own.state = Tally::combine(own.state, tally_in_warp(flags, start + step * kStepItems));
+  }
 
   // Only a warp's last lane adds to the scan, so all its lanes get the tally of the earlier warps.
-  int count = __reduce_add_sync(kAllLanes, __popc(flags));
-  int last = __reduce_max_sync(kAllLanes, flags ? (31 - __clz(flags)) * kWarpSize + lane_index() : 0);
-  Flagged<Tally> own = Flagged<Tally>::empty(), before_tile = own;
-  if (count && lane_index() == kWarpSize - 1) own.state = {count, first + last};
-  BlockScan<Tally> in_tile = scan_block<kThreads>(own, warp_totals);
+  BlockScan<Tally> in_tile =
+      scan_block<kThreads>(lane_index() == kWarpSize - 1 ? own : Flagged<Tally>::empty(), warp_totals);
   if (gridDim.x > 1) {
     wait_for_previous_kernel();
-    before_tile = lookback.exclusive_prefix<kThreads, kWarpSize, 1>(blockIdx.x, 0, in_tile.total, warp_totals);
+    Flagged<Tally> scaled{{in_tile.total.state.kept * 4, in_tile.total.state.last * 4}, false};
+    scaled = lookback.exclusive_prefix<kThreads, kWarpSize, 1>(blockIdx.x, 0, scaled, warp_totals);
+    before_tile.state = {scaled.state.kept >> 2, scaled.state.last >> 2};
   }
   Tally::State before = before_tile.then(in_tile.before).state;
 
-  if (job.numbers_items()) {
-    int remaining = int(clamp(sizes.count - first, 0, kWarpItems));
-    rank_in_warp<kRounds>(flags, [&](int place, bool is_kept, int earlier) {
-      if (place < remaining) job.number(first + place, before.kept + (earlier + is_kept - 1));
-    });
-  }
-  // The first candidate that is cut off still ends the last run that is not.
-  if (count && sizes.size && before.kept <= sizes.size) {
-    uint16_t* own_places = places[warp_index()];
-    rank_in_warp<kRounds>(flags, [&](int place, bool is_kept, int earlier) {
-      if (is_kept) own_places[earlier] = uint16_t(place);
-    });
-    __syncwarp();
-    job.write(KeptInWarp{before, first, own_places, count});
+#pragma unroll 1
+  for (int step = 0; step < steps; step++) {
+    int64_t first = start + step * kStepItems;
+    uint32_t flags = flags_of_steps[step * kThreads + threadIdx.x];
+    if (job.numbers_items() && first < sizes.count)
+      number_candidates<kRounds>(job, flags, first, sizes.count, before.kept);
+    Tally::State in_step = tally_in_warp(flags, first);
+    // The first candidate that is cut off still ends the last run that is not.
+    if (in_step.kept && sizes.size && before.kept <= sizes.size) {
+      uint16_t* listed = places[warp_index()] + inclusive_sum_in_warp(__popc(flags)) - __popc(flags);
+      for (; flags; flags &= flags - 1) *listed++ = uint16_t(kWarpSize * lane_index() + __ffs(flags) - 1);
+      __syncwarp();
+      job.write(KeptInWarp{before, first, places[warp_index()], int(in_step.kept)});
+      __syncwarp();
+    }
+    before = Tally::combine(before, in_step);
   }
 
   int64_t padders = sizes.padding_blocks + 1, padder = blockIdx.x + padders - gridDim.x;
@@ -150,6 +202,7 @@ __global__ __launch_bounds__(kThreads, kBlocksPerSm) void compact_tiles(Sizes si
 // The base of a Job that only writes what is kept.
 struct PlainJob {
   __device__ bool numbers_items() const { return false; }
+  __device__ int64_t target_of(int64_t at) const { return at; }
   __device__ void number(int64_t, int64_t) const {}
   __device__ void finish(const Tally::State&) const {}
 };
@@ -158,14 +211,14 @@ template <int kThreads, int kBlocksPerSm, int kRounds, class Job>
 Status launch_compaction(cudaStream_t stream, const Sizes& sizes, Scratch& scratch, const Job& job, int64_t* total) {
   constexpr int kRadixBits = 6;
   static_assert(kRounds <= 32 && kThreads >= 1 << kRadixBits);
-  int64_t blocks = std::max<int64_t>(ceil_div(sizes.count, kThreads * kRounds), 1) + sizes.padding_blocks;
-  LookbackTree<Tally> lookback{nullptr, int(blocks), kRadixBits, 0};
+  int64_t blocks = std::max<int64_t>(ceil_div(sizes.count, sizes.steps * kThreads * kRounds), 1) + sizes.padding_blocks;
+  TallyTree lookback{nullptr, int(blocks), kRadixBits, 0};
   int64_t slots = blocks > 1 ? lookback.slot_count() : 0;
-  lookback.slots = scratch.take<LookbackSlot<Tally>>(slots);
+  lookback.slots = scratch.take<TallySlot>(slots);
   if (scratch.is_query) return scratch.size();
-  if (slots) GPUPRIMS_TRY(clear(stream, lookback.slots, slots * LookbackSlot<Tally>::kWords));
-  return launch<compact_tiles<kThreads, kBlocksPerSm, kRounds, Job>>({blocks, kThreads, 0, slots > 0}, stream, sizes,
-                                                                     lookback, job, total);
+  if (slots) GPUPRIMS_TRY(clear(stream, lookback.slots, slots * TallySlot::kWords));
+  Grid grid{blocks, kThreads, int(sizes.steps * kThreads * sizeof(uint32_t)), slots > 0};
+  return launch<compact_tiles<kThreads, kBlocksPerSm, kRounds, Job>>(grid, stream, sizes, lookback, job, total);
 }
 
 // The type in which items are compared, since 16-bit floats and bools have no operators of their own.

@@ -10,7 +10,7 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.compiler.structs import Struct
 from gpuprims.runtime.cuda import entry_point, with_scratch
 from gpuprims.runtime.problem import Launch
-from gpuprims.runtime.symbolic import sym_min
+from gpuprims.runtime.symbolic import sym_max, sym_min
 
 MAX_ROUNDS = 32  # a thread keeps its flags in one word
 
@@ -28,6 +28,8 @@ def prepare_compaction(
     """The file's `run`, which has been given its Sizes, `arguments` and its scratch."""
     rounds = min(policy.thread_bytes // flag_dtype.itemsize, MAX_ROUNDS)
     helpers = sym_min(problem.size // (policy.threads * rounds), 2 * gpu.multiprocessors) if pads else 0
-    sizes = Struct(count=problem.count, size=problem.size, pads=pads, padding_blocks=helpers)
+    affordable = problem.count // (policy.threads * rounds * policy.min_tiles * gpu.multiprocessors)
+    steps = sym_min(sym_max(affordable, 1), policy.max_steps)
+    sizes = Struct(count=problem.count, size=problem.size, pads=pads, padding_blocks=helpers, steps=steps)
     parameters.update(kThreads=policy.threads, kBlocksPerSm=policy.blocks_per_sm, kRounds=rounds)
     return with_scratch(entry_point(module_file, gpu, sizes, *arguments, **parameters))

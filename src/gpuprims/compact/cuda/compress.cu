@@ -16,6 +16,7 @@ struct Rows : PlainJob {
   Word* output;
 
   __device__ bool keeps(int64_t at, bool) const { return mask[at]; }
+  __device__ const uint8_t* flag_bytes() const { return reinterpret_cast<const uint8_t*>(mask); }
 
   __device__ void write(const KeptInWarp& kept) const {
     uint32_t words = by_words.value;

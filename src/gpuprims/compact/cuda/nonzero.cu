@@ -19,6 +19,10 @@ struct Positions : PlainJob {
 
   __device__ bool keeps(int64_t at, bool) const { return convert<Comparable<Item>>(items[at]) != 0; }
 
+  __device__ const uint8_t* flag_bytes() const {
+    return sizeof(Item) == 1 ? reinterpret_cast<const uint8_t*>(items) : nullptr;
+  }
+
   __device__ void write(const KeptInWarp& kept) const {
     if (extents.rank == 0) return;
     for (int i = lane_index(), count = kept.within(size); i < count; i += kWarpSize) {

@@ -18,17 +18,18 @@ struct Heads {
   Item* values;
   int64_t *inverse, *counts, *first;
 
-  __device__ int64_t unsorted(int64_t at) const { return order.data ? order.raw(at) : at; }
+  __device__ int64_t target_of(int64_t at) const { return order.data ? order.raw(at) : at; }
 
   __device__ bool keeps(int64_t at, bool may_be_first) const {
     bool is_first = may_be_first && at == 0;
     return is_first | (convert<Comparable<Item>>(items[at]) != convert<Comparable<Item>>(items[at - !is_first]));
   }
 
+  __device__ const uint8_t* flag_bytes() const { return nullptr; }
   __device__ bool numbers_items() const { return inverse; }
 
-  __device__ void number(int64_t at, int64_t rank) const {
-    if (int64_t position = unsorted(at); uint64_t(position) < uint64_t(count)) inverse[position] = rank;
+  __device__ void number(int64_t position, int64_t rank) const {
+    if (uint64_t(position) < uint64_t(count)) inverse[position] = rank;
   }
 
   __device__ void write(const KeptInWarp& kept) const {
@@ -39,7 +40,7 @@ struct Heads {
         [&](int i, Item value) { values[slot + i] = value; });
     if (first) {
       copy_in_warp<kBatch>(
-          kept.within(size), [&](int i) { return unsorted(kept.position(i)); },
+          kept.within(size), [&](int i) { return target_of(kept.position(i)); },
           [&](int i, int64_t position) { first[slot + i] = position; });
     }
     for (int i = lane_index(), ends = counts ? kept.within(size + 1) : 0; i < ends; i += kWarpSize) {
