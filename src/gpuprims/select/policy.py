@@ -35,7 +35,7 @@ class Chunks:
     min_gain: int  # the least factor by which it must shorten the sort
 
 
-ROWS = PolicyTable(Rows(max_threads=512, thread_items=16, min_length=65, max_length=2**15, max_cached_length=2**18))
+ROWS = PolicyTable(Rows(max_threads=512, thread_items=32, min_length=65, max_length=2**15, max_cached_length=2**18))
 SAMPLED = PolicyTable(
     Sampled(filter_threads=256, filter_blocks_per_sm=4, max_tile_bytes=2**16, max_samples=8192, max_last_list=2**16)
 )

@@ -1,7 +1,8 @@
 // A selection orders entries: | key | position : 32 |. No two of a row are equal, and their order is that of a stable
 // sort, so ties need no care of their own.
 //
-// A source of entries has for_each(use), which deals them among the threads of a block in any order.
+// A source of entries has for_each(use), which deals them among the threads of a block in any order, and
+// for_each_between(low, high, use), which does so for those in [low, high].
 #pragma once
 
 #include <gpuprims/key_order.cuh>
@@ -10,6 +11,17 @@
 namespace gpuprims::select {
 
 constexpr int kPositionBits = 32;
+constexpr uint32_t kNoNan = ~0u;
+
+// What a thread has seen in for_each_between.
+struct Passed {
+  uint32_t below = 0;           // the number of entries
+  uint32_t first_nan = kNoNan;  // position; only a row reports it
+};
+
+// The type of an entry's key.
+template <class Entry>
+using KeyOf = std::conditional_t<(sizeof(Entry) > 8), uint64_t, uint32_t>;
 
 template <class Bits>
 using EntryOf = std::conditional_t<sizeof(Bits) == 8, unsigned __int128, uint64_t>;
@@ -76,14 +88,10 @@ struct RowEntries {
   __device__ Entry entry_of(Bits item, uint32_t at) const { return Entry(order.encode(item)) << kPositionBits | at; }
   __device__ Entry operator[](uint32_t i) const { return entry_of(__ldg(items + begin + i), begin + i); }
 
-  __device__ bool is_nan(Entry entry) const {
-    return kIsFloat &&
-           typename Order::Key(entry >> kPositionBits) == typename Order::Key(order.ceiling ^ order.inversion);
-  }
-
-  // Calls use(item, position).
-  template <class Use>
-  __device__ void for_each_item(Use use) const {
+  // Calls use(vector, its position, its number in the batch) for batches of aligned vectors, and after each batch
+  // end_batch(position of its first vector). The items at the loose ends go to use_loose(item, position).
+  template <class Use, class EndBatch, class UseLoose>
+  __device__ void for_each_vector(Use use, EndBatch end_batch, UseLoose use_loose) const {
     uint32_t head = min(uint32_t(-reinterpret_cast<uintptr_t>(items + begin) % kVectorBytes / sizeof(Bits)), size());
     uint32_t vectors = (size() - head) / kWidth, body = begin + head;
 #pragma unroll 1
@@ -96,19 +104,60 @@ struct RowEntries {
       for (int i = 0; i < kAtOnce; i++) {
         uint32_t vector = first + i * blockDim.x;
         if (vector >= vectors) break;
-#pragma unroll
-        for (int j = 0; j < kWidth; j++) use(loaded[i][j], body + vector * kWidth + j);
+        use(loaded[i], body + vector * kWidth, i);
       }
+      end_batch(body + first * kWidth);
     }
     if (threadIdx.x < size() - vectors * kWidth) {  // a block has threads enough for both loose ends
       uint32_t at = begin + threadIdx.x + (threadIdx.x < head ? 0 : vectors * kWidth);
-      use(items[at], at);
+      use_loose(items[at], at);
     }
+  }
+
+  // Calls use(item, position).
+  template <class Use>
+  __device__ void for_each_item(Use use) const {
+    auto use_vector = [&](const Vector<Bits, kWidth>& vector, uint32_t at, int) {
+#pragma unroll
+      for (int i = 0; i < kWidth; i++) use(vector[i], at + i);
+    };
+    for_each_vector(use_vector, [](uint32_t) {}, use);
   }
 
   template <class Use>
   __device__ void for_each(Use use) const {
     for_each_item([&](Bits item, uint32_t at) { use(entry_of(item, at)); });
+  }
+
+  // Most items are told apart by their key alone, without a branch. The others are marked, and read again.
+  template <class Use>
+  __device__ Passed for_each_between(Entry low, Entry high, Use use) const {
+    using Key = KeyOf<Entry>;
+    Key low_key = Key(low >> kPositionBits), span = Key(high >> kPositionBits) - low_key;
+    Key nan = Key(order.ceiling ^ order.inversion);
+    Passed passed;
+    uint32_t marked = 0;
+    auto mark = [&](Bits item, int number) {
+      Key key = order.encode(item);
+      passed.below += key < low_key;
+      if ((key - low_key <= span) | (kIsFloat && key == nan)) marked |= 1u << number;
+    };
+    auto use_marked = [&](uint32_t first) {
+#pragma unroll 1
+      for (; marked; marked &= marked - 1) {
+        uint32_t number = __ffs(marked) - 1, at = first + number / kWidth * kWidth * blockDim.x + number % kWidth;
+        Entry entry = entry_of(items[at], at);
+        if (entry - low <= high - low) use(entry);
+        passed.below += Key(entry >> kPositionBits) == low_key && at < uint32_t(low);
+        if (kIsFloat && Key(entry >> kPositionBits) == nan) passed.first_nan = min(passed.first_nan, at);
+      }
+    };
+    auto mark_vector = [&](const Vector<Bits, kWidth>& vector, uint32_t, int number) {
+#pragma unroll
+      for (int i = 0; i < kWidth; i++) mark(vector[i], number * kWidth + i);
+    };
+    for_each_vector(mark_vector, use_marked, [&](Bits item, uint32_t at) { mark(item, 0), use_marked(at); });
+    return passed;
   }
 };
 
@@ -135,6 +184,16 @@ struct ListedEntries {
         if (first + i * blockDim.x < count) use(loaded[i]);
       }
     }
+  }
+
+  template <class Use>
+  __device__ Passed for_each_between(Entry low, Entry high, Use use) const {
+    Passed passed;
+    for_each([&](Entry entry) {
+      passed.below += entry < low;
+      if (entry - low <= high - low) use(entry);
+    });
+    return passed;
   }
 };
 

@@ -1,5 +1,6 @@
 // A query asks for consecutive ranks of one row, or of one segment of it. One block answers it from any source that
-// holds those ranks: it narrows them down to a few entries, collects these in shared memory, and sorts them.
+// holds those ranks: it narrows them down to a few entries, collects these in shared memory, and sorts them. For the
+// first few ranks it tries a quicker bound first.
 #pragma once
 
 #include <gpuprims/block/sorting_network.cuh>
@@ -9,7 +10,6 @@
 
 namespace gpuprims::select {
 
-constexpr uint32_t kNoNan = ~0u;
 constexpr int kMaxCountedEntries = 256;  // up to here, counting each entry's smaller ones beats a sorting network
 
 // The input is rows of adjacent items. The results are [outer, queries, count, inner].
@@ -96,20 +96,30 @@ struct Queries {
     __shared__ uint32_t collected, nan_position;
     for (int64_t place = query.count + threadIdx.x; place < shape.count; place += blockDim.x) write(query, place, -1);
     if (query.count == 0) return;
-    if (threadIdx.x == 0) collected = 0, nan_position = first_nan;
-    Bracket<Entry> bracket = narrow(source, whole, query.first, query.last(), uint32_t(shape.capacity),
-                                    used_position_bits(), reinterpret_cast<uint32_t*>(shared));
-    __syncthreads();
-
-    bracket.count = min(bracket.count, uint32_t(shape.capacity));  // it is no more, unless the input has changed
     Entry* entries = reinterpret_cast<Entry*>(shared);
-    uint32_t own_nan = kNoNan;
-    source.for_each([&](Entry entry) {
-      if (bracket.holds(entry)) entries[min(atomicAdd(&collected, 1), bracket.count - 1)] = entry;
-      if (query.row.is_nan(entry)) own_nan = min(own_nan, uint32_t(entry));
-    });
-    if (shape.propagates_nan && own_nan != kNoNan) atomicMin(&nan_position, own_nan);
-    __syncthreads();
+    Bracket<Entry> bracket = whole;
+    bool guesses = query.first == whole.before && query.count <= min(blockDim.x, kMaxCountedEntries) / 2 &&
+                   whole.count > shape.capacity;
+#pragma unroll 1
+    for (;; guesses = false) {
+      if (threadIdx.x == 0) collected = 0, nan_position = first_nan;
+      if (guesses) {
+        bracket.high = bound_by_lane_minima<Entry>(source, query.count);
+        bracket.count = min(kMaxCountedEntries, int(blockDim.x * kBinsPerThread * sizeof(uint32_t) / sizeof(Entry)));
+      } else {
+        bracket = narrow(source, whole, query.first, query.last(), uint32_t(shape.capacity), used_position_bits(),
+                         reinterpret_cast<uint32_t*>(shared));
+        bracket.count = min(bracket.count, uint32_t(shape.capacity));  // it is no more, unless the input has changed
+        __syncthreads();
+      }
+      Passed passed = source.for_each_between(bracket.low, bracket.high, [&](Entry entry) {
+        entries[min(atomicAdd(&collected, 1), bracket.count - 1)] = entry;
+      });
+      if (shape.propagates_nan && passed.first_nan != kNoNan) atomicMin(&nan_position, passed.first_nan);
+      __syncthreads();
+      if (!guesses || collected <= bracket.count) break;
+      __syncthreads();
+    }
 
     uint32_t count = min(collected, bracket.count), skipped = query.first - bracket.before;
     if (nan_position != kNoNan) {

@@ -16,7 +16,6 @@ struct Bracket {
   Entry low, high;
   uint32_t before, count;
 
-  __device__ bool holds(Entry entry) const { return entry - low <= high - low; }
   __device__ bool has_rank(uint32_t rank) const { return rank - before < count; }
 };
 
@@ -24,7 +23,7 @@ struct Bracket {
 // it.
 template <class Source, class Entry>
 __device__ Prefix<Entry> skip_equal_key_bits(const Source& source, Prefix<Entry> prefix, int used_position_bits) {
-  using Key = std::conditional_t<(sizeof(Entry) > 8), uint64_t, uint32_t>;
+  using Key = KeyOf<Entry>;
   __shared__ MinMax<Key> warp_totals[kWarpSize];
   auto keys = MinMax<Key>::of_none();
   Entry low = prefix.low, mask = prefix.mask();
@@ -34,6 +33,23 @@ __device__ Prefix<Entry> skip_equal_key_bits(const Source& source, Prefix<Entry>
   keys = keys.in_block(warp_totals);
   Entry first = Entry(keys.low) << kPositionBits, last = Entry(keys.high) << kPositionBits;
   return keys.low == keys.high ? Prefix<Entry>{first, used_position_bits} : Prefix<Entry>::shared_by(first, last);
+}
+
+// An entry that at least `count` of the source's do not exceed, in one pass without atomics. Each warp finds its share
+// of them among the least keys of its lanes, so unless the source is ordered or tied, few more lie below the bound. All
+// threads must call it.
+template <class Entry, class Source>
+__device__ Entry bound_by_lane_minima(const Source& source, uint32_t count) {
+  using Key = KeyOf<Entry>;
+  __shared__ MinMax<Key> warp_totals[kWarpSize];
+  Key own = ~Key(0), bound = 0;
+  source.for_each([&](Entry entry) { own = min(own, Key(entry >> kPositionBits)); });
+#pragma unroll 1
+  for (uint32_t taken = 0; taken < count; taken += blockDim.x / kWarpSize) {
+    bound = ~max_in_warp(~own);
+    if (own == bound) own = ~Key(0);
+  }
+  return Entry(MinMax<Key>{bound, bound}.in_block(warp_totals).high) << kPositionBits | ~0u;
 }
 
 // `whole` holds all of the source. The result holds the ranks [first, last], and at most `limit` entries unless the

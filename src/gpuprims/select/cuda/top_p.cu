@@ -23,20 +23,26 @@ struct TopPShape {
   Divisor<uint64_t> by_inner;
 };
 
-// Shared memory has no fast 64-bit atomics, so a sum is three words with carries.
-struct alignas(kVectorBytes) Bin {
-  uint32_t words[3], count;
+// Shared memory has no fast 64-bit atomics, so a sum is three words with carries. Each word, and the count, has an
+// array of its own, so that bins spread over all the banks.
+struct Bins {
+  static constexpr int kWords = 3, kArrays = kWords + 1;
+  uint32_t* memory;
 
-  __device__ void add(Mass mass, uint32_t items) {
+  __device__ uint32_t& word(int i, uint32_t bin) const { return memory[i * kBinsEach * blockDim.x + bin]; }
+  __device__ uint32_t& count(uint32_t bin) const { return word(kWords, bin); }
+
+  __device__ void add(uint32_t bin, Mass mass) const {
 #pragma unroll
-    for (int i = 0; i < 3; i++) {
-      uint32_t word = uint32_t(mass);
-      mass = (mass >> 32) + (word && atomicAdd(words + i, word) > ~word);
+    for (int i = 0; i < kWords; i++) {
+      uint32_t part = uint32_t(mass);
+      mass = (mass >> 32) + (part && atomicAdd(&word(i, bin), part) > ~part);
     }
-    atomicAdd(&count, items);
   }
 
-  __device__ Mass mass() const { return Mass(words[2]) << 64 | uint64_t(words[1]) << 32 | words[0]; }
+  __device__ Mass mass(uint32_t bin) const {
+    return Mass(word(2, bin)) << 64 | uint64_t(word(1, bin)) << 32 | word(0, bin);
+  }
 };
 
 // Counts in units of 2^-63 times the power of two above p. An item of p or more ends the set whatever its size.
@@ -55,43 +61,50 @@ struct FixedPoint {
 __device__ inline Real value_of(Bits bits) { return convert<Real>(bit_cast<Value>(bits)); }
 
 // The last entry that is kept, or one past all. All threads must call it.
-__device__ inline Entry find_last_kept(const Row& row, double p, Bin* bins) {
+__device__ inline Entry find_last_kept(const Row& row, double p, Bins bins) {
   __shared__ Mass warp_totals[kWarpSize], found_before;
-  __shared__ uint32_t found_digit, found_count;
+  __shared__ uint32_t found_digit;
+  __shared__ bool is_alone;
   FixedPoint fixed(p);
   int digit_bits = 31 - __clz(blockDim.x * kBinsEach), position_bits = bit_length(uint64_t(row.size() - 1));
   Mass wanted = fixed(p), before = 0;
-  Bin* own = bins + threadIdx.x * kBinsEach;
+  uint32_t own = threadIdx.x * kBinsEach;
   for (Prefix<Entry> prefix = Row::all();;) {
     auto digits = prefix.next(digit_bits);
-    clear_counters<kBinsEach * sizeof(Bin) / 4>(reinterpret_cast<uint32_t*>(bins));
+    clear_counters<kBinsEach * Bins::kArrays>(bins.memory);
     __syncthreads();
-    if (threadIdx.x == 0) found_count = 0;
+    if (threadIdx.x == 0) found_digit = digits.count;
     // A thread adds up its own runs of one digit, or the atomics of a row of ties would all queue at one bin.
     Mass run = 0;
     uint32_t run_digit = 0, run_items = 0;
+    bool counts = prefix.bits < Row::all().bits;  // the first digit takes every item, and seldom isolates one
+    auto end_run = [&] {
+      bins.add(run_digit, run);
+      if (counts) atomicAdd(&bins.count(run_digit), run_items);
+      run = 0, run_items = 0;
+    };
     row.for_each_item([&](Bits item, uint32_t at) {
       digits.of(row.entry_of(item, at), [&](uint32_t digit) {
-        if (run_items && digit != run_digit) bins[run_digit].add(run, run_items), run = 0, run_items = 0;
+        if (run_items && digit != run_digit) end_run();
         run_digit = digit, run += fixed(value_of(item)), run_items++;
       });
     });
-    if (run_items) bins[run_digit].add(run, run_items);
+    if (run_items) end_run();
     __syncthreads();
 
     Mass total = 0;
 #pragma unroll
-    for (int i = 0; i < kBinsEach; i++) total += own[i].mass();
+    for (int i = 0; i < kBinsEach; i++) total += bins.mass(own + i);
     Mass earlier = before + exclusive_sum_in_block(total, warp_totals);
 #pragma unroll
-    for (int i = 0; i < kBinsEach; earlier += own[i++].mass()) {
-      if (earlier < wanted && wanted <= earlier + own[i].mass())
-        found_before = earlier, found_digit = threadIdx.x * kBinsEach + i, found_count = own[i].count;
+    for (int i = 0; i < kBinsEach; earlier += bins.mass(own + i++)) {
+      if (earlier < wanted && wanted <= earlier + bins.mass(own + i))
+        found_before = earlier, found_digit = own + i, is_alone = bins.count(own + i) == 1;
     }
     __syncthreads();
-    if (found_count == 0) return ~Entry(0);  // the whole row sums to less than p
+    if (found_digit == digits.count) return ~Entry(0);  // the whole row sums to less than p
     prefix = digits.with(found_digit, position_bits), before = found_before;
-    if (found_count == 1 || prefix.bits == 0) return prefix.high();
+    if (is_alone || prefix.bits == 0) return prefix.high();
   }
 }
 
@@ -101,20 +114,30 @@ __global__ __launch_bounds__(kMaxThreads) void mask_top_p(const Row::Order order
   extern __shared__ __align__(16) char memory[];
   Row row{order, probs + blockIdx.x * shape.row_stride, 0, uint32_t(shape.length)};
   double p = limits ? limits[blockIdx.x] : limit;
-  Entry last = p > 0 && !isinf(p) ? find_last_kept(row, p, reinterpret_cast<Bin*>(memory)) : ~Entry(0);
+  Entry last = p > 0 && !isinf(p) ? find_last_kept(row, p, {reinterpret_cast<uint32_t*>(memory)}) : ~Entry(0);
 
   int64_t inner = shape.by_inner.value, outer = shape.by_inner.divide(blockIdx.x);
   Bool* own = mask + outer * (shape.length - 1) * inner + blockIdx.x;
   bool is_valid = p == p;
-  row.for_each_item([&](Bits item, uint32_t at) {
+  auto is_kept = [&](Bits item, uint32_t at) {
     is_valid &= value_of(item) >= 0;
-    own[at * inner] = p > 0 && row.entry_of(item, at) <= last;
-  });
+    return p > 0 && row.entry_of(item, at) <= last;
+  };
+  auto mask_vector = [&](const Vector<Bits, Row::kWidth>& items, uint32_t at, int) {
+    Vector<Bool, Row::kWidth> flags;
+#pragma unroll
+    for (int i = 0; i < Row::kWidth; i++) flags[i] = is_kept(items[i], at + i);
+    if (inner == 1 && is_aligned(own + at, sizeof(flags))) return store_vector(own + at, flags);
+#pragma unroll
+    for (int i = 0; i < Row::kWidth; i++) own[(at + i) * inner] = flags[i];
+  };
+  row.for_each_vector(
+      mask_vector, [](uint32_t) {}, [&](Bits item, uint32_t at) { own[at * inner] = is_kept(item, at); });
   assert(is_valid && "probs must not be negative or NaN, and p must not be NaN");
 }
 
 Status run(cudaStream_t stream, const Row::Order& order, const TopPShape& shape, int threads, const Bits* probs,
            const double* limits, TensorOrScalar limit, Bool* mask) {
-  return launch<mask_top_p>({shape.rows, threads, threads * kBinsEach * int(sizeof(Bin))}, stream, order, shape, probs,
-                            limits, limit.as<double>(), mask);
+  return launch<mask_top_p>({shape.rows, threads, threads * kBinsEach * Bins::kArrays * int(sizeof(uint32_t))}, stream,
+                            order, shape, probs, limits, limit.as<double>(), mask);
 }
