@@ -128,9 +128,14 @@ __global__ __launch_bounds__(kThreads) void sum_runs(int64_t count, uint32_t bin
                                                      Sorted<Weight> sorted_weights, HugeRuns* huge, Out* output) {
   const int32_t* values = sorted_values.get();
   const Weight* weights = sorted_weights.get();
+  __shared__ uint32_t short_count;
+  __shared__ ushort2 short_runs[kThreads];  // each one's start in the block, and its length
+  if (threadIdx.x == 0) short_count = 0;
+  __syncthreads();
 
   // The thread at the head of a run finds its end with a galloping search.
-  int64_t begin = int64_t(blockIdx.x) * kThreads + threadIdx.x, end = begin;
+  int64_t first = int64_t(blockIdx.x) * kThreads, begin = first + threadIdx.x, end = begin;
+  Weight own_weight = weights[min(begin, count - 1)];
   int32_t value = begin < count ? values[begin] : -1;
   if (uint32_t(value) < bins && (begin == 0 || values[begin - 1] != value)) {
     int64_t step = 1;
@@ -143,7 +148,12 @@ __global__ __launch_bounds__(kThreads) void sum_runs(int64_t count, uint32_t bin
     huge->runs[atomicAdd(&huge->count, 1)] = {begin, end};
     end = begin;
   }
-  if (end > begin && end - begin <= kMaxThreadRun) sum_run<1>(weights, begin, end, output + value);
+  // Short runs are listed, so that they fill a few warps instead of stalling all.
+  if (end - begin == 1) {
+    output[value] = convert<Out>(convert<double>(own_weight) + 0.0);
+  } else if (end > begin && end - begin <= kMaxThreadRun) {
+    short_runs[atomicAdd(&short_count, 1)] = make_ushort2(threadIdx.x, end - begin);
+  }
 
   uint32_t lanes = __ballot_sync(kAllLanes, end - begin > kMaxThreadRun && end - begin <= kMaxWarpRun);
   for (; lanes; lanes &= lanes - 1) {
@@ -155,6 +165,10 @@ __global__ __launch_bounds__(kThreads) void sum_runs(int64_t count, uint32_t bin
   if (end - begin > kMaxWarpRun) long_begin = begin, long_end = end;
   if (__syncthreads_or(end - begin > kMaxWarpRun))
     sum_run<kThreads>(weights, long_begin, long_end, output + values[long_begin]);
+  if (threadIdx.x < short_count) {
+    int64_t start = first + short_runs[threadIdx.x].x;
+    sum_run<1>(weights, start, start + short_runs[threadIdx.x].y, output + values[start]);
+  }
 }
 
 // It is called twice, with the sort between: first without an output, to fill `keys` and `needs_sort`, and then to sum.
