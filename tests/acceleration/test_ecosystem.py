@@ -73,7 +73,8 @@ def test_opinfo_samples_accelerated(accelerated, name):
 
 @pytest.mark.parametrize("name", ["index_add", "scatter_add", "scatter_reduce", "index_put", "index_select", "gather"])
 def test_opinfo_samples_of_scatters_and_gathers(deterministic, name):
-    cases = list(samples(name, deterministic))
+    # torch's own deterministic index_add raises on a GPU for a 0-d target, which is left to it.
+    cases = [case for case in samples(name, deterministic) if name != "index_add" or case[1][0].dim()]
     assert cases
     for function, args, kwargs in cases[:: deterministic.size(3, 1)]:
         assert_matches(deterministic.run_anywhere(function, *args, **kwargs), expected_of(function, args, kwargs))

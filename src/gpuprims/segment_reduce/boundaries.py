@@ -172,9 +172,9 @@ def count_indexed_segments(indices: Tensor) -> int:
     return indices.max().clamp(min=-1).item() + 1 if indices.numel() else 0  # type: ignore[return-value]
 
 
-def offsets_of(lengths: Tensor) -> Tensor:
+def offsets_of(lengths: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
     """Malformed lengths end them with -1."""
-    return scans.lengths_to_offsets.call(lengths=lengths, dim=-1, dtype=torch.int64, checks=False)
+    return scans.lengths_to_offsets.call(lengths=lengths, dim=-1, dtype=dtype, checks=False)
 
 
 def assert_total(offsets: Tensor, size: int) -> None:

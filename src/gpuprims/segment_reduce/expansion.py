@@ -1,10 +1,12 @@
 """`segment_expand`: finds the number of items, and spreads the values by copying."""
 
+import torch
 from torch import Tensor
 
 from gpuprims import segment_reduce
 from gpuprims.runtime.checks import check_tensor, require
 from gpuprims.runtime.dispatch.jit_trace import traceable_size
+from gpuprims.runtime.dispatch.modes import is_eager
 from gpuprims.runtime.offsets import describe_boundaries
 from gpuprims.segment_reduce import formulas
 from gpuprims.segment_reduce.arguments import Operands, check_item_count
@@ -38,7 +40,8 @@ def expand(values: Tensor, axis: int, length: int | None, segments: Segments | N
         describe_boundaries(lengths, "lengths", values.device)
         if lengths.dim() == 0:
             raise RuntimeError("lengths must have at least one dimension")
-        offsets, unsafe = offsets_of(lengths), True
+        is_short = is_eager() and type(length) is int and length < 2**31
+        offsets, unsafe = offsets_of(lengths, torch.int32 if is_short else torch.int64), True
 
     is_counted = length is None
     if length is None:

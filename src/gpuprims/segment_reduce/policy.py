@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gpuprims.runtime.architecture import SECTOR_BYTES
+from gpuprims.runtime.architecture import MIB, SECTOR_BYTES
 from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
 from gpuprims.segment_reduce.ids import Screening
 from gpuprims.segment_reduce.item_gradients import RowGradients, WeightGradients
@@ -68,6 +68,8 @@ class Spreading:
     threads: int
     tile_bytes: int
     min_tiles: int  # as for MergePath
+    strip_bytes: int = 128  # a power of two
+    cached_bytes: int = 24 * MIB  # a smaller table needs no strips
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ SMALL = PolicyTable(Small(max_length=2048, max_items=2**17, max_results=2**14))
 MERGE_PATH = PolicyTable(MergePath(threads=256, thread_bytes=128, blocks_per_sm=6, min_tiles=3))
 CHUNKS = PolicyTable(Chunks(threads=256, blocks_per_sm=4, strip_bytes=512, share=64, min_tiles=4))
 CHUNKS_OF_A_TABLE = PolicyTable(
-    Chunks(threads=256, blocks_per_sm=4, strip_bytes=128, share=64, min_tiles=4, finishes_strips_in_turn=True)
+    Chunks(threads=128, blocks_per_sm=8, strip_bytes=128, share=128, min_tiles=4, finishes_strips_in_turn=True)
 )
 DOTS = PolicyTable(Dots(threads=256, lane_vectors=4))
 SPREAD_NARROW_ROWS = PolicyTable(Spreading(threads=128, tile_bytes=32768, min_tiles=3))

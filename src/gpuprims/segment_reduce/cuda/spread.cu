@@ -2,7 +2,8 @@
 //
 // With offsets, blocks take equal ranges of the merge path of the rows and the offsets, so runs of empty segments are
 // balanced too. A block counts the offsets at each of its rows, and a scan of the counts gives each row's segment. With
-// indices there is nothing to search.
+// indices there is nothing to search, and a large table of wide rows is taken one strip of columns after another, so
+// that the strip stays in the L2 cache.
 //
 // One launch reads and writes each item once. No block waits for another, and each result is computed by one thread.
 #include <gpuprims/block/reduce.cuh>
@@ -22,7 +23,8 @@ constexpr int kWidth = kVectorBytes / sizeof(Item);
 struct SpreadShape {
   int64_t rows, columns, segments;  // of all the outer rows, gaps included
   int64_t tile_steps;
-  int64_t blocks_per_tile;  // more than one for very wide rows
+  int64_t blocks_per_tile;  // more than one for very wide rows, or for strips
+  int64_t strip_bits;       // a strip has 2^strip_bits vectors; 0 for whole rows
   int64_t boundaries_are_wide, checks_boundaries;
   Divisor<uint32_t> by_columns, by_slots;
 };
@@ -42,6 +44,7 @@ struct Tile {
   int64_t first_row, first_segment;
   int rows;
   const uint32_t* segment_ids;  // of each row, counted from first_segment
+  bool is_valid;                // as far as this thread has seen
 };
 
 // All threads must call it.
@@ -49,16 +52,17 @@ __device__ inline Tile find_tile(const SpreadParams& params, int64_t first_step,
   const SpreadShape& shape = params.shape;
   if (kHasIndices) {
     int rows = int(min(shape.rows - first_step, shape.tile_steps));
+    bool are_in_range = true;
     for (int row = threadIdx.x; row < rows; row += kThreads) {
       const Offsets& indices = params.boundaries.of_row;
       int64_t outer = params.boundaries.outer_of_row(first_step + row);
       uint64_t index = indices.raw(first_step + row - outer * indices.length);
-      if (shape.checks_boundaries) assert_indices(index < uint64_t(indices.count - 1));
+      are_in_range &= index < uint64_t(indices.count - 1);
       // An index that is out of range falls in the gap.
       counters[row] = uint32_t(outer * indices.count + min(index, uint64_t(indices.count - 1)));
     }
     __syncthreads();
-    return {first_step, 0, rows, counters};
+    return {first_step, 0, rows, counters, are_in_range};
   }
   __shared__ int64_t offsets_before[2];  // the tile's start and its end
   __shared__ uint32_t warp_totals[kWarpSize];
@@ -83,12 +87,14 @@ __device__ inline Tile find_tile(const SpreadParams& params, int64_t first_step,
 #pragma unroll 4
   for (int end = threadIdx.x; end < ends; end += kThreads) {
     atomicAdd(counters + clamp(params.boundaries[offsets_before[0] + end] - first_row, 0, rows), 1);
-    if (shape.checks_boundaries) are_valid &= params.boundaries.is_valid(offsets_before[0] + end);
   }
-  if (shape.checks_boundaries) assert_offsets(are_valid);
+  // Together with the count, this would take twice the registers. It finds the offsets in the L1 cache.
+#pragma unroll 1
+  for (int end = threadIdx.x; shape.checks_boundaries && end < ends; end += kThreads)
+    are_valid &= params.boundaries.is_valid(offsets_before[0] + end);
   __syncthreads();
   scan_counters<kCountersEach>(counters, warp_totals);
-  return {first_row, offsets_before[0] - 1, rows, counters + 1};
+  return {first_row, offsets_before[0] - 1, rows, counters + 1, are_valid};
 }
 
 // Computes kCount neighbouring items of one row, from item `at` of the tile.
@@ -145,17 +151,22 @@ __device__ void spread_items(const SpreadParams& params, const Tile& tile, int64
       results[i] = evaluate<1>(params, tile, at + i, items.template part<1>(i), upstream.template part<1>(i))[0];
     }
   }
-  store_vector(params.output + first + at, results);
+  store_global<kHasIndices ? Caching::kStreaming : Caching::kNormal>(params.output + first + at, results);
 }
 
-__global__ __launch_bounds__(kThreads, 4) void spread(const __grid_constant__ SpreadParams params, bool are_aligned) {
-  __shared__ alignas(kVectorBytes) uint32_t counters[kCountersEach * kThreads];
-  const SpreadShape& shape = params.shape;
-  uint32_t blocks_per_tile = uint32_t(shape.blocks_per_tile),
-           thread = blockIdx.x % blocks_per_tile * kThreads + threadIdx.x, threads = blocks_per_tile * kThreads;
-  Tile tile = find_tile(params, blockIdx.x / blocks_per_tile * shape.tile_steps, counters);
+__device__ inline void spread_strip(const SpreadParams& params, const Tile& tile, uint32_t strip) {
+  uint32_t bits = uint32_t(params.shape.strip_bits), columns = uint32_t(params.shape.columns);
+  uint32_t column = ((strip << bits) + threadIdx.x % (1 << bits)) * kWidth;
+  if (column >= columns) return;
+#pragma unroll 2
+  for (int row = threadIdx.x >> bits; row < tile.rows; row += kThreads >> bits)
+    spread_items<kWidth>(params, tile, tile.first_row * columns, row * columns + column);
+}
 
-  // Vectors start on a sector boundary, so that each warp writes whole sectors. The head and the tail go item by item.
+// Vectors start on a sector boundary, so that each warp writes whole sectors. The head and the tail go item by item.
+__device__ inline void spread_rows(const SpreadParams& params, const Tile& tile, uint32_t part, bool are_aligned) {
+  const SpreadShape& shape = params.shape;
+  uint32_t thread = part * kThreads + threadIdx.x, threads = uint32_t(shape.blocks_per_tile) * kThreads;
   int64_t first = tile.first_row * shape.columns;
   uint32_t count = uint32_t(tile.rows * shape.columns),
            head = are_aligned ? min(uint32_t(-first) % (2 * kWidth), count) : count;
@@ -166,6 +177,18 @@ __global__ __launch_bounds__(kThreads, 4) void spread(const __grid_constant__ Sp
 #pragma unroll 1
   for (uint32_t single = thread; single < count - body; single += threads)
     spread_items<1>(params, tile, first, single < head ? single : single + body);
+}
+
+__global__ __launch_bounds__(kThreads, 4) void spread(const __grid_constant__ SpreadParams params, bool are_aligned) {
+  __shared__ alignas(kVectorBytes) uint32_t counters[kCountersEach * kThreads];
+  const SpreadShape& shape = params.shape;
+  bool has_strips = kHasIndices && kRowsAreVectors && shape.strip_bits && are_aligned;
+  uint32_t parts = uint32_t(shape.blocks_per_tile), period = has_strips ? gridDim.x / parts : parts;
+  uint32_t quotient = blockIdx.x / period, remainder = blockIdx.x % period;
+  Tile tile = find_tile(params, (has_strips ? remainder : quotient) * shape.tile_steps, counters);
+  has_strips ? spread_strip(params, tile, quotient) : spread_rows(params, tile, remainder, are_aligned);
+  // An assertion is a call, which anywhere but last would take registers, and so blocks that hide the search.
+  if (shape.checks_boundaries) kHasIndices ? assert_indices(tile.is_valid) : assert_offsets(tile.is_valid);
 }
 
 Status run(cudaStream_t stream, const SpreadShape& shape, const Outer& outer, const Item* scale, const Centre* centre,

@@ -4,7 +4,7 @@ import itertools
 
 import torch
 
-from gpuprims.runtime.architecture import VECTOR_BYTES, Gpu
+from gpuprims.runtime.architecture import SECTOR_BYTES, VECTOR_BYTES, Gpu
 from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
 from gpuprims.runtime.cuda import BOTH, divisor, entry_point, specialize
@@ -35,9 +35,18 @@ def _variant(
     }
 
 
+def _takes_strips(problem: Spread, policy: Spreading) -> bool:
+    """Whether indices read the rows of a table several times, and only a strip of it would stay in the cache."""
+    rows, row_bytes = problem.segments.count, problem.row_bytes
+    has_strips = policy.strip_bytes < row_bytes <= policy.tile_bytes and row_bytes % SECTOR_BYTES == 0
+    return problem.has_indices and has_strips and problem.length > 2 * rows and rows * row_bytes > policy.cached_bytes
+
+
 def prepare(problem: Spread, policy: Spreading, gpu: Gpu) -> Launch:
     dtype, (scale, centre, denominator, items, upstream, *_) = problem.outputs[0].dtype, problem.inputs
-    max_steps = sym_min(ceil_div(policy.tile_bytes, problem.row_bytes), MANY_COUNTERS * policy.threads - 1)
+    takes_strips = bool(_takes_strips(problem, policy))
+    step_bytes = policy.strip_bytes if takes_strips else problem.row_bytes
+    max_steps = sym_min(ceil_div(policy.tile_bytes, step_bytes), MANY_COUNTERS * policy.threads - 1)
     slots = problem.segments.count + 1
     wanted = problem.outer * (problem.length + slots) // (policy.min_tiles * gpu.multiprocessors)
     shape = Struct(
@@ -45,7 +54,8 @@ def prepare(problem: Spread, policy: Spreading, gpu: Gpu) -> Launch:
         columns=problem.inner,
         segments=problem.outer * slots - 1,
         tile_steps=sym_min(max_steps, sym_max(wanted, max_steps // 8, 1)),
-        blocks_per_tile=ceil_div(problem.row_bytes, policy.tile_bytes),
+        blocks_per_tile=ceil_div(problem.row_bytes, policy.strip_bytes if takes_strips else policy.tile_bytes),
+        strip_bits=(policy.strip_bytes // VECTOR_BYTES).bit_length() - 1 if takes_strips else 0,
         boundaries_are_wide=problem.segments.given.dtype == torch.int64,
         checks_boundaries=not problem.segments.unsafe,
         by_columns=divisor(problem.inner, 32),
