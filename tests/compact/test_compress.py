@@ -43,6 +43,17 @@ def test_lengths_around_warps_tiles_and_the_look_back_tree(backend, share):
             assert count == mask.sum()
 
 
+@pytest.mark.parametrize("offset", [0, 1])
+def test_an_input_so_long_that_tiles_take_several_steps(gpu_backend, offset):
+    length = 30_000_005
+    flags = (random(length + offset, torch.uint8) * (torch.rand(length + offset) < 0.3))[offset:]
+    flags[100_000:200_000] = 0
+    mask, x = flags.view(torch.bool), torch.arange(length, dtype=torch.int32)
+    assert_equal(gpu_backend.run(nonzero, flags, kernel="nonzero"), flags.nonzero())
+    kept, _ = gpu_backend.run(compress, x, mask, size=length // 5, kernel="compress")
+    assert_equal(kept, x[flags != 0][: length // 5])
+
+
 @pytest.mark.parametrize(
     ("dtype", "width"),
     [(torch.uint8, 3), (torch.uint8, 32), (torch.float16, 3), (torch.float32, 4), (torch.float32, 6), (torch.int64, 5)],

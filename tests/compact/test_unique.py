@@ -198,3 +198,11 @@ def test_a_trace_takes_any_number_of_slices_but_only_of_its_own_size():
     assert_equal(traced(torch.tensor([[1, 2], [1, 1], [1, 2]])), [[1, 1], [1, 2]])
     with pytest.raises(RuntimeError, match="shape"):
         traced(torch.tensor([[1, 1, 1, 1], [1, 1, 1, 2]]))
+
+
+def test_an_input_so_long_that_tiles_take_several_steps(gpu_backend):
+    lengths = torch.cat([torch.randint(1, 9, (3_000_000,)), torch.tensor([100_000, 1, 70_001])])
+    x = torch.arange(len(lengths)).repeat_interleave(lengths)
+    results = run(gpu_backend, unique_consecutive, x, **EVERYTHING)
+    for actual, expected in zip(results, (x.unique(), x, lengths, lengths.cumsum(0) - lengths), strict=True):
+        assert_equal(actual, expected)

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from support import assert_equal, assert_same_bits, random
@@ -19,6 +21,14 @@ def test_it_is_index_select_and_repeat_interleave(backend, shape, axis, dtype):
     for output_size in (None, int(lengths.sum())):
         actual = backend.run(segment_expand, values, lengths=lengths, axis=axis, output_size=output_size)
         assert_same_bits(actual, values.repeat_interleave(lengths, axis))
+
+
+@pytest.mark.parametrize(("shape", "offset"), [((1, 50_000, 136), 0), ((1, 50_000, 136), 1), ((2, 26_000, 256), 0)])
+def test_a_table_so_large_that_it_is_taken_in_strips(gpu_backend, shape, offset):
+    values = random(math.prod(shape) + offset)[offset:].view(shape)
+    ids = torch.randint(shape[1], (2 * shape[1] + 77,))
+    actual = gpu_backend.run(segment_expand, values, indices=ids, axis=1, kernel="spread")
+    assert_same_bits(actual, values.index_select(1, ids))
 
 
 def test_items_in_no_segment_give_zero(backend):

@@ -67,6 +67,7 @@ def test_the_examples(backend):
 def test_hard_rows(backend, largest):
     cases = [
         (300, 8, "rows"),
+        (4099, 64, "rows"),
         (5001, 700, "rows"),
         (70_001, 50, "sampled"),
         (70_001, 2048, "sampled"),
