@@ -50,8 +50,9 @@ def test_an_input_so_long_that_tiles_take_several_steps(gpu_backend, offset):
     flags[100_000:200_000] = 0
     mask, x = flags.view(torch.bool), torch.arange(length, dtype=torch.int32)
     assert_equal(gpu_backend.run(nonzero, flags, kernel="nonzero"), flags.nonzero())
-    kept, _ = gpu_backend.run(compress, x, mask, size=length // 5, kernel="compress")
-    assert_equal(kept, x[flags != 0][: length // 5])
+    for size in (length // 5, length // 2):
+        kept, _ = gpu_backend.run(compress, x, mask, size=size, fill_value=-7, kernel="compress")
+        assert_equal(kept, padded(x[flags != 0], size, -7))
 
 
 @pytest.mark.parametrize(

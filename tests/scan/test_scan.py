@@ -456,6 +456,16 @@ def test_narrow_items_at_every_alignment(gpu_backend, dtype):
     assert_equal(cumsum(shifted, reverse=True, out=shifted), expected)
 
 
+def test_piles_among_many_tiles_of_bytes(gpu_backend):
+    """A thread then has over 32 head flags, and a block looks at several tiles."""
+    length = 20_000_000
+    x = random(length, torch.uint8)
+    crowds = [random_offsets(5000, 70_000) + at for at in (77, length - 5000)]
+    offsets = torch.cat([*crowds, random_offsets(length, 9)]).sort().values
+    expected = torch.cat([part.cumsum(0, dtype=torch.uint8) for part in x.tensor_split(offsets.unique())])
+    assert_equal(gpu_backend.run(cumsum, x, offsets=offsets, dtype=torch.uint8, kernel="rows"), expected)
+
+
 @pytest.mark.parametrize("kernel", SCAN_KERNELS)
 @pytest.mark.parametrize("reverse", [False, True])
 def test_piles_of_empty_segments(gpu_backend, kernel, reverse):

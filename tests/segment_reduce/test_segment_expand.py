@@ -27,8 +27,10 @@ def test_it_is_index_select_and_repeat_interleave(backend, shape, axis, dtype):
 def test_a_table_so_large_that_it_is_taken_in_strips(gpu_backend, shape, offset):
     values = random(math.prod(shape) + offset)[offset:].view(shape)
     ids = torch.randint(shape[1], (2 * shape[1] + 77,))
-    actual = gpu_backend.run(segment_expand, values, indices=ids, axis=1, kernel="spread")
-    assert_same_bits(actual, values.index_select(1, ids))
+    expected = values.index_select(1, ids)
+    assert_same_bits(gpu_backend.run(segment_expand, values, indices=ids, axis=1, kernel="spread"), expected)
+    ids[::7], expected[:, ::7] = -1, 0
+    assert_same_bits(gpu_backend.run(segment_expand, values, indices=ids, axis=1, ignore_index=-1), expected)
 
 
 def test_items_in_no_segment_give_zero(backend):

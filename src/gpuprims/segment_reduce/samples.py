@@ -56,6 +56,8 @@ def _expansion(x: Tensor, indexer: Indexer, by: str = "indices") -> dict[str, An
     ids = indexer.ids(x, x.shape[axis])
     if by == "indices":
         return {"values": x, "axis": axis, "indices": ids, "ignore_index": 0}
+    if by == "lengths":
+        return {"values": x, "axis": axis, "lengths": torch.full_like(ids, 2), "output_size": 2 * x.shape[axis]}
     offsets = scan.lengths_to_offsets(ids % 3)
     return {"values": x, "axis": axis, "offsets": offsets, "output_size": 2 * x.shape[axis]}
 
@@ -145,7 +147,7 @@ SAMPLES = [
         "segment_expand",
         segment_reduce.segment_expand,
         _expansion,
-        cases=[*grid(COLUMNS, by=_WAYS), *STRIDED],
+        cases=[*grid(COLUMNS, by=_WAYS), *grid(FLAT[-1:], by=["lengths"]), *STRIDED],
         random_cases=[RandomCase((1, -1, 3)), RandomCase(options={"by": "offsets"})],
     ),
 ]

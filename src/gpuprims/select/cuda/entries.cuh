@@ -15,8 +15,8 @@ constexpr uint32_t kNoNan = ~0u;
 
 // What a thread has seen in for_each_between.
 struct Passed {
-  uint32_t below = 0;           // the number of entries
-  uint32_t first_nan = kNoNan;  // position; only a row reports it
+  uint32_t below = 0;    // the number of entries
+  bool has_nan = false;  // only a row reports it
 };
 
 // The type of an entry's key.
@@ -129,35 +129,48 @@ struct RowEntries {
     for_each_item([&](Bits item, uint32_t at) { use(entry_of(item, at)); });
   }
 
-  // Most items are told apart by their key alone, without a branch. The others are marked, and read again.
+  // Most items are told apart without a branch, by their key and their vector's position. The others are marked, and
+  // read again.
   template <class Use>
   __device__ Passed for_each_between(Entry low, Entry high, Use use) const {
     using Key = KeyOf<Entry>;
-    Key low_key = Key(low >> kPositionBits), span = Key(high >> kPositionBits) - low_key;
-    Key nan = Key(order.ceiling ^ order.inversion);
+    Key low_key = Key(low >> kPositionBits), high_key = Key(high >> kPositionBits);
+    Key after_low = low_key + (low_key < ~Key(0)), before_high = high_key - (high_key > 0);
     Passed passed;
     uint32_t marked = 0;
-    auto mark = [&](Bits item, int number) {
+    auto mark = [&](Bits item, int number, Key from, Key to) {
       Key key = order.encode(item);
-      passed.below += key < low_key;
-      if ((key - low_key <= span) | (kIsFloat && key == nan)) marked |= 1u << number;
+      passed.below += key < from, passed.has_nan |= is_nan(key);
+      if ((key >= from) & (key <= to)) marked |= 1u << number;
     };
     auto use_marked = [&](uint32_t first) {
 #pragma unroll 1
       for (; marked; marked &= marked - 1) {
         uint32_t number = __ffs(marked) - 1, at = first + number / kWidth * kWidth * blockDim.x + number % kWidth;
         Entry entry = entry_of(items[at], at);
+        passed.below += entry < low;
         if (entry - low <= high - low) use(entry);
-        passed.below += Key(entry >> kPositionBits) == low_key && at < uint32_t(low);
-        if (kIsFloat && Key(entry >> kPositionBits) == nan) passed.first_nan = min(passed.first_nan, at);
       }
     };
-    auto mark_vector = [&](const Vector<Bits, kWidth>& vector, uint32_t, int number) {
+    auto mark_vector = [&](const Vector<Bits, kWidth>& vector, uint32_t at, int number) {
+      Key from = at + kWidth <= uint32_t(low) ? after_low : low_key, to = at > uint32_t(high) ? before_high : high_key;
 #pragma unroll
-      for (int i = 0; i < kWidth; i++) mark(vector[i], number * kWidth + i);
+      for (int i = 0; i < kWidth; i++) mark(vector[i], number * kWidth + i, from, to);
     };
-    for_each_vector(mark_vector, use_marked, [&](Bits item, uint32_t at) { mark(item, 0), use_marked(at); });
+    for_each_vector(mark_vector, use_marked,
+                    [&](Bits item, uint32_t at) { mark(item, 0, low_key, high_key), use_marked(at); });
     return passed;
+  }
+
+  __device__ bool is_nan(KeyOf<Entry> key) const {
+    return kIsFloat && key == KeyOf<Entry>(order.ceiling ^ order.inversion);
+  }
+
+  // Among this thread's items.
+  __device__ uint32_t first_nan() const {
+    uint32_t first = kNoNan;
+    for_each_item([&](Bits item, uint32_t at) { first = is_nan(order.encode(item)) ? min(first, at) : first; });
+    return first;
   }
 };
 

@@ -115,7 +115,7 @@ struct Queries {
       Passed passed = source.for_each_between(bracket.low, bracket.high, [&](Entry entry) {
         entries[min(atomicAdd(&collected, 1), bracket.count - 1)] = entry;
       });
-      if (shape.propagates_nan && passed.first_nan != kNoNan) atomicMin(&nan_position, passed.first_nan);
+      if (shape.propagates_nan && passed.has_nan) atomicMin(&nan_position, query.row.first_nan());
       __syncthreads();
       if (!guesses || collected <= bracket.count) break;
       __syncthreads();

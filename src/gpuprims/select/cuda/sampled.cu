@@ -176,16 +176,18 @@ __global__ __launch_bounds__(kFilterThreads,
   Progress& progress = params.progress[place.index];
   Bracket<Entry>& bracket = progress.brackets[level];
   Entry* list = params.lists[level] + place.index * own.capacity;
-  auto [below, first_nan] =
+  auto [below, has_nan] =
       append_entries(tile, bracket.low, bracket.high, &bracket.count, [&](uint32_t at, Entry entry) {
         if (at < own.capacity) list[at] = entry;
       });
   below += exclusive_sum_in_block(below, warp_totals);
   if (threadIdx.x == kFilterThreads - 1 && below) atomicAdd(&bracket.before, below);
-  if (!kReadsRow || !params.queries.shape.propagates_nan) return;
-  first_nan = ~max_in_warp(~first_nan);
-  if (lane_index() == 0 && first_nan < *static_cast<volatile uint32_t*>(&progress.first_nan))
-    atomicMin(&progress.first_nan, first_nan);
+  if constexpr (kReadsRow) {
+    if (!params.queries.shape.propagates_nan || !__any_sync(kAllLanes, has_nan)) return;
+    uint32_t first_nan = ~max_in_warp(~tile.first_nan());
+    if (lane_index() == 0 && first_nan < *static_cast<volatile uint32_t*>(&progress.first_nan))
+      atomicMin(&progress.first_nan, first_nan);
+  }
 }
 
 __global__ __launch_bounds__(kMaxThreads) void finish(const __grid_constant__ SampledParams params) {
