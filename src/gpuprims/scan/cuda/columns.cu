@@ -16,6 +16,8 @@ using Scanner = TileScanner<Config>;
 constexpr bool kHasIndices = ThreadScan<Operator>::kHasIndices;
 
 constexpr int kBatch = 6;  // items that a thread loads from shared memory before it stores any
+// Narrow items and idle lanes make a thread's run long, and its instructions the limit. Heads take half of them.
+constexpr bool kSkipsHeads = kItems > 40 && !kHasSlopes;
 
 // Where each array starts in shared memory.
 struct Staging {
@@ -88,8 +90,7 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_columns(const __grid_c
   int own = own_row * box.columns + lane, stride = direction * box.columns;
   const Slope* own_slope = slopes + own_row * slope_columns + min(lane, slope_columns - 1);
   auto* warp_totals = reinterpret_cast<Flagged<Operator>*>(memory + at.warp_totals);
-  scanner.scan(slice.tile, slice.strip, lane_bits, warp_totals, [&](Scanner& scanner, auto stores) {
-    if (lane >= box.columns) return;
+  auto sweep = [&](Scanner& scanner, auto stores) {
     asm volatile("" : "+r"(stride));  // or the first sweep's addresses are kept for the second, and spill
     // A store could alias a later load for all the compiler knows, so loads go first, a batch at a time.
 #pragma unroll
@@ -108,6 +109,13 @@ __global__ __launch_bounds__(kThreads, kBlocks) void scan_columns(const __grid_c
         if (stores && kHasIndices) indices[own + (batch + i) * stride] = result.index;
       }
     }
+  };
+  scanner.scan(slice.tile, slice.strip, lane_bits, warp_totals, [&](Scanner& scanner, auto stores) {
+    bool skips_heads = kSkipsHeads && __all_sync(kAllLanes, scanner.heads == 0);
+    if (lane >= box.columns) return;
+    if (!skips_heads) return sweep(scanner, stores);
+    scanner.heads = 0;  // so that the compiler drops their tests
+    sweep(scanner, stores);
   });
   __syncthreads();
 
