@@ -1,8 +1,7 @@
 // A selection orders entries: | key | position : 32 |. No two of a row are equal, and their order is that of a stable
 // sort, so ties need no care of their own.
 //
-// A source of entries has for_each(use), which deals them among the threads of a block in any order, and
-// for_each_between(low, high, use), which does so for those in [low, high].
+// A source of entries has for_each(use), which deals them among the threads of a block in any order.
 #pragma once
 
 #include <gpuprims/key_order.cuh>
@@ -11,13 +10,6 @@
 namespace gpuprims::select {
 
 constexpr int kPositionBits = 32;
-constexpr uint32_t kNoNan = ~0u;
-
-// What a thread has seen in for_each_between.
-struct Passed {
-  uint32_t below = 0;    // the number of entries
-  bool has_nan = false;  // only a row reports it
-};
 
 // The type of an entry's key.
 template <class Entry>
@@ -88,10 +80,13 @@ struct RowEntries {
   __device__ Entry entry_of(Bits item, uint32_t at) const { return Entry(order.encode(item)) << kPositionBits | at; }
   __device__ Entry operator[](uint32_t i) const { return entry_of(__ldg(items + begin + i), begin + i); }
 
-  // Calls use(vector, its position, its number in the batch) for batches of aligned vectors, and after each batch
-  // end_batch(position of its first vector). The items at the loose ends go to use_loose(item, position).
-  template <class Use, class EndBatch, class UseLoose>
-  __device__ void for_each_vector(Use use, EndBatch end_batch, UseLoose use_loose) const {
+  __device__ bool is_nan(Entry entry) const {
+    return kIsFloat && KeyOf<Entry>(entry >> kPositionBits) == KeyOf<Entry>(order.ceiling ^ order.inversion);
+  }
+
+  // Calls use(vector, position) for the aligned vectors, and use_loose(item, position) for the items at both ends.
+  template <class Use, class UseLoose>
+  __device__ void for_each_vector(Use use, UseLoose use_loose) const {
     uint32_t head = min(uint32_t(-reinterpret_cast<uintptr_t>(items + begin) % kVectorBytes / sizeof(Bits)), size());
     uint32_t vectors = (size() - head) / kWidth, body = begin + head;
 #pragma unroll 1
@@ -104,9 +99,8 @@ struct RowEntries {
       for (int i = 0; i < kAtOnce; i++) {
         uint32_t vector = first + i * blockDim.x;
         if (vector >= vectors) break;
-        use(loaded[i], body + vector * kWidth, i);
+        use(loaded[i], body + vector * kWidth);
       }
-      end_batch(body + first * kWidth);
     }
     if (threadIdx.x < size() - vectors * kWidth) {  // a block has threads enough for both loose ends
       uint32_t at = begin + threadIdx.x + (threadIdx.x < head ? 0 : vectors * kWidth);
@@ -117,60 +111,16 @@ struct RowEntries {
   // Calls use(item, position).
   template <class Use>
   __device__ void for_each_item(Use use) const {
-    auto use_vector = [&](const Vector<Bits, kWidth>& vector, uint32_t at, int) {
+    auto use_vector = [&](const Vector<Bits, kWidth>& vector, uint32_t at) {
 #pragma unroll
       for (int i = 0; i < kWidth; i++) use(vector[i], at + i);
     };
-    for_each_vector(use_vector, [](uint32_t) {}, use);
+    for_each_vector(use_vector, use);
   }
 
   template <class Use>
   __device__ void for_each(Use use) const {
     for_each_item([&](Bits item, uint32_t at) { use(entry_of(item, at)); });
-  }
-
-  // Most items are told apart without a branch, by their key and their vector's position. The others are marked, and
-  // read again.
-  template <class Use>
-  __device__ Passed for_each_between(Entry low, Entry high, Use use) const {
-    using Key = KeyOf<Entry>;
-    Key low_key = Key(low >> kPositionBits), high_key = Key(high >> kPositionBits);
-    Key after_low = low_key + (low_key < ~Key(0)), before_high = high_key - (high_key > 0);
-    Passed passed;
-    uint32_t marked = 0;
-    auto mark = [&](Bits item, int number, Key from, Key to) {
-      Key key = order.encode(item);
-      passed.below += key < from, passed.has_nan |= is_nan(key);
-      if ((key >= from) & (key <= to)) marked |= 1u << number;
-    };
-    auto use_marked = [&](uint32_t first) {
-#pragma unroll 1
-      for (; marked; marked &= marked - 1) {
-        uint32_t number = __ffs(marked) - 1, at = first + number / kWidth * kWidth * blockDim.x + number % kWidth;
-        Entry entry = entry_of(items[at], at);
-        passed.below += entry < low;
-        if (entry - low <= high - low) use(entry);
-      }
-    };
-    auto mark_vector = [&](const Vector<Bits, kWidth>& vector, uint32_t at, int number) {
-      Key from = at + kWidth <= uint32_t(low) ? after_low : low_key, to = at > uint32_t(high) ? before_high : high_key;
-#pragma unroll
-      for (int i = 0; i < kWidth; i++) mark(vector[i], number * kWidth + i, from, to);
-    };
-    for_each_vector(mark_vector, use_marked,
-                    [&](Bits item, uint32_t at) { mark(item, 0, low_key, high_key), use_marked(at); });
-    return passed;
-  }
-
-  __device__ bool is_nan(KeyOf<Entry> key) const {
-    return kIsFloat && key == KeyOf<Entry>(order.ceiling ^ order.inversion);
-  }
-
-  // Among this thread's items.
-  __device__ uint32_t first_nan() const {
-    uint32_t first = kNoNan;
-    for_each_item([&](Bits item, uint32_t at) { first = is_nan(order.encode(item)) ? min(first, at) : first; });
-    return first;
   }
 };
 
@@ -197,16 +147,6 @@ struct ListedEntries {
         if (first + i * blockDim.x < count) use(loaded[i]);
       }
     }
-  }
-
-  template <class Use>
-  __device__ Passed for_each_between(Entry low, Entry high, Use use) const {
-    Passed passed;
-    for_each([&](Entry entry) {
-      passed.below += entry < low;
-      if (entry - low <= high - low) use(entry);
-    });
-    return passed;
   }
 };
 

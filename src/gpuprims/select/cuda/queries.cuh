@@ -10,7 +10,9 @@
 
 namespace gpuprims::select {
 
-constexpr int kMaxCountedEntries = 256;  // up to here, counting each entry's smaller ones beats a sorting network
+constexpr uint32_t kNoNan = ~0u;
+constexpr uint32_t kMaxGuessedRanks = 16;  // more gain nothing from bound_by_lane_minima
+constexpr int kMaxCountedEntries = 256;    // up to here, counting each entry's smaller ones beats a sorting network
 
 // The input is rows of adjacent items. The results are [outer, queries, count, inner].
 struct QueryShape {
@@ -98,8 +100,7 @@ struct Queries {
     if (query.count == 0) return;
     Entry* entries = reinterpret_cast<Entry*>(shared);
     Bracket<Entry> bracket = whole;
-    bool guesses = query.first == whole.before && query.count <= min(blockDim.x, kMaxCountedEntries) / 2 &&
-                   whole.count > shape.capacity;
+    bool guesses = query.first == whole.before && query.count <= kMaxGuessedRanks && whole.count > shape.capacity;
 #pragma unroll 1
     for (;; guesses = false) {
       if (threadIdx.x == 0) collected = 0, nan_position = first_nan;
@@ -112,10 +113,12 @@ struct Queries {
         bracket.count = min(bracket.count, uint32_t(shape.capacity));  // it is no more, unless the input has changed
         __syncthreads();
       }
-      Passed passed = source.for_each_between(bracket.low, bracket.high, [&](Entry entry) {
-        entries[min(atomicAdd(&collected, 1), bracket.count - 1)] = entry;
+      uint32_t own_nan = kNoNan;
+      source.for_each([&](Entry entry) {
+        if (bracket.holds(entry)) entries[min(atomicAdd(&collected, 1), bracket.count - 1)] = entry;
+        if (query.row.is_nan(entry)) own_nan = min(own_nan, uint32_t(entry));
       });
-      if (shape.propagates_nan && passed.has_nan) atomicMin(&nan_position, query.row.first_nan());
+      if (shape.propagates_nan && own_nan != kNoNan) atomicMin(&nan_position, own_nan);
       __syncthreads();
       if (!guesses || collected <= bracket.count) break;
       __syncthreads();

@@ -16,6 +16,7 @@ struct Bracket {
   Entry low, high;
   uint32_t before, count;
 
+  __device__ bool holds(Entry entry) const { return entry - low <= high - low; }
   __device__ bool has_rank(uint32_t rank) const { return rank - before < count; }
 };
 

@@ -2,8 +2,7 @@
 
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.cuda import entry_point, specialize_on
-from gpuprims.runtime.problem import Launch, next_power_of_two
-from gpuprims.runtime.symbolic import sym_max
+from gpuprims.runtime.problem import Launch
 from gpuprims.select.cuda.queries import MAX_COUNT, MAX_THREADS, query_shape, threads_for, why_unfit
 from gpuprims.select.policy import Rows
 from gpuprims.select.problem import Selection
@@ -11,8 +10,6 @@ from gpuprims.sort.cuda.items import key_order, key_parameters
 
 # A segment may be far longer than the mean, so short ones go to the sort, which balances them.
 MIN_SEGMENT_LENGTH = 1024
-# With two threads for each leading item, queries.cuh guesses a bound from the threads' least keys.
-MAX_GUESSED_COUNT, ITEMS_PER_GUESSED = 128, 16
 
 
 def _mean_length(problem: Selection) -> int:
@@ -35,10 +32,9 @@ def declines(problem: Selection, policy: Rows, gpu: Gpu) -> str | None:
 
 
 def prepare(problem: Selection, policy: Rows, gpu: Gpu, pads_with_nan: bool = False) -> Launch:
-    length = _mean_length(problem)
-    threads = threads_for(length, policy.thread_items, problem.count, min(policy.max_threads, MAX_THREADS))
-    if problem.is_leading and problem.count <= MAX_GUESSED_COUNT and length >= ITEMS_PER_GUESSED * problem.count:
-        threads = sym_max(threads, 2 * next_power_of_two(problem.count))
+    threads = threads_for(
+        _mean_length(problem), policy.thread_items, problem.count, min(policy.max_threads, MAX_THREADS)
+    )
     return entry_point(
         __file__,
         gpu,

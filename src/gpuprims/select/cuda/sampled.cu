@@ -113,15 +113,17 @@ __global__ __launch_bounds__(kMaxSampleThreads) void bracket_by_sample(const __g
 }
 
 // Appends a tile's entries that lie in [low, high] to a list, with one atomic addition to its length. It calls
-// `store(place, entry)` for each. All threads must call it.
-template <class Source, class Store>
-__device__ Passed append_entries(const Source& tile, Entry low, Entry high, uint32_t* length, Store store) {
+// `see(entry)` for all the entries, and `store(place, entry)` for those. All threads must call it.
+template <class Source, class See, class Store>
+__device__ void append_entries(const Source& tile, Entry low, Entry high, uint32_t* length, See see, Store store) {
   __shared__ Entry staged[kStagedEntries];
   __shared__ uint32_t taken, first_place;
   if (threadIdx.x == 0) taken = 0;
   __syncthreads();
-  Passed passed =
-      tile.for_each_between(low, high, [&](Entry entry) { staged[atomicAdd(&taken, 1) % kStagedEntries] = entry; });
+  tile.for_each([&](Entry entry) {
+    see(entry);
+    if (entry - low <= high - low) staged[atomicAdd(&taken, 1) % kStagedEntries] = entry;
+  });
   __syncthreads();
   uint32_t count = taken;
   if (threadIdx.x == 0 && count) first_place = atomicAdd(length, count);
@@ -129,10 +131,11 @@ __device__ Passed append_entries(const Source& tile, Entry low, Entry high, uint
   if (count <= kStagedEntries) {
     for (uint32_t at = threadIdx.x; at < count; at += blockDim.x) store(first_place + at, staged[at]);
   } else {  // sorted input puts whole tiles into the bracket
-    tile.for_each_between(low, high, [&](Entry entry) { store(atomicAdd(&first_place, 1), entry); });
+    tile.for_each([&](Entry entry) {
+      if (entry - low <= high - low) store(atomicAdd(&first_place, 1), entry);
+    });
   }
   __syncthreads();
-  return passed;
 }
 
 struct TileOfQuery {
@@ -175,19 +178,21 @@ __global__ __launch_bounds__(kFilterThreads,
   __shared__ uint32_t warp_totals[kWarpSize];
   Progress& progress = params.progress[place.index];
   Bracket<Entry>& bracket = progress.brackets[level];
-  Entry* list = params.lists[level] + place.index * own.capacity;
-  auto [below, has_nan] =
-      append_entries(tile, bracket.low, bracket.high, &bracket.count, [&](uint32_t at, Entry entry) {
-        if (at < own.capacity) list[at] = entry;
-      });
+  Entry low = bracket.low, *list = params.lists[level] + place.index * own.capacity;
+  uint32_t below = 0, first_nan = kNoNan;
+  auto see = [&](Entry entry) {
+    below += entry < low;
+    if (kReadsRow && query.row.is_nan(entry)) first_nan = min(first_nan, uint32_t(entry));
+  };
+  append_entries(tile, low, bracket.high, &bracket.count, see, [&](uint32_t at, Entry entry) {
+    if (at < own.capacity) list[at] = entry;
+  });
   below += exclusive_sum_in_block(below, warp_totals);
   if (threadIdx.x == kFilterThreads - 1 && below) atomicAdd(&bracket.before, below);
-  if constexpr (kReadsRow) {
-    if (!params.queries.shape.propagates_nan || !__any_sync(kAllLanes, has_nan)) return;
-    uint32_t first_nan = ~max_in_warp(~tile.first_nan());
-    if (lane_index() == 0 && first_nan < *static_cast<volatile uint32_t*>(&progress.first_nan))
-      atomicMin(&progress.first_nan, first_nan);
-  }
+  if (!kReadsRow || !params.queries.shape.propagates_nan) return;
+  first_nan = ~max_in_warp(~first_nan);
+  if (lane_index() == 0 && first_nan < *static_cast<volatile uint32_t*>(&progress.first_nan))
+    atomicMin(&progress.first_nan, first_nan);
 }
 
 __global__ __launch_bounds__(kMaxThreads) void finish(const __grid_constant__ SampledParams params) {
@@ -219,10 +224,11 @@ __global__ __launch_bounds__(kFilterThreads) void gather_leading(const __grid_co
   uint32_t count = query.first + 1;
   auto gather = [&](const auto& source) {
     for (int64_t tile = place.tile; tile * kStagedEntries < source.size(); tile += tiles) {
-      append_entries(tile_of(source, tile, kStagedEntries), 0, progress.last, &progress.gathered,
-                     [&](uint32_t at, Entry entry) {
-                       if (at < count) positions[place.index * count + at] = int32_t(entry);
-                     });
+      append_entries(
+          tile_of(source, tile, kStagedEntries), 0, progress.last, &progress.gathered, [](Entry) {},
+          [&](uint32_t at, Entry entry) {
+            if (at < count) positions[place.index * count + at] = int32_t(entry);
+          });
     }
   };
   ListedEntries<Entry> list = params.list_of(place.index, query, 0);

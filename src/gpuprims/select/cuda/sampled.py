@@ -18,6 +18,7 @@ SAMPLES_PER_THREAD, MIN_SAMPLES = 8, 1024
 ITEMS_PER_SAMPLE, ITEMS_PER_MIDDLE_SAMPLE = 64, 8
 SLACK_DIVISOR = 8  # a bracket may hold this share more of the sample than it must, which saves a pass
 MIN_TILE = 4096
+FILTER_WAVES = 2  # the fewest; a last wave that is mostly empty then costs little
 MAX_SHARE = 8  # of a row that is selected, beyond which a sort is as fast
 
 
@@ -50,7 +51,9 @@ def _levels(problem: Selection, policy: Sampled, gpu: Gpu, lists_leading: bool) 
             size // (ITEMS_PER_SAMPLE if is_leading and not levels else ITEMS_PER_MIDDLE_SAMPLE)
         )
         samples = sym_min(sym_max(wanted, MIN_SAMPLES), policy.max_samples)
-        even_share = previous_power_of_two(queries * size // (policy.filter_blocks_per_sm * gpu.multiprocessors))
+        even_share = previous_power_of_two(
+            queries * size // (FILTER_WAVES * policy.filter_blocks_per_sm * gpu.multiprocessors)
+        )
         tile = sym_max(sym_min(even_share, policy.max_tile_bytes // item_bytes), MIN_TILE)
         capacity = _list_capacity(size, samples, is_leading, count, policy.tenths_of_margin)
         levels.append({"samples": samples, "capacity": capacity, "tile": tile, "tiles": ceil_div(size, tile)})

@@ -123,7 +123,7 @@ __global__ __launch_bounds__(kMaxThreads) void mask_top_p(const Row::Order order
     is_valid &= value_of(item) >= 0;
     return p > 0 && row.entry_of(item, at) <= last;
   };
-  auto mask_vector = [&](const Vector<Bits, Row::kWidth>& items, uint32_t at, int) {
+  auto mask_vector = [&](const Vector<Bits, Row::kWidth>& items, uint32_t at) {
     Vector<Bool, Row::kWidth> flags;
 #pragma unroll
     for (int i = 0; i < Row::kWidth; i++) flags[i] = is_kept(items[i], at + i);
@@ -131,8 +131,7 @@ __global__ __launch_bounds__(kMaxThreads) void mask_top_p(const Row::Order order
 #pragma unroll
     for (int i = 0; i < Row::kWidth; i++) own[(at + i) * inner] = flags[i];
   };
-  row.for_each_vector(
-      mask_vector, [](uint32_t) {}, [&](Bits item, uint32_t at) { own[at * inner] = is_kept(item, at); });
+  row.for_each_vector(mask_vector, [&](Bits item, uint32_t at) { own[at * inner] = is_kept(item, at); });
   assert(is_valid && "probs must not be negative or NaN, and p must not be NaN");
 }
 
