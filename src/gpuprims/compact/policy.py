@@ -1,4 +1,4 @@
-"""compact's kernels in the order that they are tried. Values are derived for an H100, and have not been tuned."""
+"""compact's kernels in the order that they are tried. Values are measured on an H100; other GPUs inherit them."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ class Tiles:
     threads: int = 256
     blocks_per_sm: int = 5  # which limits the registers
     thread_bytes: int = 128  # of flags or items, of which a thread takes at most 32
-    max_steps: int = 8  # in each of which a thread takes that many
+    max_steps: int = 4  # in each of which a thread takes that many
     min_tiles: int = 8  # for each multiprocessor; a small input takes fewer steps
     max_row_bytes: int = 32  # that compress copies itself; wider rows would leave too few tiles
 

@@ -28,6 +28,7 @@ class Chunks:
     share: int  # the steps of the merge path for each group of threads
     min_tiles: int  # as for MergePath
     finishes_strips_in_turn: bool = False
+    cached_bytes: int = 0  # strips are twice as wide if a table's strip is then no larger
 
 
 @dataclass(frozen=True)
@@ -90,9 +91,17 @@ OCCURRING_SEGMENTS = PolicyTable(FewIndices(max_length=2048, max_comparisons=2**
 SHORT_AXIS = PolicyTable(ShortAxis(max_length=128, max_stride_bytes=64))
 SMALL = PolicyTable(Small(max_length=2048, max_items=2**17, max_results=2**14))
 MERGE_PATH = PolicyTable(MergePath(threads=256, thread_bytes=128, blocks_per_sm=6, min_tiles=3))
-CHUNKS = PolicyTable(Chunks(threads=256, blocks_per_sm=4, strip_bytes=512, share=64, min_tiles=4))
+CHUNKS = PolicyTable(Chunks(threads=128, blocks_per_sm=8, strip_bytes=512, share=128, min_tiles=4))
 CHUNKS_OF_A_TABLE = PolicyTable(
-    Chunks(threads=128, blocks_per_sm=8, strip_bytes=128, share=128, min_tiles=4, finishes_strips_in_turn=True)
+    Chunks(
+        threads=128,
+        blocks_per_sm=8,
+        strip_bytes=128,
+        share=128,
+        min_tiles=4,
+        finishes_strips_in_turn=True,
+        cached_bytes=48 * MIB,
+    )
 )
 DOTS = PolicyTable(Dots(threads=256, lane_vectors=4))
 SPREAD_NARROW_ROWS = PolicyTable(Spreading(threads=128, tile_bytes=32768, min_tiles=3))

@@ -20,7 +20,7 @@ from gpuprims.segment_reduce.cuda.params import (
 from gpuprims.segment_reduce.policy import Chunks
 from gpuprims.segment_reduce.problem import Reduction, Softmax, reduction_of
 
-MAX_TILE_STEPS = 4096  # each takes six bytes of shared memory, and ChunkHead counts them in 15 bits
+MAX_THREAD_STEPS = 16  # of a tile; each takes six bytes of shared memory from the L1 cache
 MIN_SHARE = 8
 WORD_BYTES, MAX_RAGGED_WIDTH = 4, 4
 JOIN_BLOCKS_PER_SM = 8
@@ -37,7 +37,8 @@ def tiling_struct(problem: Reduction, policy: Chunks, gpu: Gpu, width: int, item
     batches = problem.outer if problem.has_rows_of_offsets else 1
     row_vectors = ceil_div(problem.inner, width)
     vectors = row_vectors if problem.has_rows_of_offsets else problem.outer * row_vectors
-    strips = ceil_div(vectors, min(policy.strip_bytes // (width * item_bytes), policy.threads // 4))
+    strip_bytes = policy.strip_bytes * (2 if 2 * policy.strip_bytes * problem.rows <= policy.cached_bytes else 1)
+    strips = ceil_div(vectors, min(strip_bytes // (width * item_bytes), policy.threads // 4))
     lanes = ceil_div(vectors, strips)
     groups, path = policy.threads // lanes, problem.length + problem.segments.count
     wanted = batches * strips * path // (policy.min_tiles * gpu.multiprocessors)
@@ -45,7 +46,9 @@ def tiling_struct(problem: Reduction, policy: Chunks, gpu: Gpu, width: int, item
         batches=batches,
         vectors=vectors,
         lanes=lanes,
-        tile_steps=sym_min(sym_max(wanted, groups * MIN_SHARE), groups * policy.share, MAX_TILE_STEPS),
+        tile_steps=sym_min(
+            sym_max(wanted, groups * MIN_SHARE), groups * policy.share, MAX_THREAD_STEPS * policy.threads
+        ),
         finishes_strips_in_turn=policy.finishes_strips_in_turn,
         join_blocks=JOIN_BLOCKS_PER_SM * gpu.multiprocessors,
         by_row_vectors=divisor(row_vectors),

@@ -31,7 +31,7 @@ def _variant(
         "kHasOuter": has_outer,
         "kRowsAreVectors": rows_are_vectors and not is_one_column,
         "kIsOneColumn": is_one_column,
-        "kCountersEach": FEW_COUNTERS if has_few_steps and not is_one_column else MANY_COUNTERS,
+        "kCountersEach": FEW_COUNTERS if has_indices or (has_few_steps and not is_one_column) else MANY_COUNTERS,
     }
 
 
@@ -46,7 +46,9 @@ def prepare(problem: Spread, policy: Spreading, gpu: Gpu) -> Launch:
     dtype, (scale, centre, denominator, items, upstream, *_) = problem.outputs[0].dtype, problem.inputs
     takes_strips = bool(_takes_strips(problem, policy))
     step_bytes = policy.strip_bytes if takes_strips else problem.row_bytes
-    max_steps = sym_min(ceil_div(policy.tile_bytes, step_bytes), MANY_COUNTERS * policy.threads - 1)
+    # A gather leaves the shared memory to the L1 cache, and only a search needs a counter to spare.
+    room = FEW_COUNTERS * policy.threads if problem.has_indices else MANY_COUNTERS * policy.threads - 1
+    max_steps = sym_min(ceil_div(policy.tile_bytes, step_bytes), room)
     slots = problem.segments.count + 1
     wanted = problem.outer * (problem.length + slots) // (policy.min_tiles * gpu.multiprocessors)
     shape = Struct(
