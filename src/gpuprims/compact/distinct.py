@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.bincount import operations as counting
+from gpuprims.bincount.length import extremes
 from gpuprims.compact import operations
 from gpuprims.compact.reference import take
 from gpuprims.compact.sizes import checked_fill, checked_size, read_count, trim
@@ -104,7 +105,7 @@ def _by_table(items: Tensor, wanted: Wanted) -> Found | None:
     """Counts integers of a small range instead of sorting them."""
     if not (items.dtype in INTEGERS and is_eager() and is_plain(items) and len(items) >= MIN_TABLE_ITEMS):
         return None
-    low, high = torch.stack(torch.aminmax(items)).tolist()
+    low, high = extremes(items)
     if high - low >= min(MAX_BINS_PER_ITEM * len(items), 2**31 - 1):
         return None
     # Moving the range to zero costs a pass over the items, so up to half the table may stay empty.

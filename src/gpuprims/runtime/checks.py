@@ -101,10 +101,13 @@ def assert_on_device(condition: Tensor, message: str) -> None:
     torch_internals.assert_async(of_whole_batch(condition), message)
 
 
+_NARROW_FLOATS = frozenset({torch.float16, torch.bfloat16})
+
+
 def is_widened_by_autocast(value: object) -> bool:
     """CUDA autocast runs torch's cumsum, cumprod and softmax in float32."""
-    is_on = torch.is_autocast_enabled("cuda") and isinstance(value, Tensor) and value.is_cuda
-    return is_on and value.dtype in (torch.float16, torch.bfloat16)  # type: ignore[attr-defined]
+    is_narrow = isinstance(value, Tensor) and value.dtype in _NARROW_FLOATS and value.is_cuda
+    return is_narrow and torch.is_autocast_enabled("cuda")  # which is the slowest to ask
 
 
 def wrap_dim(dim: int, rank: int, name: str = "dim") -> int:

@@ -16,7 +16,7 @@ from gpuprims.runtime.compiler.spec import Build, BuildSpec, Parameter, Paramete
 from gpuprims.runtime.compiler.structs import Struct
 from gpuprims.runtime.dispatch.preparation import current_preparation, dry_run_gpu
 from gpuprims.runtime.problem import Launch
-from gpuprims.runtime.symbolic import is_symbolic, later, pin
+from gpuprims.runtime.symbolic import is_symbolic, partial_later, pin
 from gpuprims.runtime.torch_internals import empty_cuda, raw_stream_getter
 
 BOTH = (False, True)
@@ -72,10 +72,8 @@ def entry_point(
     if (run := cache.find(build)) is None:  # it is built later, beside all else that the call lacks
         require_available("cuda")
         return _not_built
-    leading = later(
-        (stream_getter(gpu), *[value.pack() if isinstance(value, Struct) else value for value in arguments])
-    )
-    return lambda *others: run(*leading(), *others)
+    packed = [value.pack() if isinstance(value, Struct) else value for value in arguments]
+    return partial_later(run, stream_getter(gpu), *packed)
 
 
 def _allocate_scratch(size: int) -> Tensor:

@@ -201,6 +201,15 @@ def later[Value](value: Value) -> Callable[[], Value]:
     return lambda: running.frame[slot]  # type: ignore[index]
 
 
+def partial_later(function: Callable[..., Any], *leading: Any) -> Callable[..., Any]:
+    """functools.partial, with `leading` at the sizes of the running call. It spares each call the one to `later`."""
+    trace = _current_trace.get()
+    if trace is None or not is_symbolic(leading):
+        return functools.partial(function, *leading)
+    slot = trace.add_to_frame(leading)
+    return lambda *others: function(*running.frame[slot] + others)  # type: ignore[index]
+
+
 def opaque[Value](function: Callable[..., Value]) -> Callable[..., Value]:
     """Makes a pure function of numbers one step of a trace, so that it may branch and loop without any guard."""
 
