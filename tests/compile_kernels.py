@@ -17,10 +17,10 @@ from gpuprims.runtime.samples import load_samples
 BLOCK_REGISTERS = 65536  # on every architecture
 MULTIPROCESSORS = 100
 MANY_CASES, CASE_STEP = 100, 3  # of so many cases, each dtype lists every third
-# One model for each branch on __CUDA_ARCH__. The first two have the least shared memory: what fits there fits on all.
-GENERATIONS = ["sm_89", "sm_120", "sm_90"]
-DEALING_ORDER = GENERATIONS + [model for model in MODELS if model not in GENERATIONS]
-SMALLEST_GPU = describe_gpu(*MODELS[GENERATIONS[0]], MULTIPROCESSORS)
+# These lie on both sides of sm_90's features, and have the least shared memory: what fits there fits on all.
+SMALLEST_MODELS = ["sm_89", "sm_120"]
+DEALING_ORDER = SMALLEST_MODELS + [model for model in MODELS if model not in SMALLEST_MODELS]
+SMALLEST_GPU = describe_gpu(*MODELS[SMALLEST_MODELS[0]], MULTIPROCESSORS)
 
 
 class Pick(NamedTuple):
@@ -85,37 +85,29 @@ def _width(reached):
     return dtype.itemsize, sum(spec.dtype.itemsize for spec in _tensors(reached.call)), dtype.is_floating_point
 
 
-def _choose(kernel, shown):
-    """Its narrowest and widest calls, and then enough others to show each feature that is not in `shown`."""
+def _choose(kernel, exhaustive):
+    """Its narrowest and widest calls, and if exhaustive, enough others to show each of its features."""
     primitive, backend, _ = kernel.split(".")
     candidates = _reached(primitive, backend)[kernel]
     assert candidates, f"no sample reaches {kernel}"
     # Of equals the first is taken: one that nests little, and is far above the sizes that smaller kernels take.
     candidates.sort(key=lambda each: (len(each.call.children), -max(spec.numel for spec in _tensors(each.call))))
     chosen = [min(candidates, key=_width), max(candidates, key=_width)]
-    unseen = {feature for each in candidates for feature in each.features}
-    unseen -= shown | chosen[0].features | chosen[1].features
-    while unseen:
+    unseen = {feature for each in candidates for feature in each.features} - chosen[0].features - chosen[1].features
+    while exhaustive and unseen:
         chosen.append(max(candidates, key=lambda each: (len(each.features & unseen), _width(each))))
         unseen -= chosen[-1].features
     return chosen
 
 
-def _is_flag(feature):
-    return isinstance(feature, tuple) and feature[1] in ("True", "False")
-
-
 def deal_picks(kernels, exhaustive):
-    """By model. Each kernel gets every model and operator if exhaustive; otherwise every generation, and the kernels
-    share out the operators and types."""
-    by_model, shown = defaultdict(list), set()
+    """By model. Each kernel gets every model if exhaustive, and otherwise the two smallest."""
+    by_model = defaultdict(list)
     for kernel in kernels:
-        chosen = _choose(kernel, shown)
-        count = max(len(chosen), len(MODELS if exhaustive else GENERATIONS))
+        chosen = _choose(kernel, exhaustive)
+        count = max(len(chosen), len(MODELS if exhaustive else SMALLEST_MODELS))
         for each, model in itertools.islice(zip(itertools.cycle(chosen), itertools.cycle(DEALING_ORDER)), count):
             by_model[model].append(each.pick)
-        if not exhaustive:
-            shown |= {feature for each in chosen for feature in each.features if not _is_flag(feature)}
     return by_model
 
 

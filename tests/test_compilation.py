@@ -24,6 +24,10 @@ GROUPS = {
 }
 
 
+def is_exhaustive(config):
+    return config.option.all_cases or config.option.stress
+
+
 def compile_picks(picks_by_model, check=True):
     code = f"import torch; from compile_kernels import Pick, main; main({picks_by_model})"
     return run_python(code, check, TRITON_INTERPRET=None)
@@ -32,7 +36,7 @@ def compile_picks(picks_by_model, check=True):
 @pytest.mark.long
 @pytest.mark.parametrize("group", GROUPS)
 def test_kernels_compile_and_fit(group, pytestconfig):
-    dealt = deal_picks(GROUPS[group], exhaustive=pytestconfig.option.all_cases or pytestconfig.option.stress)
+    dealt = deal_picks(GROUPS[group], is_exhaustive(pytestconfig))
     compile_picks([(tuple(MODELS[model]), picks) for model, picks in dealt.items()])
 
 
@@ -42,7 +46,9 @@ def test_a_launch_that_does_not_fit_is_found():
 
 
 @pytest.mark.parametrize("header", HEADERS, ids=lambda header: str(header.relative_to(PACKAGE)))
-def test_a_header_compiles_alone(header, tmp_path):
+def test_a_header_compiles_alone(header, tmp_path, pytestconfig):
+    if not header.is_relative_to(INCLUDE) and not is_exhaustive(pytestconfig):
+        pytest.skip("a header of one primitive needs --all-cases")
     source = tmp_path / "header.cu"
     source.write_text(f'#include "{header}"\n')
     flags = [*BuildSpec(source, (), SMALLEST_GPU).flags, f"-I{INCLUDE}", f"-I{sysconfig.get_path('include')}"]

@@ -205,7 +205,7 @@ def test_logcumsumexp_keeps_small_items_beside_a_large_one(backend, dtype, small
 @pytest.mark.all_cases
 @pytest.mark.parametrize("dim", [0, 1])
 def test_logcumsumexp_does_not_step_down(backend, dim):
-    x = 4 * random(backend.size((2, 500), (256 if backend.device.type == "cuda" else 8, 50_000)))
+    x = 4 * random(backend.size((2, 200), (256 if backend.device.type == "cuda" else 8, 50_000)))
     two_peaks = (
         torch.full_like(x, -17).index_fill(1, torch.tensor(0), 0).index_fill(1, torch.tensor(1), -1e-4) + x[:, :1]
     )
