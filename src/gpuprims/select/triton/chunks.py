@@ -4,8 +4,6 @@ An item outside the k chunks with the best leaders has those k leaders before it
 and a short sort of their items finishes. No program waits for another, and no step depends on timing.
 """
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -73,13 +71,14 @@ def prepare(problem: Selection, policy: Chunks, gpu: Gpu) -> Launch:
     finish = prepare_finish(problem, problem.count * size + problem.length % size)
     allocate, loose_end = problem.allocator(leaders), later((chunks * size, problem.length))
 
-    def launch(input: Tensor, ranks: None, offsets: None, *outputs: Any) -> None:
+    def find_candidates(input: Tensor) -> Tensor:
+        """Its scratch is freed before the candidates are sorted."""
         keys = allocate()
         kernel(input, keys)
         positions = (
             torch.arange(size, device=input.device).add(sort(choose(keys)[1])[:, :, None], alpha=size).flatten(1)
         )
         loose = torch.arange(*loose_end(), device=input.device).expand(len(positions), -1)
-        finish(input, torch.cat([positions, loose], 1), *outputs)
+        return torch.cat([positions, loose], 1)
 
-    return launch
+    return lambda input, ranks, offsets, *outputs: finish(input, find_candidates(input), *outputs)

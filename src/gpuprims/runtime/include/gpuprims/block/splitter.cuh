@@ -100,6 +100,8 @@ struct SplitterFit {
 
   static constexpr int kSampleRoom = std::min(kMaxSamples, kThreads* kItems);
 
+  static_assert(kSampleRoom <= kThreads * kSortItemsPerThread);
+
   using Sample = SortItem<Key, sizeof(Key), false>;
   static constexpr int kSortedBytes =
       SharedItems<Sample>::bytes(ceil_div(kSampleRoom, kSortItemsPerWarp) * kSortItemsPerWarp);
