@@ -4,6 +4,8 @@ import math
 
 import torch
 
+from gpuprims.bincount import histogram
+from gpuprims.bincount.edges import MAX_BINS
 from gpuprims.runtime.samples import Case
 
 MAX_ITEMS = 2**33
@@ -39,7 +41,8 @@ def draw_strides(rng, shape):
 def draw_case(rng, sample):
     """With the rank and the options of one of the sample's own."""
     own = rng.choice(sample.cases)
-    sizes = {name: draw_size(rng, SIZE_OPTIONS[name]) for name in own.options.keys() & SIZE_OPTIONS.keys()}
+    limits = {**SIZE_OPTIONS, "bins": MAX_BINS} if sample.function is histogram else SIZE_OPTIONS
+    sizes = {name: draw_size(rng, limits[name]) for name in own.options.keys() & SIZE_OPTIONS.keys()}
     is_limited = own.options.get("index_dtype") == torch.int32 or (sizes and len(own.shape) > 1)
     shape = draw_shape(rng, len(own.shape), 2**31 - 1 if is_limited else MAX_ITEMS)
     return Case(shape, {**own.options, **sizes}, draw_strides(rng, shape))

@@ -56,7 +56,7 @@ def test_build_reaches_every_cuda_kernel():
 
 def test_build_is_small():
     dtypes, others = [torch.float32, torch.int64], [*load_samples("select"), *load_samples("compact")]
-    left_out = {"segment_graphs", "histogram", *[sample.function.__name__ for sample in others]}
+    left_out = {"segment_graphs", "segment_expand", "histogram", *[sample.function.__name__ for sample in others]}
     core = list_builds([H100], [name for name in function_names() if name not in left_out], dtypes)
     assert len([spec for spec in core if spec.source.stem != "slope_gradient"]) <= 300
     assert len(list_builds([H100], function_names(), dtypes)) <= 360

@@ -20,7 +20,7 @@ from gpuprims.runtime.compiler.fallback import BuildError
 from gpuprims.runtime.compiler.spec import BuildSpec, longest_first
 from gpuprims.runtime.dispatch.registry import possible_builds
 from gpuprims.runtime.problem import COMPLEX, KERNEL_DTYPES
-from gpuprims.runtime.samples import Sample, load_samples
+from gpuprims.runtime.samples import Case, Sample, load_samples
 
 DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in sorted([*KERNEL_DTYPES, *COMPLEX], key=str)}
 _MULTIPROCESSORS = 128  # any number gives the same kernels
@@ -34,13 +34,18 @@ def function_names() -> list[str]:
     return list(dict.fromkeys(_name_of(sample) for sample in load_samples() if sample.can_be_built_ahead))
 
 
+def _kind_of(case: Case) -> tuple[Any, ...]:
+    """One case of each kind serves. A function that is composed of sorts takes wider positions for a long dimension."""
+    return *case.options.items(), max(case.shape, default=0) > 2**31
+
+
 def list_builds(gpus: list[Gpu], functions: list[str], dtypes: list[torch.dtype]) -> list[BuildSpec]:
     """All that `functions` can need at any size, with each option of their samples, nested and backward calls too."""
     specs: list[BuildSpec] = []
     with use_backend(AUTOMATIC):
         for gpu, sample, dtype in itertools.product(gpus, load_samples(), dtypes):
             if _name_of(sample) in functions and dtype in sample.dtypes:
-                cases = {tuple(case.options.items()): case for case in reversed(sample.cases)}.values()
+                cases = {_kind_of(case): case for case in reversed(sample.cases)}.values()
                 specs += possible_builds((call for case in cases for call in sample.list_calls(case, dtype, gpu)), gpu)
     return list({spec.name: spec for spec in dict.fromkeys(specs)}.values())  # GPUs of one model share their builds
 

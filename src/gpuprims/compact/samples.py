@@ -45,7 +45,12 @@ SAMPLES = [
         cases=[*_CASES, *grid([(3, 1000, 2)])],
         random_cases=[RandomCase(), RandomCase((2, -1, 3), torch.bool, storage_offset=1)],
     ),
-    Sample("unique", compact.unique, _distinct, cases=_DISTINCT_CASES),
+    Sample(
+        "unique",
+        compact.unique,
+        _distinct,
+        cases=[*_DISTINCT_CASES, *grid([(2**32,)]), *grid([(2**32,)], extras=[False])],
+    ),
     Sample("unique_consecutive", compact.unique_consecutive, _distinct, cases=_DISTINCT_CASES),
 ]
 

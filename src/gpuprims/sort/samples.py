@@ -88,7 +88,7 @@ SAMPLES = [
         "lexsort",
         sort.lexsort,
         lambda x, indexer: {"keys": [x, x.flip(-1), x], "dim": main_dim(x)},
-        cases=grid([(1000,), (2**24,)]),
+        cases=grid([(1000,), (2**24,), (2**32,)]),
     ),
     Sample(
         "group_by",
