@@ -53,6 +53,12 @@ def guard_of_any_size(*tensors: Tensor) -> Callable[..., bool]:
     return _C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=unknown, dynamic_dims_strides=unknown).check
 
 
+def guard_of_these_sizes(*tensors: Tensor) -> Callable[..., bool]:
+    """guard_of_any_size, which also checks their sizes and strides."""
+    sizes, strides = [list(each.shape) for each in tensors], [list(each.stride()) for each in tensors]
+    return _C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+
+
 def is_profiling() -> bool:
     return profiler._is_profiler_enabled
 

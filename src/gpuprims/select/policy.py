@@ -19,6 +19,26 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class WarpRows:
+    """One warp to each row."""
+
+    threads: int
+    min_length: int  # a sorting network takes shorter rows, several to a warp
+    max_count: int
+
+
+@dataclass(frozen=True)
+class SlicedRows:
+    """One block to each row, or several where that would leave multiprocessors idle."""
+
+    max_threads: int
+    thread_items: int  # that a thread should have of a row
+    min_length: int  # a sorting network takes shorter rows
+    min_slice: int
+    min_slices_length: int  # of a row, from which slices repay their extra launches
+
+
+@dataclass(frozen=True)
 class Sampled:
     filter_threads: int
     filter_blocks_per_sm: int  # which limits the registers
@@ -35,11 +55,14 @@ class Chunks:
     min_gain: int  # the least factor by which it must shorten the sort
 
 
+WARP_ROWS = PolicyTable(WarpRows(threads=128, min_length=17, max_count=16))
 ROWS = PolicyTable(Rows(max_threads=512, thread_items=32, min_length=65, max_length=2**15, max_cached_length=2**18))
 SAMPLED = PolicyTable(
     Sampled(filter_threads=256, filter_blocks_per_sm=4, max_tile_bytes=2**16, max_samples=8192, max_last_list=2**16)
 )
-TOP_P = PolicyTable(Rows(max_threads=1024, thread_items=16, min_length=17, max_length=2**19, max_cached_length=2**32))
+TOP_P = PolicyTable(
+    SlicedRows(max_threads=1024, thread_items=16, min_length=17, min_slice=8192, min_slices_length=49152)
+)
 TRITON_CHUNKS = PolicyTable(Chunks(warps=4, items=4096, min_gain=4), interpreter=Chunks(warps=1, items=64, min_gain=2))
 
 _selects, _masks = of_kind(Selection), of_kind(TopP)
@@ -53,6 +76,7 @@ def _is_topk(problem: Any) -> bool:
     return _has_whole_rows(problem) and problem.is_leading
 
 
+register("select.cuda.warp_rows", WARP_ROWS, _is_topk)
 register("select.cuda.rows", ROWS, _selects)
 register("select.cuda.pieces", ROWS, lambda problem: _selects(problem) and problem.offsets is not None)
 register("select.cuda.sampled", SAMPLED, _has_whole_rows)

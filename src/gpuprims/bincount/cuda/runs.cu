@@ -5,6 +5,7 @@
 //
 // The output is cleared first. Values are read about once, and weights twice, since the sums are the scaled ones of
 // accumulator.cuh. Those are integers, so the order within a run does not matter. No block waits for another.
+#include <gpuprims/memory.cuh>
 #include <gpuprims/warp/reduce.cuh>
 #include <gpuprims/warp/search.cuh>
 
@@ -19,6 +20,7 @@ using Sum = Accumulator<Kind::kScaled>;
 
 // The longest runs that a thread and a warp sum. At most one longer run can start among a block's items.
 constexpr int kMaxThreadRun = 8, kMaxWarpRun = kThreads;
+constexpr int kBlocksAhead = 1024;  // whose items are prefetched
 
 __device__ inline int64_t sum_in_warp(int64_t value) {
   return shuffle_from(inclusive_sum_in_warp(value), kWarpSize - 1);
@@ -132,6 +134,11 @@ __global__ __launch_bounds__(kThreads) void sum_runs(int64_t count, uint32_t bin
   __shared__ ushort2 short_runs[kThreads];  // each one's start in the block, and its length
   if (threadIdx.x == 0) short_count = 0;
   __syncthreads();
+  // A block's loads depend on each other, so they should not each wait for memory.
+  if (int64_t later = (int64_t(blockIdx.x) + kBlocksAhead) * kThreads; threadIdx.x == 0 && later + kThreads <= count) {
+    prefetch(values + later, kThreads * sizeof(int32_t));
+    prefetch(weights + later, kThreads * sizeof(Weight));
+  }
 
   // The thread at the head of a run finds its end with a galloping search.
   int64_t first = int64_t(blockIdx.x) * kThreads, begin = first + threadIdx.x, end = begin;
@@ -149,8 +156,9 @@ __global__ __launch_bounds__(kThreads) void sum_runs(int64_t count, uint32_t bin
     end = begin;
   }
   // Short runs are listed, so that they fill a few warps instead of stalling all.
-  if (end - begin == 1) {
-    output[value] = convert<Out>(convert<double>(own_weight) + 0.0);
+  if (end - begin == 1 || end - begin == 2) {  // one addition has no order
+    double other = end - begin == 2 ? convert<double>(weights[begin + 1]) : 0;
+    output[value] = convert<Out>(convert<double>(own_weight) + other + 0.0);
   } else if (end > begin && end - begin <= kMaxThreadRun) {
     short_runs[atomicAdd(&short_count, 1)] = make_ushort2(threadIdx.x, end - begin);
   }

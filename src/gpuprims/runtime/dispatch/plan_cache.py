@@ -14,11 +14,12 @@ from torch import Tensor
 from gpuprims.runtime.dispatch.plan import Plan
 from gpuprims.runtime.problem import TensorSpec, TensorStandIn, is_integral
 from gpuprims.runtime.symbolic import Frame, Program, Trace
-from gpuprims.runtime.torch_internals import guard_of_any_size
+from gpuprims.runtime.torch_internals import guard_of_any_size, guard_of_these_sizes
 
 MAX_KEYS = 1024
 MAX_PLANS = 512  # of a signature
 MAX_FRAMES = 128  # that a signature keeps, for the sizes that came last
+MIN_REPEATS = 16  # of one call's sizes in a row, which repay making a guard for just them
 
 Arguments = tuple[Any, ...]
 Found = tuple[Plan, Frame]
@@ -36,28 +37,48 @@ class _NoPlanError(KeyError):
     pass
 
 
-def _generate_reader(arguments: Arguments, numbers: Arguments, target: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of such arguments and numbers, which passes their sizes to `target`, or gives None for others.
-
-    It is generated because loops over the arguments would add a tenth to a small call.
+class _Readers:
+    """Makes functions of arguments and numbers like these. They are generated, because loops over the arguments would
+    add a tenth to a small call.
     """
-    tensors = {f"a{at}": value for at, value in enumerate(arguments) if isinstance(value, Tensor)}
-    others = {f"a{at}": value for at, value in enumerate(arguments) if f"a{at}" not in tensors}
-    scope: dict[str, Any] = {"target": target, **{f"type_{name}": type(value) for name, value in others.items()}}
-    conditions = [f"type({name}) is type_{name}" for name in others]
-    has_twins = len(set(map(id, tensors.values()))) < len(tensors)  # torch's guard refuses a tensor that comes twice
-    for at, names in enumerate([[name] for name in tensors] if has_twins else [list(tensors)]):
-        scope[f"guard{at}"] = guard_of_any_size(*map(tensors.__getitem__, names))
-        conditions.append(f"guard{at}({', '.join(names)})")
-    if any(is_integral(tensor.dtype) for tensor in tensors.values()):  # which may be promoted to the default dtype
-        scope.update(default_dtype=torch.get_default_dtype, dtype=torch.get_default_dtype())
-        conditions.append("default_dtype() is dtype")
-    parameters = [f"a{at}" for at in range(len(arguments) + len(numbers))]
-    sizes = [f"{name}.shape, {name}.stride()" for name in tensors]
-    sizes += [name for name, number in zip(parameters[len(arguments) :], numbers, strict=True) if number is not None]
-    return eval(
-        f"lambda {', '.join(parameters)}: target({', '.join(sizes)}) if {' and '.join(conditions)} else None", scope
-    )
+
+    def __init__(self, arguments: Arguments, numbers: Arguments) -> None:
+        tensors = [at for at, value in enumerate(arguments) if isinstance(value, Tensor)]
+        scope: dict[str, Any] = {f"type{at}": type(value) for at, value in enumerate(arguments) if at not in tensors}
+        conditions = [f"type(a{at}) is type{at}" for at in range(len(arguments)) if at not in tensors]
+        has_twins = len({id(arguments[at]) for at in tensors}) < len(tensors)
+        self._groups = [[at] for at in tensors] if has_twins else [tensors]  # torch's guard refuses a tensor twice
+        guards = [f"guard{number}" for number in range(len(self._groups))]
+        for guard, group in zip(guards, self._groups, strict=True):
+            conditions.append(f"{guard}({', '.join(f'a{at}' for at in group)})")
+        if any(is_integral(arguments[at].dtype) for at in tensors):  # which may be promoted to the default dtype
+            scope.update(default_dtype=torch.get_default_dtype, dtype=torch.get_default_dtype())
+            conditions.append("default_dtype() is dtype")
+        given = [at for at, number in enumerate(numbers, len(arguments)) if number is not None]
+        parameters = ", ".join(f"a{at}" for at in range(len(arguments) + len(numbers)))
+        sizes = ", ".join([f"a{at}.shape, a{at}.stride()" for at in tensors] + [f"a{at}" for at in given])
+        is_like, is_same = " and ".join(conditions), "".join(f"a{at} == numbers[{at}] and " for at in given)
+        start = f"lambda {', '.join(guards)}"
+        self._passing_sizes = eval(
+            f"{start}, target: lambda {parameters}: target({sizes}) if {is_like} else None", scope
+        )
+        self._giving = eval(
+            f"{start}, numbers, found, search: lambda {parameters}: "
+            f"found if {is_same}{is_like} else search({parameters})",
+            scope,
+        )
+
+    def passing_sizes(self, arguments: Arguments, target: Callable[..., Any]) -> Callable[..., Any]:
+        """It passes the sizes to `target`, or gives None if the arguments differ from these in more than that."""
+        return self._passing_sizes(*self._guards(guard_of_any_size, arguments), target)
+
+    def giving(self, call: Arguments, found: Found, search: Callable[..., Any]) -> Callable[..., Any]:
+        """It gives `found` for the sizes of this call, which it need not read in Python, and else asks `search`."""
+        numbers = [value if type(value) is int else None for value in call]  # a tensor must not be kept alive
+        return self._giving(*self._guards(guard_of_these_sizes, call), numbers, found, search)
+
+    def _guards(self, make: Callable[..., Any], arguments: Arguments) -> list[Any]:
+        return [make(*map(arguments.__getitem__, group)) for group in self._groups]
 
 
 def make_symbolic(trace: Trace, arguments: Arguments, numbers: Arguments) -> tuple[Arguments, Arguments]:
@@ -76,8 +97,11 @@ class _Signature:
         self._roots: dict[int | None, _Branch] = {}
         self._count = 0
         # An entry leaves for each that comes, so ever-new sizes give the garbage collector nothing to do.
-        self.find = _generate_reader(arguments, numbers, functools.lru_cache(MAX_FRAMES)(self._search))
-        self.read_sizes = _generate_reader(arguments, numbers, lambda *sizes: sizes)
+        search, self.readers = functools.lru_cache(MAX_FRAMES)(self._search), _Readers(arguments, numbers)
+        self.find = self.find_any = self.readers.passing_sizes(arguments, search)
+        self.read_sizes = self.readers.passing_sizes(arguments, lambda *sizes: sizes)
+        self.last: Found | None = None
+        self.repeats = 0
 
     def _search(self, *sizes: Any) -> Found:
         branch = self._roots.get(None)
@@ -108,8 +132,16 @@ class PlanCache(dict[Hashable, tuple[_Signature, ...]]):
     def find(self, key: Hashable, arguments_and_numbers: Arguments) -> Found | None:
         try:
             for signature in self[key]:
-                if found := signature.find(*arguments_and_numbers):
-                    return found
+                found: Found = signature.find(*arguments_and_numbers)
+                if not found:
+                    continue
+                if found is not signature.last:
+                    signature.last, signature.repeats, signature.find = found, 0, signature.find_any
+                elif signature.repeats < MIN_REPEATS:
+                    signature.repeats += 1
+                    if signature.repeats == MIN_REPEATS:
+                        signature.find = signature.readers.giving(arguments_and_numbers, found, signature.find_any)
+                return found
         except (KeyError, TypeError):  # an option that cannot be hashed gets its error from the checks
             pass
         return None

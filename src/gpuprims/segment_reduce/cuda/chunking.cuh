@@ -9,7 +9,8 @@
 namespace gpuprims::segment_reduce {
 
 constexpr int kChunkItems = 64;  // a longer serial float32 sum would drift
-constexpr int kFanIn = kWarpSize;
+constexpr int kFanInBits = 5, kFanIn = 1 << kFanInBits;
+static_assert(kFanIn == kWarpSize);
 
 template <class Config>
 __device__ typename Config::State narrowed(const typename Config::WideVectorOperator::State& wide) {

@@ -25,7 +25,7 @@ struct ChunkTiling {
   int64_t tile_steps;
   int64_t finishes_strips_in_turn;  // so that a strip of a gathered table stays in the L2 cache
   int64_t join_blocks;              // the most that are worth launching
-  Divisor<uint64_t> by_row_vectors;
+  Divisor<uint64_t> by_vectors, by_row_vectors;
 };
 
 // A node on the lowest level of a segment's tree.
@@ -62,16 +62,14 @@ struct ChunkParams : ReduceParams<Config_> {
     return partials + (2 * (batch * windows + uint64_t(start) / kChunkItems) + is_short) * tiling.vectors + vector;
   }
 
-  struct Place {
-    int64_t outer, column;
-    int overlap;  // with the vector before it
-  };
+  using Place = VectorPlace<Config::kWidth>;
 
   __device__ Place place_of(int64_t batch, int64_t vector) const {
-    int64_t outer = tiling.by_row_vectors.divide(vector);
-    int64_t column = (vector - outer * int64_t(tiling.by_row_vectors.value)) * Config::kWidth;
-    int overlap = Config::kIsRagged ? int(max(column + Config::kWidth - shape.columns, int64_t(0))) : 0;
-    return {batch + outer, column - overlap, overlap};
+    int64_t outer = tiling.by_row_vectors.divide(vector),
+            in_row = vector - outer * int64_t(tiling.by_row_vectors.value);
+    if (!Config::kIsRagged) return {batch + outer, in_row * Config::kWidth};
+    uint32_t step = uint32_t(tiling.by_row_vectors.value), last = (Config::kWidth - 1) * step;
+    return {batch + outer, in_row, {step, in_row + last < shape.columns ? last : last - step}};
   }
 
   __device__ int64_t result_at(Place place, int64_t segment) const {
@@ -80,8 +78,8 @@ struct ChunkParams : ReduceParams<Config_> {
 
   // Results are not read again here, so they should not push the gathered rows out of the cache.
   template <class Length>
-  __device__ void finish(const State& state, Length length, int64_t at, int overlap) const {
-    this->template write<typename Config::Operator, Caching::kStreaming>(state, length, at, overlap);
+  __device__ void finish(const State& state, Length length, int64_t at, const Place& place) const {
+    this->template write<typename Config::Operator, Caching::kStreaming>(state, length, at, place.columns);
   }
 };
 
@@ -133,6 +131,12 @@ struct ChunkTile {
   __host__ __device__ static int capacity(int64_t tile_steps) { return int(tile_steps) + kChunkItems; }
 };
 
+// Ids stream through the cache, and leave it to the rows that they gather.
+__device__ inline int64_t read_once(const Offsets& ids, int64_t at) {
+  return ids.is_wide ? __ldcs(static_cast<const int64_t*>(ids.data) + at)
+                     : __ldcs(static_cast<const int32_t*>(ids.data) + at);
+}
+
 template <int kThreads, class Params>
 __device__ void stage_rows(const Params& params, const ChunkTile& tile) {
   const auto& source = params.source;
@@ -144,7 +148,7 @@ __device__ void stage_rows(const Params& params, const ChunkTile& tile) {
   bool are_in_range = true;
 #pragma unroll 4
   for (int at = threadIdx.x; at < count; at += kThreads) {
-    uint64_t id = source.gather.raw(tile.first_position + at), last = source.shape.data_rows - 1;
+    uint64_t id = read_once(source.gather, tile.first_position + at), last = source.shape.data_rows - 1;
     are_in_range &= id <= last;
     tile.rows[at] = uint32_t(min(id, last));
   }
@@ -195,7 +199,7 @@ __device__ void reduce_share(const Params& params, const ChunkTile& tile, int fr
   using Config = typename Params::Config;
   using VectorOperator = typename Config::VectorOperator;
   auto place = params.place_of(tile.batch, vector);
-  auto column = params.source.column(params.shape, place.outer, place.column, tile.first_position, tile.first_segment);
+  auto column = params.source.column(params.shape, place, tile.first_position, tile.first_segment);
   int64_t first_result = params.result_at(place, tile.first_segment);
 
   auto state = VectorOperator::identity();
@@ -221,10 +225,10 @@ __device__ void reduce_share(const Params& params, const ChunkTile& tile, int fr
       ChunkHead next_head = tile.heads[next];
       if (!next_head) continue;
       if (head.is_partial()) {
-        store_vector(params.partial(tile.batch, tile.first_position + start, next - start < kChunkItems, vector)->items,
-                     state);
+        store_global<Caching::kStreaming>(
+            params.partial(tile.batch, tile.first_position + start, next - start < kChunkItems, vector)->items, state);
       } else if (head) {  // only malformed offsets leave items without one
-        params.finish(state, max(next - start, 1), first_result + head.segment() * params.shape.columns, place.overlap);
+        params.finish(state, max(next - start, 1), first_result + head.segment() * params.shape.columns, place);
       }
       state = VectorOperator::identity(), head = next_head, start = next;
     }
@@ -273,7 +277,7 @@ __global__ __launch_bounds__(kThreads, kBlocksPerSm) void reduce_chunks(const __
 #pragma unroll 1
     for (int64_t segment = tile.first_segment + group; segment < tile.first_segment + tile.ends; segment += groups) {
       if (offsets[segment] < offsets[segment + 1]) continue;
-      params.finish(Config::VectorOperator::identity(), 0, params.result_at(place, segment), place.overlap);
+      params.finish(Config::VectorOperator::identity(), 0, params.result_at(place, segment), place);
     }
   }
   if constexpr (Config::kIsRagged) {
@@ -285,52 +289,66 @@ __global__ __launch_bounds__(kThreads, kBlocksPerSm) void reduce_chunks(const __
   }
 }
 
+// Reduces `count` partial results, which lie `pitch` apart but for the last, with kAtOnce loads in flight.
+template <class Config, int kAtOnce>
+__device__ auto join_partials(const typename Config::State* first, int64_t pitch, const typename Config::State* last,
+                              int count) {
+  using Wide = typename Config::WideVectorOperator;
+  auto total = Wide::identity();
+#pragma unroll 1
+  for (; count > 0; count -= kAtOnce) {
+    typename Config::State states[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; i++, first += pitch)
+      states[i] = load_vector<Config::kWidth>((i < count - 1 ? first : last)->items);
+#pragma unroll
+    for (int i = 0; i < kAtOnce; i++) {
+      if (i == count) break;
+      total = Wide::combine(total, states[i]);
+    }
+  }
+  return total;
+}
+
 // Climbs from one node of a segment's tree for as long as this thread is the last of its siblings to finish.
 template <class Params>
 __device__ void climb_tree(const Params& params, const JoinTask& task, int64_t vector) {
   using Config = typename Params::Config;
-  using Wide = typename Config::WideVectorOperator;
-  constexpr int kAtOnce = clamp<int>(256 / sizeof(typename Config::State), 4, 16);
+  // Most nodes have few children.
+  constexpr int kFew = 4, kMany = clamp<int>(256 / sizeof(typename Config::State), kFew, 16);
   Offsets offsets = params.offsets_of(task.batch);
   int64_t begin = offsets[task.segment], length = offsets[task.segment + 1] - begin;
   int64_t chunks = ceil_div(length, kChunkItems), windows = params.tiling.batches * params.windows;
   auto partial = [&](int64_t chunk) {
-    return params.partial(task.batch, begin + chunk * kChunkItems, (chunk + 1) * kChunkItems > length, vector)->items;
+    return params.partial(task.batch, begin + chunk * kChunkItems, (chunk + 1) * kChunkItems > length, vector);
   };
 
-  // A node leaves its result in the place of its first chunk's. Each of its children covers `span` chunks.
+  // A node leaves its result in the place of its first chunk's. Each of its children spans 2^span_bits chunks.
   unsigned* counters = params.counters + vector;
-  for (int64_t first = task.first_chunk, span = 1;;) {
-    int children = int(min(ceil_div(chunks - first, span), int64_t(kFanIn)));
-    auto total = Wide::identity();
-#pragma unroll 1
-    for (int child = 0; child < children; child += kAtOnce) {
-      typename Config::State states[kAtOnce];
-#pragma unroll
-      for (int i = 0; i < kAtOnce; i++)
-        states[i] = load_vector<Config::kWidth>(partial(first + min(child + i, children - 1) * span));
-#pragma unroll
-      for (int i = 0; i < kAtOnce; i++) {
-        if (child + i < children) total = Wide::combine(total, states[i]);
-      }
-    }
-    span *= kFanIn;
-    if (span >= chunks) {
+  int64_t first = task.first_chunk;
+  for (int span_bits = 0;;) {
+    auto children_of_node = [&] { return int(min((chunks - first - 1 >> span_bits) + 1, int64_t(kFanIn))); };
+    int children = children_of_node();
+    auto *own = partial(first), *last = partial(first + (int64_t(children - 1) << span_bits));
+    int64_t pitch = 2 * params.tiling.vectors << span_bits;
+    auto total = narrowed<Config>(children <= kFew ? join_partials<Config, kFew>(own, pitch, last, children)
+                                                   : join_partials<Config, kMany>(own, pitch, last, children));
+    span_bits += kFanInBits;
+    if (chunks - 1 >> span_bits == 0) {
       auto place = params.place_of(task.batch, vector);
-      return params.finish(narrowed<Config>(total), length, params.result_at(place, task.segment), place.overlap);
+      return params.finish(total, length, params.result_at(place, task.segment), place);
     }
-    store_vector(partial(first), narrowed<Config>(total));
+    store_vector(own->items, total);
 
-    // Parents of several children start at least `span` windows apart, so each has a counter of its own.
-    first -= first % (span * kFanIn);
-    int siblings = int(min(ceil_div(chunks - first, span), int64_t(kFanIn)));
-    if (siblings > 1) {
-      int64_t node = (task.batch * params.windows + begin / kChunkItems + first) / span;
+    // Parents of several children start at least a span of windows apart, so each has a counter of its own.
+    first &= -(int64_t(kFanIn) << span_bits);
+    if (int siblings = children_of_node(); siblings > 1) {
+      int64_t node = task.batch * params.windows + begin / kChunkItems + first >> span_bits;
       __threadfence();
       if (atomicAdd(counters + node * params.tiling.vectors, 1) != siblings - 1) return;
       __threadfence();
     }
-    counters += ceil_div(windows, span) * params.tiling.vectors;
+    counters += ((windows - 1 >> span_bits) + 1) * params.tiling.vectors;
   }
 }
 
@@ -339,8 +357,10 @@ __global__ __launch_bounds__(kJoinThreads) void join_chunks(const __grid_constan
   wait_for_previous_kernel();
   int64_t vectors = params.tiling.vectors;
   int64_t work = min(int64_t(*params.task_count), params.tiling.batches* params.windows) * vectors;
-  for (int64_t at = int64_t(blockIdx.x) * kJoinThreads + threadIdx.x; at < work; at += gridDim.x * kJoinThreads)
-    climb_tree(params, params.tasks[at / vectors], at % vectors);
+  for (int64_t at = int64_t(blockIdx.x) * kJoinThreads + threadIdx.x; at < work; at += gridDim.x * kJoinThreads) {
+    int64_t task = params.tiling.by_vectors.divide(at);
+    climb_tree(params, params.tasks[task], at - task * vectors);
+  }
 }
 
 template <int kThreads, int kBlocksPerSm, int kAtOnce, class Params>

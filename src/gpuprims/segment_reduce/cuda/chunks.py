@@ -51,6 +51,7 @@ def tiling_struct(problem: Reduction, policy: Chunks, gpu: Gpu, width: int, item
         ),
         finishes_strips_in_turn=policy.finishes_strips_in_turn,
         join_blocks=JOIN_BLOCKS_PER_SM * gpu.multiprocessors,
+        by_vectors=divisor(vectors),
         by_row_vectors=divisor(row_vectors),
     )
 

@@ -112,7 +112,7 @@ __global__ __launch_bounds__(kThreads) void reduce_directly(const __grid_constan
 
   bool is_index = kReadsIndices && indexing.has_slot_for_each_index;
   int64_t segment = is_index ? params.offsets.raw(slot) : slot, first_column = vector * kWidth - row * shape.columns;
-  auto column = source.column(shape, outer, first_column, 0, 0);
+  auto column = source.column(shape, {outer, first_column}, 0, 0);
   Members members =
       kReadsIndices ? matching_indices(params, segment) : between_offsets(params, outer * params.outer.pitch + segment);
   if (is_index && (uint64_t(segment) >= uint64_t(shape.segments) || members.position(0) != slot)) return;

@@ -76,6 +76,7 @@ struct Items : ItemIndex<typename Config::Accumulator> {
     const Accumulator* weights;
     int64_t first_position;
     uint32_t pitch, heads;
+    Interleaved<kWidth> columns;
 
     struct Loaded {
       Vector<In, kWidth> items;
@@ -84,7 +85,13 @@ struct Items : ItemIndex<typename Config::Accumulator> {
 
     template <bool kIsAligned, class Row>
     __device__ Loaded load(Row row, int position, int /*segment*/) const {
-      Loaded loaded{load_columns<kWidth, kIsAligned>(row_at(data, row, pitch))};
+      Loaded loaded;
+      if constexpr (Config::kIsRagged) {
+#pragma unroll
+        for (int i = 0; i < kWidth; i++) loaded.items[i] = *row_at(data + columns[i], row, pitch);
+      } else {
+        loaded.items = load_columns<kWidth, kIsAligned>(row_at(data, row, pitch));
+      }
       if constexpr (kWeighting != Weighting::kNone) loaded.weight = __ldg(row_at(weights, uint32_t(position), heads));
       return loaded;
     }
@@ -108,12 +115,15 @@ struct Items : ItemIndex<typename Config::Accumulator> {
   __device__ bool has_aligned_vectors() const { return kWidth == 1 || is_aligned(data, kWidth * sizeof(In)); }
 
   // Its positions count from `first_position`, and so do its rows unless they are gathered.
-  __device__ Column column(const ReduceShape& reduction, int64_t outer, int64_t column, int64_t first_position,
+  __device__ Column column(const ReduceShape& reduction, const VectorPlace<kWidth>& place, int64_t first_position,
                            int64_t /*first_segment*/) const {
-    int64_t first_row = outer * this->shape.data_rows + (this->gather.data ? 0 : first_position);
-    return {data + first_row * reduction.columns + column,
-            this->weights_of(column) + first_position * this->shape.heads, first_position, uint32_t(reduction.columns),
-            uint32_t(this->shape.heads)};
+    int64_t first_row = place.outer * this->shape.data_rows + (this->gather.data ? 0 : first_position);
+    return {data + first_row * reduction.columns + place.column,
+            this->weights_of(place.column) + first_position * this->shape.heads,
+            first_position,
+            uint32_t(reduction.columns),
+            uint32_t(this->shape.heads),
+            place.columns};
   }
 };
 

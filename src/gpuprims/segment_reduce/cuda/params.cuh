@@ -29,6 +29,20 @@ struct Columnwise {
   }
 };
 
+// The columns of a vector that is no run of them. Neighbouring threads then load neighbouring items.
+template <int kWidth>
+struct Interleaved {
+  uint32_t step = 1, last = kWidth - 1;  // a last column that would lie past the row repeats the one before it
+
+  __device__ uint32_t operator[](int i) const { return i < kWidth - 1 ? i * step : last; }
+};
+
+template <int kWidth>
+struct VectorPlace {
+  int64_t outer, column;
+  Interleaved<kWidth> columns;  // counted from `column`
+};
+
 // What is written for a segment, given its final state.
 enum class Epilogue {
   kValue,        // result(state)
@@ -47,7 +61,7 @@ struct ReduceConfig {
   using WideOperator = WideOperator_;  // for long serial runs: the same, except that float sums are in double
   static constexpr Epilogue kEpilogue = kEpilogue_;
   static constexpr int kWidth = kWidth_;
-  // Rows are not whole vectors, so these move item by item, and a row's last one overlaps the one before it.
+  // Rows are not whole vectors, so these move item by item, and their columns are Interleaved.
   static constexpr bool kIsRagged = kIsRagged_;
 
   using VectorOperator = Columnwise<Operator, kWidth>;
@@ -136,16 +150,15 @@ struct ReduceParams {
   __host__ __device__ bool reads_lengths() const { return Config::kEpilogue == Epilogue::kMean || shape.fills; }
 
   // Writes one vector of results, from item `at` of the output. `length` matters only if it reads lengths.
-  // Another thread writes the first `overlap` of them.
   template <class Operator, Caching kCaching = Caching::kNormal, class Length>
   __device__ void write(const Vector<typename Operator::State, kWidth>& state, Length length, int64_t at,
-                        int overlap = 0) const {
+                        Interleaved<kWidth> columns = {}) const {
     Vector<Accumulator, kWidth> starts;
 #pragma unroll
     for (int i = 0; i < kWidth; i++) starts[i] = initial;
     if (!kGivesPositions && initials) {
 #pragma unroll
-      for (int i = 0; i < kWidth; i++) starts[i] = convert<Accumulator>(initials[at + max(i, overlap)]);
+      for (int i = 0; i < kWidth; i++) starts[i] = convert<Accumulator>(initials[at + columns[i]]);
     }
     Vector<Out, kWidth> results;
     Vector<Accumulator, kWidth> aux;
@@ -174,10 +187,9 @@ struct ReduceParams {
     constexpr int kAtOnce = Config::kIsRagged ? 1 : kWidth;
 #pragma unroll
     for (int i = 0; i < kWidth; i += kAtOnce) {
-      if (i < overlap) continue;
-      store_global<kCaching>(output + at + i, results.template part<kAtOnce>(i));
+      store_global<kCaching>(output + at + columns[i], results.template part<kAtOnce>(i));
       if (Config::kEpilogue == Epilogue::kValueAndAux)
-        store_global<kCaching>(aux_output + at + i, aux.template part<kAtOnce>(i));
+        store_global<kCaching>(aux_output + at + columns[i], aux.template part<kAtOnce>(i));
     }
   }
 };

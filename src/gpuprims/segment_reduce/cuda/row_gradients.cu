@@ -51,8 +51,9 @@ struct ItemGradients : ItemIndex<Accumulator> {
     return kWidth == 1 || (is_aligned(scale) && is_aligned(centre) && is_aligned(data));
   }
 
-  __device__ Column column(const ReduceShape& reduction, int64_t outer, int64_t column, int64_t first_position,
+  __device__ Column column(const ReduceShape& reduction, const VectorPlace<kWidth>& place, int64_t first_position,
                            int64_t first_segment) const {
+    int64_t outer = place.outer, column = place.column;
     int64_t gathered = outer * shape.data_rows * reduction.columns + column;
     int64_t first_row = outer * reduction.segments + min(first_segment, reduction.segments - 1);
     return {scale + gathered,

@@ -63,6 +63,21 @@ struct Prefix {
   __device__ Digits next(int digit_bits) const { return {low, max(bits - digit_bits, 0), 1u << min(bits, digit_bits)}; }
 };
 
+// Entries with 32-bit keys as int64 numbers in the same order. Positions are spread over all of the low half, so that
+// ties do not cluster, which would slow a sort.
+struct PackedEntries {
+  static constexpr uint64_t kSignBit = uint64_t(1) << 63, kKeyMask = ~uint64_t(0) << kPositionBits;
+  int used_position_bits;  // at least 1
+
+  __device__ int64_t pack(uint64_t entry) const {
+    return ((entry & kKeyMask) | uint32_t(entry) << (kPositionBits - used_position_bits)) ^ kSignBit;
+  }
+
+  __device__ uint64_t unpack(int64_t number) const {
+    return ((number ^ kSignBit) & kKeyMask) | uint32_t(number) >> (kPositionBits - used_position_bits);
+  }
+};
+
 // The items [begin, end) of one row.
 template <class Bits, bool kIsFloat>
 struct RowEntries {

@@ -3,7 +3,7 @@
 // first few ranks it tries a quicker bound first.
 #pragma once
 
-#include <gpuprims/block/sorting_network.cuh>
+#include <gpuprims/block/merge_sort.cuh>
 #include <gpuprims/offsets.cuh>
 
 #include "radix_select.cuh"
@@ -12,7 +12,7 @@ namespace gpuprims::select {
 
 constexpr uint32_t kNoNan = ~0u;
 constexpr uint32_t kMaxGuessedRanks = 16;  // more gain nothing from bound_by_lane_minima
-constexpr int kMaxCountedEntries = 256;    // up to here, counting each entry's smaller ones beats a sorting network
+constexpr int kMaxCountedEntries = 256;    // up to here, counting each entry's smaller ones beats a merge sort
 
 // The input is rows of adjacent items. The results are [outer, queries, count, inner].
 struct QueryShape {
@@ -74,8 +74,12 @@ struct Queries {
   // A position of -1 gives padding. Values come from the input, since a key does not keep a zero's sign or a NaN's
   // bits.
   __device__ void write(const Query& query, int64_t place, int64_t position) const {
+    write(query, place, position, position < 0 ? Bits(shape.padding) : query.row.items[position]);
+  }
+
+  __device__ void write(const Query& query, int64_t place, int64_t position, Bits value) const {
     int64_t at = query.first_result + place * int64_t(shape.by_inner.value);
-    values[at] = position < 0 ? Bits(shape.padding) : query.row.items[position];
+    values[at] = value;
     if (shape.indices_are_wide) {
       static_cast<int64_t*>(indices)[at] = position;
     } else {
@@ -113,12 +117,19 @@ struct Queries {
         bracket.count = min(bracket.count, uint32_t(shape.capacity));  // it is no more, unless the input has changed
         __syncthreads();
       }
-      uint32_t own_nan = kNoNan;
-      source.for_each([&](Entry entry) {
+      auto collect = [&](Entry entry) {
         if (bracket.holds(entry)) entries[min(atomicAdd(&collected, 1), bracket.count - 1)] = entry;
-        if (query.row.is_nan(entry)) own_nan = min(own_nan, uint32_t(entry));
-      });
-      if (shape.propagates_nan && own_nan != kNoNan) atomicMin(&nan_position, own_nan);
+      };
+      if (kIsFloat && shape.propagates_nan) {
+        uint32_t own_nan = kNoNan;
+        source.for_each([&](Entry entry) {
+          collect(entry);
+          if (query.row.is_nan(entry)) own_nan = min(own_nan, uint32_t(entry));
+        });
+        if (own_nan != kNoNan) atomicMin(&nan_position, own_nan);
+      } else {
+        source.for_each(collect);
+      }
       __syncthreads();
       if (!guesses || collected <= bracket.count) break;
       __syncthreads();
@@ -130,7 +141,7 @@ struct Queries {
     } else if (count <= kMaxCountedEntries) {
       write_by_counting(query, entries, count, skipped);
     } else {
-      write_by_network(query, entries, count, skipped);
+      write_by_merging(query, entries, count, skipped);
     }
   }
 
@@ -145,8 +156,8 @@ struct Queries {
     }
   }
 
-  __device__ void write_by_network(const Query& query, Entry* entries, uint32_t count, uint32_t skipped) const {
-    uint32_t threads = ceil_div(count, kSortItemsPerWarp) * kWarpSize;
+  __device__ void write_by_merging(const Query& query, Entry* entries, uint32_t count, uint32_t skipped) const {
+    uint32_t threads = ceil_div(count, kSortItemsPerThread);
     ThreadRun<Item> items;
 #pragma unroll
     for (int i = 0; i < kSortItemsPerThread; i++) {
@@ -157,9 +168,7 @@ struct Queries {
     __syncthreads();
     SharedItems<Item> sorted{reinterpret_cast<uint32_t*>(entries)};
     if (threadIdx.x < threads) sort_in_thread(items);
-    bitonic_merge_in_block(items, threads * kSortItemsPerThread, sorted);
-    if (threadIdx.x < threads) sorted.template put_run<kSortItemsPerThread>(threadIdx.x * kSortItemsPerThread, items);
-    __syncthreads();
+    merge_runs_in_block(items, threads * kSortItemsPerThread, sorted);
     for (uint32_t place = threadIdx.x; place < query.count && skipped + place < count; place += blockDim.x)
       write(query, place, sorted.get(skipped + place).place());
   }

@@ -12,7 +12,7 @@ from gpuprims.select.problem import Selection
 from gpuprims.sort.cuda.items import ITEMS_PER_THREAD
 from gpuprims.vectoradd.copying import as_integers
 
-MAX_THREADS = 512  # of a block that answers a query; its sorting network needs the registers
+MAX_THREADS = 512  # of a block that answers a query; its merge sort needs the registers
 MAX_COUNT = 4096  # of the ranks that one block sorts
 MAX_LENGTH = 2**31  # of a row, whose positions and counts have 32 bits
 MAX_QUERIES = 8  # of a whole row, each of which reads it
@@ -27,7 +27,7 @@ def why_unfit(problem: Selection) -> str | None:
 def capacity(count: int, threads: int) -> int:
     """The entries that a block sorts. Some room beyond the ranks saves a pass, and costs a longer sort."""
     roomy = sym_max(count + count // 2, sym_min(sym_max(threads // 2, WARP_SIZE), 128))
-    return sym_min(roomy, sym_max(next_power_of_two(count), 128))
+    return sym_min(roomy, MAX_COUNT)
 
 
 def threads_for(items: int, thread_items: int, count: int, max_threads: int = MAX_THREADS) -> int:

@@ -6,8 +6,8 @@
 // 3. finish answers the query from the last list. If any bracket missed a rank, or any list overflowed, it selects from
 //    the whole row instead. So the sample and the order of the lists decide the speed, and never the result.
 //
-// For more ranks than a block can sort, it finds only the last of them. Then gather_leading lists the positions of the
-// entries up to that one, in any order. No block waits for another.
+// For more ranks than a block can sort, it finds only the last of them. Then gather_leading lists the entries
+// up to that one, in any order: packed, or as positions if keys have 64 bits. No block waits for another.
 #include "queries.cuh"
 
 using namespace gpuprims;
@@ -17,8 +17,9 @@ PARAMETERS
 using RowQueries = Queries<Bits, kIsFloat>;
 using Entry = RowQueries::Entry;
 using Query = RowQueries::Query;
+using Leading = std::conditional_t<sizeof(Bits) == 8, int32_t, int64_t>;
 
-constexpr int kStagedEntries = 16384 / sizeof(Entry);
+constexpr int kStagedPerThread = 128 / sizeof(Entry), kStagedEntries = kStagedPerThread * kFilterThreads;
 constexpr int kPrefetchBytes = 16384;  // of each tile, while the bracket is still being found
 
 struct Level {
@@ -30,7 +31,7 @@ struct Levels {
   int64_t count;
   Level each[kMaxLevels];
   int64_t finish_threads;
-  int64_t lists_leading;     // whether the result is the positions of all the entries up to the query's
+  int64_t lists_leading;     // whether the result is all the entries up to the query's
   int64_t tenths_of_margin;  // in standard deviations of a rank in the sample
 };
 
@@ -112,30 +113,33 @@ __global__ __launch_bounds__(kMaxSampleThreads) void bracket_by_sample(const __g
   if (threadIdx.x == 0) progress.brackets[level] = next;
 }
 
+__shared__ Entry staged[kStagedPerThread][kFilterThreads];  // a column for each thread, so that no atomic is needed
+
 // Appends a tile's entries that lie in [low, high] to a list, with one atomic addition to its length. It calls
 // `see(entry)` for all the entries, and `store(place, entry)` for those. All threads must call it.
 template <class Source, class See, class Store>
 __device__ void append_entries(const Source& tile, Entry low, Entry high, uint32_t* length, See see, Store store) {
-  __shared__ Entry staged[kStagedEntries];
-  __shared__ uint32_t taken, first_place;
-  if (threadIdx.x == 0) taken = 0;
-  __syncthreads();
+  __shared__ uint32_t warp_totals[kWarpSize], first_place;
+  uint32_t own = 0;
   tile.for_each([&](Entry entry) {
     see(entry);
-    if (entry - low <= high - low) staged[atomicAdd(&taken, 1) % kStagedEntries] = entry;
+    if (entry - low <= high - low) staged[own++ % kStagedPerThread][threadIdx.x] = entry;
   });
+  uint32_t place = exclusive_sum_in_block(own, warp_totals);
+  if (threadIdx.x == kFilterThreads - 1) first_place = place + own ? atomicAdd(length, place + own) : 0;
   __syncthreads();
-  uint32_t count = taken;
-  if (threadIdx.x == 0 && count) first_place = atomicAdd(length, count);
-  __syncthreads();
-  if (count <= kStagedEntries) {
-    for (uint32_t at = threadIdx.x; at < count; at += blockDim.x) store(first_place + at, staged[at]);
-  } else {  // sorted input puts whole tiles into the bracket
-    tile.for_each([&](Entry entry) {
-      if (entry - low <= high - low) store(atomicAdd(&first_place, 1), entry);
+  place += first_place;
+  if (__any_sync(kAllLanes, own > kStagedPerThread)) {  // sorted input puts whole tiles into the bracket
+    return tile.for_each([&](Entry entry) {
+      if (entry - low <= high - low) store(place++, entry);
     });
   }
-  __syncthreads();
+  // A warp writes its columns row by row, which coalesces.
+  place = shuffle_from(place, 0);
+  for (uint32_t i = 0; uint32_t lanes = __ballot_sync(kAllLanes, i < own); i++) {
+    if (i < own) store(place + __popc(lanes & ((1u << lane_index()) - 1)), staged[i][threadIdx.x]);
+    place += __popc(lanes);
+  }
 }
 
 struct TileOfQuery {
@@ -216,18 +220,19 @@ __global__ __launch_bounds__(kMaxThreads) void finish(const __grid_constant__ Sa
 
 // The grid covers the first list, and strides over the row if that list is no use.
 __global__ __launch_bounds__(kFilterThreads) void gather_leading(const __grid_constant__ SampledParams params,
-                                                                 uint32_t tiles, int32_t* positions) {
+                                                                 uint32_t tiles, Leading* leading) {
   TileOfQuery place(params.queries.shape, tiles);
   Query query = params.queries[place.index];
   wait_for_previous_kernel();
   Progress& progress = params.progress[place.index];
   uint32_t count = query.first + 1;
+  PackedEntries packed{params.queries.used_position_bits()};
   auto gather = [&](const auto& source) {
     for (int64_t tile = place.tile; tile * kStagedEntries < source.size(); tile += tiles) {
       append_entries(
           tile_of(source, tile, kStagedEntries), 0, progress.last, &progress.gathered, [](Entry) {},
           [&](uint32_t at, Entry entry) {
-            if (at < count) positions[place.index * count + at] = int32_t(entry);
+            if (at < count) leading[place.index * count + at] = sizeof(Bits) == 8 ? Leading(entry) : packed.pack(entry);
           });
     }
   };
@@ -257,5 +262,5 @@ Status run(cudaStream_t stream, const RowQueries::Row::Order& order, const Query
   if (!levels.lists_leading) return cudaSuccess;
   int64_t tiles = ceil_div(levels.each[0].capacity, kStagedEntries);
   return launch<gather_leading>({queries * tiles, kFilterThreads, 0, true}, stream, params, uint32_t(tiles),
-                                static_cast<int32_t*>(indices));
+                                static_cast<Leading*>(indices));
 }

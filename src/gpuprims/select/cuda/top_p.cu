@@ -1,9 +1,13 @@
-// The top-p mask of each row by one block: a radix select on sums of mass, in place of counts.
+// The top-p mask of each row: a radix select on sums of mass, in place of counts.
 //
-// Masses are fixed-point integers, so their sums are exact in any order. The block reads its row once for each digit,
-// until one entry is left at which the sum reaches p, and once more to write the mask. No block waits for another.
+// Masses are fixed-point integers, so their sums are exact in any order. The row is read once for each digit, until one
+// entry is left at which the sum reaches p, and once more to write the mask.
+//
+// With many rows, one block does all that for each. A few long rows are cut into slices, and each digit is a launch:
+// its blocks add their bins to the row's, and the last of them picks the digit. No block waits for another.
 #include <cassert>
 #include <gpuprims/block/reduce.cuh>
+#include <gpuprims/device/clear.cuh>
 
 #include "entries.cuh"
 
@@ -20,6 +24,7 @@ constexpr int kBinsEach = 4;  // for each thread
 
 struct TopPShape {
   int64_t rows, length, row_stride;
+  int64_t slices;  // of a row
   Divisor<uint64_t> by_inner;
 };
 
@@ -60,20 +65,19 @@ struct FixedPoint {
 
 __device__ inline Real value_of(Bits bits) { return convert<Real>(bit_cast<Value>(bits)); }
 
-// The last entry that is kept, or one past all. All threads must call it.
-__device__ inline Entry find_last_kept(const Row& row, double p, Bins bins) {
-  __shared__ Mass warp_totals[kWarpSize], found_before;
-  __shared__ uint32_t found_digit;
-  __shared__ bool is_alone;
-  FixedPoint fixed(p);
-  int digit_bits = 31 - __clz(blockDim.x * kBinsEach), position_bits = bit_length(uint64_t(row.size() - 1));
-  Mass wanted = fixed(p), before = 0;
-  uint32_t own = threadIdx.x * kBinsEach;
-  for (Prefix<Entry> prefix = Row::all();;) {
-    auto digits = prefix.next(digit_bits);
+// Once it is done, the entries up to the prefix's highest are kept.
+struct Search {
+  Prefix<Entry> prefix;
+  Mass before;  // of the entries below the prefix
+  bool is_done;
+
+  __device__ static Search start(double p) { return {Row::all(), 0, !(p > 0) || isinf(p)}; }
+  __device__ auto digits() const { return prefix.next(31 - __clz(blockDim.x * kBinsEach)); }
+
+  // Sums the masses of the next digit. All threads must call it. Ends with __syncthreads().
+  __device__ void sum_masses(const Row& row, const FixedPoint& fixed, Bins bins) const {
     clear_counters<kBinsEach * Bins::kArrays>(bins.memory);
     __syncthreads();
-    if (threadIdx.x == 0) found_digit = digits.count;
     // A thread adds up its own runs of one digit, or the atomics of a row of ties would all queue at one bin.
     Mass run = 0;
     uint32_t run_digit = 0, run_items = 0;
@@ -83,43 +87,109 @@ __device__ inline Entry find_last_kept(const Row& row, double p, Bins bins) {
       if (counts) atomicAdd(&bins.count(run_digit), run_items);
       run = 0, run_items = 0;
     };
-    row.for_each_item([&](Bits item, uint32_t at) {
-      digits.of(row.entry_of(item, at), [&](uint32_t digit) {
+    row.for_each_item([&, next = digits()](Bits item, uint32_t at) {
+      next.of(row.entry_of(item, at), [&](uint32_t digit) {
         if (run_items && digit != run_digit) end_run();
         run_digit = digit, run += fixed(value_of(item)), run_items++;
       });
     });
     if (run_items) end_run();
     __syncthreads();
+  }
 
+  // Takes the digit in which the sum reaches `wanted`. All threads must call it.
+  __device__ void pick_digit(Bins bins, Mass wanted, int64_t length) {
+    __shared__ Mass warp_totals[kWarpSize], found_before;
+    __shared__ uint32_t found_digit;
+    __shared__ bool is_alone;
+    uint32_t own = threadIdx.x * kBinsEach;
     Mass total = 0;
 #pragma unroll
     for (int i = 0; i < kBinsEach; i++) total += bins.mass(own + i);
     Mass earlier = before + exclusive_sum_in_block(total, warp_totals);
+    bool has_found = false;
 #pragma unroll
     for (int i = 0; i < kBinsEach; earlier += bins.mass(own + i++)) {
       if (earlier < wanted && wanted <= earlier + bins.mass(own + i))
-        found_before = earlier, found_digit = own + i, is_alone = bins.count(own + i) == 1;
+        found_before = earlier, found_digit = own + i, is_alone = bins.count(own + i) == 1, has_found = true;
     }
-    __syncthreads();
-    if (found_digit == digits.count) return ~Entry(0);  // the whole row sums to less than p
-    prefix = digits.with(found_digit, position_bits), before = found_before;
-    if (is_alone || prefix.bits == 0) return prefix.high();
+    is_done = !__syncthreads_or(has_found);  // the whole row sums to less than p
+    if (is_done) return;
+    prefix = digits().with(found_digit, bit_length(uint64_t(length - 1))), before = found_before;
+    is_done = is_alone || prefix.bits == 0;
   }
+};
+
+struct TopPParams {
+  Row::Order order;
+  TopPShape shape;
+  const Bits* probs;
+  const double* limits;  // for each row, or null
+  double limit;
+  Bool* mask;
+  // For each row, if it has slices. The bins and the counts of finished slices start as zeros, and are left so.
+  Search* searches;
+  uint32_t *bins, *finished;
+
+  __device__ uint32_t row_index() const { return blockIdx.x / uint32_t(shape.slices); }
+  __device__ double p() const { return limits ? limits[row_index()] : limit; }
+
+  __device__ Row own_slice() const {
+    uint32_t length = uint32_t(shape.length), slices = uint32_t(shape.slices), size = ceil_div(length, slices);
+    uint32_t begin = min(blockIdx.x % slices * size, length);
+    return {order, probs + row_index() * shape.row_stride, begin, min(begin + size, length)};
+  }
+};
+
+extern __shared__ __align__(16) uint32_t shared_bins[];
+
+__global__ __launch_bounds__(kMaxThreads) void search_in_slices(const __grid_constant__ TopPParams params,
+                                                                bool is_first) {
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+  uint32_t row = params.row_index(), last_slice = uint32_t(params.shape.slices - 1);
+  Search search = is_first ? Search::start(params.p()) : params.searches[row];
+  if (search.is_done) {
+    if (is_first && threadIdx.x == 0) params.searches[row] = search;
+    return;
+  }
+  FixedPoint fixed(params.p());
+  Bins own{shared_bins}, of_row{params.bins + row * blockDim.x * kBinsEach * Bins::kArrays};
+  search.sum_masses(params.own_slice(), fixed, own);
+  for (uint32_t bin = threadIdx.x; bin < blockDim.x * kBinsEach; bin += blockDim.x) {
+    of_row.add(bin, own.mass(bin));
+    if (own.count(bin)) atomicAdd(&of_row.count(bin), own.count(bin));
+  }
+  __threadfence();
+  __syncthreads();
+  if (!__syncthreads_or(threadIdx.x == 0 && atomicInc(params.finished + row, last_slice) == last_slice)) return;
+  __threadfence();
+#pragma unroll
+  for (int i = 0; i < Bins::kArrays; i++) {
+    uint32_t at = i * blockDim.x + threadIdx.x;
+    reinterpret_cast<uint4*>(own.memory)[at] = __ldcg(reinterpret_cast<uint4*>(of_row.memory) + at);
+  }
+  clear_counters<kBinsEach * Bins::kArrays>(of_row.memory);
+  __syncthreads();
+  search.pick_digit(own, fixed(fixed.p), params.shape.length);
+  if (threadIdx.x == 0) params.searches[row] = search;
 }
 
-__global__ __launch_bounds__(kMaxThreads) void mask_top_p(const Row::Order order, const TopPShape shape,
-                                                          const Bits* probs, const double* limits, double limit,
-                                                          Bool* mask) {
-  extern __shared__ __align__(16) char memory[];
-  Row row{order, probs + blockIdx.x * shape.row_stride, 0, uint32_t(shape.length)};
-  double p = limits ? limits[blockIdx.x] : limit;
-  Entry last = p > 0 && !isinf(p) ? find_last_kept(row, p, {reinterpret_cast<uint32_t*>(memory)}) : ~Entry(0);
+__global__ __launch_bounds__(kMaxThreads) void mask_top_p(const __grid_constant__ TopPParams params) {
+  const TopPShape& shape = params.shape;
+  wait_for_previous_kernel();
+  Row row = params.own_slice();
+  double p = params.p();
+  Search search = shape.slices > 1 ? params.searches[params.row_index()] : Search::start(p);
+  for (FixedPoint fixed(p); !search.is_done;) {
+    search.sum_masses(row, fixed, {shared_bins});
+    search.pick_digit({shared_bins}, fixed(p), shape.length);
+  }
 
-  int64_t inner = shape.by_inner.value, outer = shape.by_inner.divide(blockIdx.x);
-  Bool* own = mask + outer * (shape.length - 1) * inner + blockIdx.x;
+  int64_t inner = shape.by_inner.value, outer = shape.by_inner.divide(params.row_index());
+  Bool* own = params.mask + outer * (shape.length - 1) * inner + params.row_index();
   bool is_valid = p == p;
-  auto is_kept = [&](Bits item, uint32_t at) {
+  auto is_kept = [&, last = search.prefix.high()](Bits item, uint32_t at) {
     is_valid &= value_of(item) >= 0;
     return p > 0 && row.entry_of(item, at) <= last;
   };
@@ -135,8 +205,24 @@ __global__ __launch_bounds__(kMaxThreads) void mask_top_p(const Row::Order order
   assert(is_valid && "probs must not be negative or NaN, and p must not be NaN");
 }
 
-Status run(cudaStream_t stream, const Row::Order& order, const TopPShape& shape, int threads, const Bits* probs,
-           const double* limits, TensorOrScalar limit, Bool* mask) {
-  return launch<mask_top_p>({shape.rows, threads, threads * kBinsEach * Bins::kArrays * int(sizeof(uint32_t))}, stream,
-                            order, shape, probs, limits, limit.as<double>(), mask);
+Status run(cudaStream_t stream, const Row::Order& order, const TopPShape& shape, int threads, Scratch scratch,
+           const Bits* probs, const double* limits, TensorOrScalar limit, Bool* mask) {
+  bool has_slices = shape.slices > 1;
+  int row_words = threads * kBinsEach * Bins::kArrays;
+  int64_t rows = has_slices ? shape.rows : 0, zeroed = ceil_div(rows * (row_words + 1), 2);
+  TopPParams params{order, shape, probs, limits, limit.as<double>(), mask, scratch.take<Search>(rows)};
+  params.bins = reinterpret_cast<uint32_t*>(scratch.take<uint64_t>(zeroed));
+  params.finished = params.bins + rows * row_words;
+  if (scratch.is_query) return scratch.size();
+
+  Grid grid{shape.rows * shape.slices, threads, row_words * int(sizeof(uint32_t)), has_slices};
+  if (has_slices) {
+    GPUPRIMS_TRY(clear(stream, params.bins, zeroed));
+    // As many digits as any row can need. A row that is done leaves the later launches at once.
+    int digit_bits = __builtin_ctz(threads * kBinsEach), position_bits = 64 - __builtin_clzll(shape.length - 1);
+    int key_digits = ceil_div(8 * int(sizeof(Bits)), digit_bits);
+    for (int digit = 0; digit < key_digits + ceil_div(position_bits, digit_bits); digit++)
+      GPUPRIMS_TRY(launch<search_in_slices>(grid, stream, params, digit == 0));
+  }
+  return launch<mask_top_p>(grid, stream, params);
 }

@@ -2,34 +2,42 @@
 
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.compiler.structs import Struct
-from gpuprims.runtime.cuda import divisor, entry_point
+from gpuprims.runtime.cuda import divisor, entry_point, with_scratch
 from gpuprims.runtime.problem import Launch
+from gpuprims.runtime.symbolic import sym_max, sym_min
 from gpuprims.select.cuda.queries import MAX_LENGTH, threads_for
-from gpuprims.select.policy import Rows
+from gpuprims.select.policy import SlicedRows
 from gpuprims.select.problem import TopP
 from gpuprims.sort.cuda.items import UNSIGNED, key_order
 
-ROWS_PER_SM_TO_FILL = 1 / 4  # with fewer, the sort of a very long row is faster than one block
 
-
-def declines(problem: TopP, policy: Rows, gpu: Gpu) -> str | None:
-    is_busy = problem.rows >= ROWS_PER_SM_TO_FILL * gpu.multiprocessors
-    limit = min(policy.max_cached_length if is_busy else policy.max_length, MAX_LENGTH)
+def declines(problem: TopP, policy: SlicedRows, gpu: Gpu) -> str | None:
     if problem.length < policy.min_length:
         return "the rows are so short that a sort is faster"
-    return "the rows are too long for one block each" if problem.length > limit else None
+    return "it takes rows of up to 2^31 items" if problem.length > MAX_LENGTH else None
 
 
-def prepare(problem: TopP, policy: Rows, gpu: Gpu) -> Launch:
-    return entry_point(
+def prepare(problem: TopP, policy: SlicedRows, gpu: Gpu) -> Launch:
+    slices = 1
+    if problem.length >= policy.min_slices_length:
+        slices = sym_max(
+            sym_min(gpu.multiprocessors // sym_max(problem.rows, 1), problem.length // policy.min_slice), 1
+        )
+    shape = Struct(
+        rows=problem.rows,
+        length=problem.length,
+        row_stride=problem.row_stride,
+        slices=slices,
+        by_inner=divisor(problem.inner),
+    )
+    run = entry_point(
         __file__,
         gpu,
         key_order(problem),
-        Struct(
-            rows=problem.rows, length=problem.length, row_stride=problem.row_stride, by_inner=divisor(problem.inner)
-        ),
+        shape,
         threads_for(problem.length, policy.thread_items, 1, policy.max_threads),
         Bits=UNSIGNED[problem.dtype.itemsize],
         Value=problem.dtype,
         kMaxThreads=policy.max_threads,
     )
+    return with_scratch(run)

@@ -46,6 +46,8 @@ struct PartitionPass {
 
  private:
   static constexpr bool kHasValues = Traits::kHasValues;
+  // Each possible key then has a digit.
+  static constexpr bool kHasByteKeys = sizeof(Bits) == 1 && BlockPartition::kUsableDigits == kMaxSplitterDigits;
   static constexpr int kThreads = Config::kThreads, kDigits = Config::kDigits;
   static constexpr int kItems = Config::kTileItemsPerThread, kTileItems = BlockPartition::kTileItems;
   static constexpr uint32_t kMinChunks = 4;  // of a task, since each reads the counts of all the tasks of its bucket
@@ -122,7 +124,7 @@ struct PartitionPass {
           return key;
         };
         uint32_t digits[kItems] = {};
-        storage.table.find_digits(splitter, tile, key_of, digits);
+        storage.table.template find_digits<kHasByteKeys>(splitter, tile, key_of, digits);
         storage.partition.count(tile, [&](int i) { return digits[i]; });
       }
     });
@@ -192,7 +194,8 @@ struct PartitionPass {
       bool is_last = next >= slice.end;
       Splitter<Key> splitter = storage.table.splitter;
       uint32_t slots[kItems] = {};
-      storage.table.find_digits(splitter, tile, [&](int i) { return params.order.encode(bits[i]); }, slots);
+      storage.table.template find_digits<kHasByteKeys>(
+          splitter, tile, [&](int i) { return params.order.encode(bits[i]); }, slots);
       partition.rank(tile, is_last, [&](int i) { return slots[i]; }, slots);
 
       // Each load is in flight while the array before it is written.

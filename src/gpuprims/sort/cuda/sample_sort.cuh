@@ -6,6 +6,8 @@
 //   count      count each bucket's digits
 //   scatter    move the items to the other copy, and queue the new buckets
 //
+// For whole rows, the first sample phase is a small kernel of its own, which also sets up the work queue.
+//
 // A leaf is a bucket that fits a block. Large sorts defer most leaves to two later kernels, whose blocks suit them. A
 // round reads the keys twice and the values once, and writes both once; a leaf is read and written once more. Two
 // rounds serve 3e8 keys of a smooth distribution, whatever their width. Where interpolation would leave the buckets
@@ -16,8 +18,6 @@
 // Blocks wait only between phases, which cannot deadlock (see device/phases.cuh). The buckets depend on a random
 // sample, but the result does not: with values every partition is stable, and without them equal keys are equal bits.
 #pragma once
-
-#include <gpuprims/device/clear.cuh>
 
 #include "partition_pass.cuh"
 
@@ -41,12 +41,8 @@ struct SampleSort {
 
   // It must be called in the sample phase, in which the work queue does not grow.
   __device__ static Round begin_round(const Params& params, uint32_t number) {
-    Round last = {};
-    uint32_t queued = uint32_t(params.sizes.rows), leaves = 0;
-    if (number > 0 || !params.queues_rows) {
-      last = params.progress->rounds[(number + 1) % 2];
-      queued = uint32_t(params.work.totals->queued), leaves = params.work.totals->leaves;
-    }
+    Round last = params.progress->rounds[(number + 1) % 2];
+    uint32_t queued = uint32_t(params.work.totals->queued), leaves = params.work.totals->leaves;
     uint32_t first = last.first_bucket + last.buckets;
     return {number, first, min(queued - first, uint32_t(params.sizes.max_batch)), last.end_leaf, leaves, queued == 1};
   }
@@ -57,13 +53,8 @@ struct SampleSort {
     auto& storage = *reinterpret_cast<typename Pass::Storage*>(shared);
     if (step == kSample) {
       if (task == 0 && threadIdx.x == 0) params.progress->rounds[round.number % 2] = round;
-      if (round.number == 0 && params.queues_rows) queue_rows(params, task);
-      for (int number = task; number < round.buckets; number += gridDim.x) {
-        Bucket<Index> bucket = params.work.queued(round.first_bucket + number);
-        Fit::fit(params.order, params.source_of(bucket), bucket.begin, bucket.count,
-                 goal_for(bucket.count, params.sizes), *reinterpret_cast<typename Fit::Storage*>(shared),
-                 params.tables[number]);
-      }
+      for (int number = task; number < round.buckets; number += gridDim.x)
+        fit_splitter(params, params.work.queued(round.first_bucket + number), number);
       sort_leaves(params, round, task);
       return round.buckets > 0;
     }
@@ -75,6 +66,20 @@ struct SampleSort {
     Pass::scatter(params, round, task, storage);
     // One exact partition of the whole input needs no further phase to learn that nothing is left.
     return !(round.is_whole_input && params.tables->splitter.is_final());
+  }
+
+  // `number` is the bucket's place in its batch. All threads must call it.
+  __device__ static void fit_splitter(const Params& params, Bucket<Index> bucket, int number) {
+    extern __shared__ uint4 shared[];
+    Fit::fit(params.order, params.source_of(bucket), bucket.begin, bucket.count, goal_for(bucket.count, params.sizes),
+             *reinterpret_cast<typename Fit::Storage*>(shared), params.tables[number]);
+  }
+
+  // Asks the cache for this block's share of the input, while the first splitters are being fitted.
+  __device__ static void prefetch_input(const Params& params) {
+    Index items = Index(params.sizes.rows * params.sizes.length), share = ceil_div(items, gridDim.x);
+    Index begin = min(blockIdx.x * share, items);
+    if (!params.sizes.row_gap) Pass::prefetch_items(params.buffers[kInput], begin, min(share, items - begin));
   }
 
   __device__ static void sort_leaf(const Params& params, const Bucket<Index>& leaf) {
@@ -121,43 +126,29 @@ struct SampleSort {
       sort_leaf(params, params.work.leaf(number));
     }
   }
-
-  __device__ static Bucket<Index> whole_row(const Params& params, uint32_t row) {
-    Bucket<Index> bucket{Index(row * params.sizes.length), Index(params.sizes.length), kInput, 0};
-    bucket.first_chunk = row * bucket.chunks();
-    return bucket;
-  }
-
-  // Each task queues the rows that it is about to sample, so this needs no phase of its own.
-  __device__ static void queue_rows(const Params& params, uint32_t task) {
-    uint32_t rows = uint32_t(params.sizes.rows);
-    for (uint32_t row = task + threadIdx.x * gridDim.x; row < rows; row += kThreads * gridDim.x) {
-      params.work.queued(row) = whole_row(params, row);
-    }
-    if (task == 0 && threadIdx.x == 0) {
-      params.work.totals->queued = uint64_t(whole_row(params, rows).first_chunk) << 32 | rows;
-    }
-    __syncthreads();
-  }
 };
 
 template <class Config>
 __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void sample_sort(
-    const __grid_constant__ SampleSortParams<Config> params) {
+    const __grid_constant__ SampleSortParams<Config> params, uint32_t first_phase) {
   using Sort = SampleSort<Config>;
   constexpr bool kNarrows = Config::Traits::kNarrows;
   __shared__ Round round;  // in registers it would make the scatter spill
-  if (!kNarrows && params.needs_wide_sort && !*params.needs_wide_sort) return wait_for_previous_kernel();
+  if (params.needs_wide_sort) {
+    wait_for_previous_kernel();
+    if (__syncthreads_or(*params.needs_wide_sort == kNarrows)) return;
+  }
+  if (Config::kMaxLeafThreads == 0 && first_phase > 0 && threadIdx.x == 0) Sort::prefetch_input(params);
   if (threadIdx.x == 0) round.number = ~0u;
   params.progress->tasks.run_phases([&](const Task& task) {
-    uint32_t number = task.phase / Sort::kSteps, step = task.phase % Sort::kSteps;
+    uint32_t phase = first_phase + task.phase, number = phase / Sort::kSteps, step = phase % Sort::kSteps;
     if (threadIdx.x == 0 && round.number != number) {
       round = step == Sort::kSample ? Sort::begin_round(params, number) : params.progress->rounds[number % 2];
     }
     __syncthreads();
     return Sort::run_step(params, round, step, task.index);
   });
-  if (kNarrows && threadIdx.x == 0) *params.needs_wide_sort = params.work.totals->has_wide_key;
+  if (kNarrows && threadIdx.x == 0 && params.work.totals->has_wide_key) *params.needs_wide_sort = true;
 }
 
 template <class Config>
@@ -177,15 +168,11 @@ __global__ __launch_bounds__(Config::kMaxLeafThreads) void sort_deferred_leaves(
   }
 }
 
-inline cudaError_t clear_progress(Progress* progress, cudaStream_t stream) {
-  return clear(stream, progress, sizeof(Progress) / 8);
-}
-
-// It must follow clear_progress.
+// An earlier kernel must have set up the progress and the work queue, for a start at `first_step` of the first round.
 template <class Config>
-cudaError_t launch_sample_sort(const SampleSortParams<Config>& params, cudaStream_t stream) {
+cudaError_t launch_sample_sort(const SampleSortParams<Config>& params, uint32_t first_step, cudaStream_t stream) {
   Grid grid{params.sizes.blocks, Config::kThreads, SampleSort<Config>::kSharedBytes, true};
-  GPUPRIMS_TRY(launch<sample_sort<Config>>(grid, stream, params));
+  GPUPRIMS_TRY(launch<sample_sort<Config>>(grid, stream, params, first_step));
   if constexpr (Config::kMaxLeafThreads > 0) {
     for (int leaf_class = 0; leaf_class < kLeafClasses; leaf_class++) {
       int threads = int(params.sizes.deferred[leaf_class].threads);

@@ -79,9 +79,11 @@ def _plan_leaves(
     leaf_items = math.floor(small * thread_items)
     leaves = ceil_div(count, leaf_items)
     whole_segments = sym_min(problem.rows * problem.offset_count, count // items.ITEMS_PER_WARP)
+    # One pass sorts whole rows of bytes, and leaves nothing.
+    small_blocks = leaves + leaves // 16 + DIGITS if problem.dtype.itemsize > 1 or problem.offset_count else DIGITS
     return (
         leaf_items,
-        LeafLaunch(small, blocks=leaves + leaves // 16 + DIGITS, max_leaves=2 * leaves + whole_segments + DIGITS),
+        LeafLaunch(small, blocks=small_blocks, max_leaves=2 * leaves + whole_segments + DIGITS),
         LeafLaunch(large, blocks=gpu.multiprocessors, max_leaves=leaves),
     )
 

@@ -68,7 +68,6 @@ struct SampleSortParams {
   Table* tables;          // one for each bucket of a batch
   uint32_t* counts;       // a row of digit counts for each BlockSlice
   bool* needs_wide_sort;  // a sort that narrows writes it, and the wide sort after it exits at once if it is false
-  bool queues_rows;       // or else an earlier kernel has filled the work queue
 
   __device__ Arrays source_of(const Bucket<Index>& bucket) const {
     Arrays source = buffers[bucket.buffer];

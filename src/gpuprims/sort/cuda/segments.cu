@@ -4,6 +4,7 @@
 // those with the network of warp/sort.cuh, reading and writing each item once. Longer ones join the work queue of the
 // MSD sample sort, which runs next; sample_sort.cuh says why that cannot deadlock. Atomics decide only which warp or
 // block sorts a segment, so every run gives the same result.
+#include <gpuprims/device/clear.cuh>
 #include <gpuprims/offsets.cuh>
 #include <gpuprims/warp/sort.cuh>
 
@@ -91,9 +92,9 @@ Status run(cudaStream_t stream, const Traits::Order& order, const SampleSortSize
 
   int block_segments = int(clamp(kTargetItems * (offset_count + 1) / sizes.length, kShortWarps, kMaxSegments));
   bool may_be_long = sizes.length > kSortItemsPerWarp;
-  if (may_be_long) GPUPRIMS_TRY(clear_progress(params.progress, stream));
+  if (may_be_long) GPUPRIMS_TRY(clear(stream, params.progress, sizeof(Progress) / 8));
   GPUPRIMS_TRY(launch<sort_short_segments>({ceil_div(segments, block_segments), kShortThreads, 0, may_be_long}, stream,
                                            params, Offsets{offsets, offset_count, offsets_are_wide, sizes.length},
                                            block_segments));
-  return may_be_long ? launch_sample_sort(params, stream) : cudaSuccess;
+  return may_be_long ? launch_sample_sort(params, SampleSort<Config>::kSample, stream) : cudaSuccess;
 }

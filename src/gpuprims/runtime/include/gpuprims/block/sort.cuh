@@ -4,15 +4,15 @@
 //      keys. That leaves each within a few places of its final one.
 //   2. If a bin is crowded, the counts serve as a cumulative distribution function for a second counting sort. With
 //      values, that is repeated a few times while bins stay crowded, and each time it resolves finer clusters.
-//   3. Rounds of an odd-even merge-split sort between neighbouring threads repair what is still out of order. If a few
-//      rounds are not enough, a bitonic sort finishes the tile.
+//   3. Rounds of an odd-even merge-split sort between neighbouring threads repair what is still out of order. If bins
+//      are still crowded, or a few rounds are not enough, a merge sort finishes the tile.
 //
 // The order within a bin depends on timing, but step 3 always ends in the one sorted order. So the bins decide the
 // speed, and never the result.
 #pragma once
 
+#include <gpuprims/block/merge_sort.cuh>
 #include <gpuprims/block/reduce.cuh>
-#include <gpuprims/block/sorting_network.cuh>
 
 namespace gpuprims {
 
@@ -120,11 +120,9 @@ struct BlockSort {
  private:
   static constexpr bool kHasValues = Traits::kHasValues;
   static constexpr int kItems = kSortItemsPerThread, kBinsPerThread = 8;
-  static constexpr int kCrowdedBin = 16;  // items; a power of two
-  // Each costs about an eighth of the bitonic sort, and moves an item by up to 16 places.
-  static constexpr int kMaxRepairs = 5, kIsSorted = -1;
-  static constexpr int kMaxZooms = 2;       // counting sorts after the second
-  static constexpr int kHopelessBin = 128;  // items, which no repairs could put in order; a power of two
+  static constexpr int kCrowdedBin = 16;                 // items; a power of two
+  static constexpr int kMaxRepairs = 3, kIsSorted = -1;  // each moves an item by up to 16 places
+  static constexpr int kMaxZooms = 1;                    // counting sorts after the second
 
   struct Storage {
     WarpPartials<Key>* partials;
@@ -235,9 +233,9 @@ struct BlockSort {
         });
         clear_counters<kBinsPerThread>(storage.bins);
         __syncthreads();
-        // Without values, a crowded bin may hold equal keys, which are in order already.
-        if (!rank_in_bins(zooms < kMaxZooms ? 2 * kCrowdedBin : kHopelessBin) || !kHasValues) break;
-        if (zooms == kMaxZooms) {
+        if (!rank_in_bins(2 * kCrowdedBin)) break;
+        // Without values, a crowded bin may hold equal keys, which no zoom divides.
+        if (zooms == kMaxZooms || !kHasValues) {
           repairs = 0;
           break;
         }
@@ -274,9 +272,7 @@ struct BlockSort {
       __syncthreads();
       if (!__syncthreads_or(middle < count && items[0] < shared.get(middle - 1))) return;
     }
-    bitonic_merge_in_block(items, count, shared);
-    if (SortTile(count).is_active()) shared.template put_run<kItems>(first, items);
-    __syncthreads();
+    merge_runs_in_block(items, count, shared);
   }
 };
 

@@ -23,7 +23,8 @@ template <class Key>
 struct Splitter {
   Key low, high;  // keys beyond these are clamped to them
   uint32_t down, multiplier, cell_bits, digits;
-  uint32_t levels;   // of the search tree, or 0 if the cells serve
+  uint32_t levels;   // of the search tree, or 0 if there is none
+  bool is_linear;    // the digits are equal ranges, as in a radix sort, and need no table
   bool is_exact;     // each key from low to high has a digit of its own
   bool has_outlier;  // for the caller to set if it meets a key beyond them
 
@@ -36,6 +37,8 @@ struct Splitter {
   __device__ uint32_t fraction(Key key) const {
     return uint32_t((key - low) >> (sizeof(Key) == 8 ? down : 0)) * multiplier;
   }
+
+  __device__ uint32_t linear_digit(Key key) const { return fraction(clamped(key)) >> 24; }
 
   // A cell's entry is | span of digits : 8.8 bits | first digit : 8.8 bits |. The multiplication need not mask the low
   // half, which adds less than one to the product.
@@ -55,12 +58,12 @@ struct alignas(kVectorBytes) SplitterTable {
     Key tree[kMaxSplitterDigits];  // in Eytzinger order from 1; a key's digit is the number of these below it
   };
 
-  // `own` is a copy of the splitter in registers.
-  template <int kItems, class KeyOf>
+  // `own` is a copy of the splitter in registers. With kIsLinear, it is known to be linear.
+  template <bool kIsLinear, int kItems, class KeyOf>
   __device__ void find_digits(const Splitter<Key>& own, const WarpStripedTile<kItems>& tile, KeyOf key_of,
                               uint32_t (&digits)[kItems]) const {
-    if (__builtin_expect(!own.levels, true))
-      return tile.for_all([&](int i) { digits[i] = own.digit(key_of(i), cells); });
+    if (kIsLinear || own.is_linear) return tile.for_all([&](int i) { digits[i] = own.linear_digit(key_of(i)); });
+    if (!own.levels) return tile.for_all([&](int i) { digits[i] = own.digit(key_of(i), cells); });
     if (!tile.is_active()) return;
     constexpr int kAtOnce = 4;  // searches that hide each other's latency, in few registers
 #pragma unroll
@@ -159,11 +162,10 @@ struct SplitterFit {
       }
       low = min(low, Order::kMaxKey - span);
       Key high = low + span;
-      splitter = {low, high, 0, is_radix_pass ? 1u << 16 : 1u << 24, 8, kMaxDigits, 0, !is_radix_pass};
-      for (uint32_t cell = threadIdx.x; cell < kRadix; cell += kThreads) table.cells[cell] = cell << 8;
+      splitter = {low, high, 0, is_radix_pass ? 1u << 16 : 1u << 24, 0, kMaxDigits, 0, true, !is_radix_pass};
     } else {
       uint32_t down = excess_bits(width, 24);  // leaves the multiplier enough bits to reach the last cell
-      splitter = {range.low, range.high, down, ~0u / uint32_t(width >> down), kCellBits, digits, 0, false};
+      splitter = {range.low, range.high, down, ~0u / uint32_t(width >> down), kCellBits, digits, 0, false, false};
       tile.for_items([&](int i) { atomicAdd(storage.counters + (splitter.fraction(keys[i]) >> (32 - kCellBits)), 1); });
       __syncthreads();
       scan_counters<kCountersPerThread>(storage.counters, storage.partials.counts);
@@ -230,8 +232,7 @@ struct SplitterFit {
     __syncthreads();
     ThreadRun<Sample> items = {};
     uint32_t first = threadIdx.x * kSortItemsPerThread;
-    bool is_active = SortTile(samples).is_active();
-    if (is_active) {
+    if (first < samples) {
       sorted.template get_run<kSortItemsPerThread>(first, items);
 #pragma unroll
       for (int i = 0; i < kSortItemsPerThread; i++) {
@@ -239,9 +240,7 @@ struct SplitterFit {
       }
       sort_in_thread(items);
     }
-    bitonic_merge_in_block(items, samples, sorted);
-    if (is_active) sorted.template put_run<kSortItemsPerThread>(first, items);
-    __syncthreads();
+    merge_runs_in_block(items, samples, sorted);
     // Of a run of equal quantiles, all but the last become the key below. The last digit then holds that key alone.
     auto quantile = [&](uint32_t number) { return sorted.get(number * samples / digits).key(); };
     for (uint32_t number = threadIdx.x + 1; number < 1 << levels; number += kThreads) {

@@ -85,24 +85,16 @@ __device__ void bitonic_step_in_warp(ThreadRun<Item>& items, int gap) {
   }
 }
 
-// Merges the threads' sorted runs into runs of `length`. `step(mirrors, gap)` does one step between threads, where
-// `mirrors` is a std::bool_constant. A thread that is not active only calls `step`.
-template <class Item, class Step>
-__device__ void bitonic_merge(ThreadRun<Item>& items, int length, bool is_active, Step step) {
-#pragma unroll 1
-  for (int half = 1; half * kSortItemsPerThread < length; half *= 2) {
-    step(std::true_type(), half);
-#pragma unroll 1
-    for (int gap = half / 2; gap > 0; gap /= 2) step(std::false_type(), gap);
-    if (is_active) bitonic_merge_in_thread(items);
-  }
-}
-
-// `length` is a power of two, up to a warp's items. All lanes must call it.
+// Merges the threads' sorted runs into runs of `length`, a power of two up to a warp's items. All lanes must call it.
 template <class Item>
 __device__ void bitonic_merge_in_warp(ThreadRun<Item>& items, int length) {
-  bitonic_merge(items, length, true,
-                [&](auto mirrors, int gap) { bitonic_step_in_warp<decltype(mirrors)::value>(items, gap); });
+#pragma unroll 1
+  for (int half = 1; half * kSortItemsPerThread < length; half *= 2) {
+    bitonic_step_in_warp<true>(items, half);
+#pragma unroll 1
+    for (int gap = half / 2; gap > 0; gap /= 2) bitonic_step_in_warp<false>(items, gap);
+    bitonic_merge_in_thread(items);
+  }
 }
 
 }  // namespace gpuprims

@@ -1,0 +1,45 @@
+// The first few ranks of short rows, by a tournament in one warp's registers. Each lane sorts its own items, and in
+// each round the lane with the least entry gives it up. Each row is read once, and warps are independent.
+#include "queries.cuh"
+
+using namespace gpuprims;
+using namespace gpuprims::select;
+PARAMETERS
+
+using RowQueries = Queries<Bits, kIsFloat>;
+using Key = RowQueries::Key;
+using Item = RowQueries::Item;
+
+__global__ __launch_bounds__(kThreads) void select_in_warps(const __grid_constant__ RowQueries queries) {
+  int64_t index = int64_t(blockIdx.x) * (kThreads / kWarpSize) + warp_index();
+  if (index >= queries.shape.rows) return;
+  auto query = queries[index];
+  uint32_t last = query.row.size() - 1;
+  ThreadRun<Item> items = {};
+#pragma unroll
+  for (int i = 0; i < kLaneItems; i++) {
+    uint32_t at = i * kWarpSize + lane_index();
+    Key key = queries.order.encode(__ldg(query.row.items + min(at, last)));
+    items[i] = Item::of(at <= last ? key : ~Key(0), at);
+  }
+  sort_in_thread(items, kLaneItems);
+
+  uint32_t own_result = 0;
+#pragma unroll 1
+  for (uint32_t rank = 0; rank < query.count; rank++) {
+    Key least = ~max_in_warp(~items[0].key());
+    uint32_t position = ~max_in_warp(items[0].key() == least ? ~items[0].place() : 0u);
+    if (rank == lane_index()) own_result = position;
+    bool gives = position == items[0].place();
+#pragma unroll
+    for (int i = 0; i < kLaneItems; i++)
+      items[i] = select_item(gives, i + 1 < kLaneItems ? items[i + 1] : Item::of(~Key(0), ~0u), items[i]);
+  }
+  if (lane_index() < query.count) queries.write(query, lane_index(), own_result);
+}
+
+Status run(cudaStream_t stream, const RowQueries::Row::Order& order, const QueryShape& shape, const Bits* input,
+           const int64_t* ranks, const void* offsets, Bits* values, void* indices) {
+  RowQueries queries{order, shape, input, ranks, offsets, values, indices};
+  return launch<select_in_warps>({ceil_div(shape.rows, kThreads / kWarpSize), kThreads}, stream, queries);
+}
