@@ -40,6 +40,7 @@ class Bands:
     tile_threads: int  # of a block that partitions a tile
     tile_blocks_per_sm: int  # which limits the registers
     max_exact_buckets: int = 1024  # past this, the smaller accumulators of scaled sums repay their second pass
+    min_one_pass_items: int = 2**23  # as for OnChip
 
 
 @dataclass(frozen=True)

@@ -88,9 +88,12 @@ def is_in_a_mode() -> bool:
 
 
 def is_only_mode_a_default_device() -> bool:
-    """Given that a mode is active. `torch.set_default_device` and `with torch.device(...)` are one function mode."""
-    is_alone = _C._len_torch_function_stack() == 1 and not _len_torch_dispatch_stack() and not is_in_forward_ad()
-    return is_alone and type(_C._get_function_stack_at(0)) is DeviceContext
+    """Given that a mode is active. `torch.set_default_device` and `with torch.device(...)` are function modes."""
+    if _len_torch_dispatch_stack() or is_in_forward_ad():
+        return False
+    if (depth := _C._len_torch_function_stack()) == 1:  # a loop would add a twentieth to a small call
+        return type(_C._get_function_stack_at(0)) is DeviceContext
+    return all(type(_C._get_function_stack_at(at)) is DeviceContext for at in range(depth))
 
 
 def is_in_backward_pass() -> bool:

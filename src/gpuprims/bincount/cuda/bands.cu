@@ -72,11 +72,13 @@ struct TileStorage {
 };
 static_assert(sizeof(TileStorage) <= kSharedLimit);
 
-__global__ __launch_bounds__(kTileThreads, kTileBlocksPerSm) void partition_tiles(const __grid_constant__ Sizes sizes,
-                                                                                  int replica_bits, const Value* values,
-                                                                                  const Weight* weights,
-                                                                                  Partitioned partitioned) {
+__global__ __launch_bounds__(kTileThreads,
+                             kTileBlocksPerSm) void partition_tiles(const __grid_constant__ Sizes sizes,
+                                                                    int replica_bits, const Value* values,
+                                                                    const Weight* weights, Partitioned partitioned,
+                                                                    const __grid_constant__ HistogramParams params) {
   extern __shared__ uint4 shared[];
+  if (params.is_needless()) return wait_for_previous_kernel();
   TileStorage& storage = *reinterpret_cast<TileStorage*>(shared);
   int64_t first = int64_t(blockIdx.x) * kTileItems;
   WarpStripedTile<kThreadItems> tile(int(min(sizes.count - first, int64_t(kTileItems))));
@@ -227,21 +229,23 @@ __global__ __launch_bounds__(kThreads) void clear_global_sums(const __grid_const
 }
 
 Status run(cudaStream_t stream, const Sizes& sizes, const bincount::HistogramShape& histogram, Scratch scratch,
-           const Value* values, const Weight* weights, Out* output) {
+           bool* needs_scales, const Value* values, const Weight* weights, Out* output) {
   int64_t tiles = ceil_div(sizes.count, kTileItems),
           plane_size = Sum::kIsCount ? 0 : sizes.max_split_buckets * sizes.bucket_bins;
   Partitioned partitioned{scratch.take<LocalBin>(tiles * kTileItems),
                           scratch.take<Weight>(Sum::kIsCount ? 0 : tiles * kTileItems),
                           scratch.take<uint16_t>(tiles * (sizes.buckets + 1)), scratch.take<GlobalWord>(sizes.buckets)};
-  HistogramParams params{histogram, output, scratch.take<GlobalWord>(Sum::kPlanes * plane_size), plane_size};
+  HistogramParams params{histogram, output, scratch.take<GlobalWord>(Sum::kPlanes * plane_size), plane_size,
+                         needs_scales};
   if (scratch.is_query) return scratch.size();
 
+  if (needs_scales && !Sum::kIsScaled) GPUPRIMS_TRY(cudaMemsetAsync(needs_scales, 0, sizeof(bool), stream));
   int replica_bits = 0;  // replicas of a bucket's counter reduce contention between equal values
   while (replica_bits < kMaxReplicaBits && (sizes.buckets + 1) << (replica_bits + 1) <= kCounters) replica_bits++;
   GPUPRIMS_TRY(clear(stream, partitioned.bucket_items, sizes.buckets));
   if (tiles) {
     GPUPRIMS_TRY(launch<partition_tiles>({tiles, kTileThreads, sizeof(TileStorage), true}, stream, sizes, replica_bits,
-                                         values, weights, partitioned));
+                                         values, weights, partitioned, params));
   }
   BucketSource source{sizes, partitioned, histogram.window, ceil_div(sizes.bucket_bins, histogram.window)};
   int64_t global_blocks = sizes.max_split_buckets * source.windows;

@@ -1,5 +1,6 @@
 """Launches bands.cu."""
 
+import functools
 import itertools
 import math
 
@@ -7,8 +8,10 @@ import torch
 
 from gpuprims.bincount.cuda.histogram import (
     EXACT,
+    SCALED,
     Accumulator,
     accumulator_variant,
+    after_exact_sums,
     choose_accumulator,
     even_window,
     histogram_parameters,
@@ -37,10 +40,19 @@ def declines(problem: Count, policy: Bands, gpu: Gpu) -> str | None:
 
 
 def prepare(problem: Count, policy: Bands, gpu: Gpu) -> Launch:
-    # The buckets fill whole waves of blocks, and where possible each fits one block's histogram.
     bins = problem.outputs[0].numel
     prefers_exact = bins <= policy.max_exact_buckets * EXACT.max_bins(gpu, RESERVED_BYTES)
     accumulator = choose_accumulator(problem, prefers_exact)
+    run = _prepare_sums(problem, policy, gpu, accumulator)
+    if accumulator is SCALED and prefers_exact and problem.count >= policy.min_one_pass_items:
+        run = after_exact_sums(problem, _prepare_sums(problem, policy, gpu, EXACT), run)
+    return functools.partial(run, None)
+
+
+def _prepare_sums(problem: Count, policy: Bands, gpu: Gpu, accumulator: Accumulator) -> Launch:
+    """The launch takes the flag `needs_scales` or None, and then a Count's tensors."""
+    # The buckets fill whole waves of blocks, and where possible each fits one block's histogram.
+    bins = problem.outputs[0].numel
     max_bins = accumulator.max_bins(gpu, RESERVED_BYTES)
     waves = ceil_div(bins, max_bins * gpu.multiprocessors)
     bucket_bins = ceil_div(bins, sym_min(waves * gpu.multiprocessors, MAX_BUCKETS))

@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import MIB, VECTOR_BYTES, WARP_SIZE, Gpu
 from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
-from gpuprims.runtime.cuda import BOTH
-from gpuprims.runtime.problem import ceil_div
+from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div
 from gpuprims.runtime.symbolic import sym_max, sym_min
 
 WORD_BYTES = torch.uint32.itemsize
@@ -42,7 +42,21 @@ def choose_accumulator(problem: Count, prefers_exact: bool) -> Accumulator:
 
 
 def possible_accumulators(problem: Count) -> list[Accumulator]:
-    return [choose_accumulator(problem, prefers_exact) for prefers_exact in BOTH]
+    return [COUNT] if problem.weight_dtype is None else [SCALED, EXACT]
+
+
+def after_exact_sums(problem: Count, exact: Launch, scaled: Launch) -> Launch:
+    """Wide weights mostly fit exact sums, which read them once. Both launches first take a flag on the device, which
+    the exact one sets if a weight does not fit. Otherwise the scaled one does nothing.
+    """
+    allocate_flag = problem.allocator(TensorSpec.contiguous((1,), torch.bool))
+
+    def launch(_: None, *others: Tensor | None) -> None:
+        needs_scales = allocate_flag()
+        exact(needs_scales, *others)
+        scaled(needs_scales, *others)
+
+    return launch
 
 
 def histogram_parameters(problem: Count) -> dict[str, Parameter]:

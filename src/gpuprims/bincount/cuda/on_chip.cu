@@ -65,7 +65,7 @@ struct RowSource {
 };
 
 Status run(cudaStream_t stream, const bincount::RowShape& shape, const bincount::HistogramShape& histogram,
-           Scratch scratch, const Edge* edges, bool* needs_scales, const Value* values, const Weight* weights,
+           Scratch scratch, bool* needs_scales, const Edge* edges, const Value* values, const Weight* weights,
            Out* output) {
   int64_t global_bins = shape.row_blocks > 1 ? shape.rows * shape.bins : 0;
   HistogramParams params{

@@ -2,21 +2,20 @@
 
 import functools
 import itertools
-from typing import Any
 
 import torch
-from torch import Tensor
 
 from gpuprims.bincount.cuda.histogram import (
-    COUNT,
     EXACT,
     SCALED,
     Accumulator,
     accumulator_variant,
+    after_exact_sums,
     choose_accumulator,
     even_window,
     histogram_parameters,
     histogram_shape,
+    possible_accumulators,
     scratch_budget,
 )
 from gpuprims.bincount.cuda.rows import blocks_per_row, row_shape
@@ -26,7 +25,7 @@ from gpuprims.bincount.problem import Count, Histogram
 from gpuprims.runtime.architecture import KIB, Gpu
 from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.cuda import BOTH, entry_point, specialize, with_scratch
-from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div
+from gpuprims.runtime.problem import Launch, ceil_div
 from gpuprims.runtime.symbolic import sym_max, sym_min
 
 
@@ -60,31 +59,20 @@ def prepare(problem: Count, policy: OnChip, gpu: Gpu) -> Launch:
     accumulator = _accumulator(problem, policy, gpu)
     run = _prepare_sums(problem, policy, gpu, accumulator)
     if accumulator is SCALED and problem.bins <= EXACT.max_bins(gpu) and problem.count >= policy.min_one_pass_items:
-        run = _after_exact_sums(problem, _prepare_sums(problem, policy, gpu, EXACT), run)
+        run = after_exact_sums(problem, _prepare_sums(problem, policy, gpu, EXACT), run)
     if isinstance(problem, Histogram):
-        return lambda input, weights, edges, out: run(edges, None, input, weights, out)
+        return lambda input, weights, edges, out: run(None, edges, input, weights, out)
     return functools.partial(run, None, None)
 
 
-def _after_exact_sums(problem: Count, exact: Launch, scaled: Launch) -> Launch:
-    allocate_flag = problem.allocator(TensorSpec.contiguous((1,), torch.bool))
-
-    def launch(edges: Any, _: None, *others: Tensor) -> None:
-        needs_scales = allocate_flag()
-        exact(edges, needs_scales, *others)
-        scaled(edges, needs_scales, *others)
-
-    return launch
-
-
 def _prepare_sums(problem: Count, policy: OnChip, gpu: Gpu, accumulator: Accumulator) -> Launch:
-    """The launch takes the edges and the flag `needs_scales`, each of which may be None, and then a Count's tensors."""
+    """The launch takes the flag `needs_scales` and the edges, each of which may be None, and then a Count's tensors."""
     edge_type = problem.edge_dtype if isinstance(problem, Histogram) else "void"
     window = even_window(problem.bins, accumulator.max_bins(gpu, _reserved_bytes(problem)))
     # A bin for every value of a byte saves the range check, whose cost shows at 16 items to a load.
     counts_bytes = problem.dtype == torch.uint8 and problem.weight_dtype is None and edge_type == "void"
     covers_every_value = counts_bytes and window == problem.bins
-    classes = itertools.product([COUNT] if accumulator is COUNT else [SCALED, EXACT], BOTH if counts_bytes else [False])
+    classes = itertools.product(possible_accumulators(problem), BOTH if counts_bytes else [False])
     window = sym_max(window, BYTE_VALUES) if covers_every_value else window
 
     # The grid is one wave of resident blocks.

@@ -225,8 +225,8 @@ __device__ void reduce_share(const Params& params, const ChunkTile& tile, int fr
       ChunkHead next_head = tile.heads[next];
       if (!next_head) continue;
       if (head.is_partial()) {
-        store_global<Caching::kStreaming>(
-            params.partial(tile.batch, tile.first_position + start, next - start < kChunkItems, vector)->items, state);
+        store_vector(params.partial(tile.batch, tile.first_position + start, next - start < kChunkItems, vector)->items,
+                     state);
       } else if (head) {  // only malformed offsets leave items without one
         params.finish(state, max(next - start, 1), first_result + head.segment() * params.shape.columns, place);
       }
@@ -303,8 +303,7 @@ __device__ auto join_partials(const typename Config::State* first, int64_t pitch
       states[i] = load_vector<Config::kWidth>((i < count - 1 ? first : last)->items);
 #pragma unroll
     for (int i = 0; i < kAtOnce; i++) {
-      if (i == count) break;
-      total = Wide::combine(total, states[i]);
+      if (i < count) total = Wide::combine(total, states[i]);  // after a break, the loads would be issued one by one
     }
   }
   return total;

@@ -119,7 +119,7 @@ __shared__ Entry staged[kStagedPerThread][kFilterThreads];  // a column for each
 // `see(entry)` for all the entries, and `store(place, entry)` for those. All threads must call it.
 template <class Source, class See, class Store>
 __device__ void append_entries(const Source& tile, Entry low, Entry high, uint32_t* length, See see, Store store) {
-  __shared__ uint32_t warp_totals[kWarpSize], first_place;
+  __shared__ uint32_t warp_totals[kWarpSize], warp_places[kWarpSize], first_place;
   uint32_t own = 0;
   tile.for_each([&](Entry entry) {
     see(entry);
@@ -129,13 +129,15 @@ __device__ void append_entries(const Source& tile, Entry low, Entry high, uint32
   if (threadIdx.x == kFilterThreads - 1) first_place = place + own ? atomicAdd(length, place + own) : 0;
   __syncthreads();
   place += first_place;
+  place = shuffle_from(place, 0);
   if (__any_sync(kAllLanes, own > kStagedPerThread)) {  // sorted input puts whole tiles into the bracket
+    if (lane_index() == 0) warp_places[warp_index()] = place;
+    __syncwarp();
     return tile.for_each([&](Entry entry) {
-      if (entry - low <= high - low) store(place++, entry);
+      if (entry - low <= high - low) store(atomicAdd(warp_places + warp_index(), 1), entry);
     });
   }
   // A warp writes its columns row by row, which coalesces.
-  place = shuffle_from(place, 0);
   for (uint32_t i = 0; uint32_t lanes = __ballot_sync(kAllLanes, i < own); i++) {
     if (i < own) store(place + __popc(lanes & ((1u << lane_index()) - 1)), staged[i][threadIdx.x]);
     place += __popc(lanes);

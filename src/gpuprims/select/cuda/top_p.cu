@@ -87,12 +87,24 @@ struct Search {
       if (counts) atomicAdd(&bins.count(run_digit), run_items);
       run = 0, run_items = 0;
     };
-    row.for_each_item([&, next = digits()](Bits item, uint32_t at) {
+    auto add = [&, next = digits()](Bits item, uint32_t at) {
       next.of(row.entry_of(item, at), [&](uint32_t digit) {
         if (run_items && digit != run_digit) end_run();
         run_digit = digit, run += fixed(value_of(item)), run_items++;
       });
-    });
+    };
+    // After the first digit, two comparisons rule out nearly every item. A bound that is NaN rules out none.
+    auto value_at = [&](Entry entry) { return value_of(row.order.decode(KeyOf<Entry>(entry >> kPositionBits))); };
+    Real highest = counts ? value_at(prefix.low) : NAN, lowest = counts ? value_at(prefix.high()) : NAN;
+    auto add_vector = [&](const Vector<Bits, Row::kWidth>& items, uint32_t at) {
+      bool are_outside = true;
+#pragma unroll
+      for (Bits item : items.items) are_outside &= (value_of(item) < lowest) | (value_of(item) > highest);
+      if (are_outside) return;
+#pragma unroll
+      for (int i = 0; i < Row::kWidth; i++) add(items[i], at + i);
+    };
+    row.for_each_vector(add_vector, add);
     if (run_items) end_run();
     __syncthreads();
   }

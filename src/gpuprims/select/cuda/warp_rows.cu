@@ -1,4 +1,4 @@
-// The first few ranks of short rows, by a tournament in one warp's registers. Each lane sorts its own items, and in
+// The first few ranks of short rows, by a tournament in one warp. Each lane sorts its own items in registers, and in
 // each round the lane with the least entry gives it up. Each row is read once, and warps are independent.
 #include "queries.cuh"
 
@@ -24,16 +24,19 @@ __global__ __launch_bounds__(kThreads) void select_in_warps(const __grid_constan
   }
   sort_in_thread(items, kLaneItems);
 
-  uint32_t own_result = 0;
-#pragma unroll 1
-  for (uint32_t rank = 0; rank < query.count; rank++) {
-    Key least = ~max_in_warp(~items[0].key());
-    uint32_t position = ~max_in_warp(items[0].key() == least ? ~items[0].place() : 0u);
-    if (rank == lane_index()) own_result = position;
-    bool gives = position == items[0].place();
+  // A list in registers would have to shift in every round.
+  __shared__ Item lists[kLaneItems][kThreads];
 #pragma unroll
-    for (int i = 0; i < kLaneItems; i++)
-      items[i] = select_item(gives, i + 1 < kLaneItems ? items[i + 1] : Item::of(~Key(0), ~0u), items[i]);
+  for (int i = 1; i <= kLaneItems; i++) lists[i - 1][threadIdx.x] = i < kLaneItems ? items[i] : Item::of(~Key(0), ~0u);
+  Item head = items[0];
+  const Item* next = &lists[0][threadIdx.x];
+  uint32_t own_result = 0;
+#pragma unroll 2
+  for (uint32_t rank = 0; rank < query.count; rank++) {
+    Key least = ~max_in_warp(~head.key());
+    uint32_t position = __reduce_min_sync(kAllLanes, head.key() == least ? head.place() : ~0u);
+    if (rank == lane_index()) own_result = position;
+    if (position == head.place()) head = *next, next += kThreads;
   }
   if (lane_index() < query.count) queries.write(query, lane_index(), own_result);
 }

@@ -31,7 +31,7 @@ __global__ __launch_bounds__(kThreads, kBlocksPerSm) void sample_rows(const __gr
   uint32_t rows = uint32_t(params.sizes.rows), thread = blockIdx.x * kThreads + threadIdx.x;
   if (thread == 0) {
     *params.progress = {{uint64_t(whole_row(params, rows).first_chunk) << 32 | rows},
-                        {{0, 0, gridDim.x, 0, 0, rows == 1}}};
+                        {first_round_of_rows(params.sizes)}};
   }
   for (uint32_t row = thread; row < rows; row += gridDim.x * kThreads) params.work.queued(row) = whole_row(params, row);
   if (kNarrows && blockIdx.x == 0) {
@@ -48,7 +48,7 @@ Status run(cudaStream_t stream, const Traits::Order& order, const SampleSortSize
   Params params = Params::lay_out(order, sizes, 0, scratch, keys, payload, sorted_keys, sorted_values);
   params.needs_wide_sort = needs_wide_sort;
   if (scratch.is_query) return scratch.size();
-  Grid grid{std::min(sizes.rows, sizes.max_batch), kThreads, sizeof(Config::Fit::Storage)};
+  Grid grid{first_round_of_rows(sizes).buckets, kThreads, sizeof(Config::Fit::Storage)};
   GPUPRIMS_TRY(launch<sample_rows>(grid, stream, params));
   return launch_sample_sort(params, SampleSort<Config>::kCount, stream);
 }

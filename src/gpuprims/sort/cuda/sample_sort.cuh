@@ -112,6 +112,8 @@ struct SampleSort {
         needs_two_levels ? digits
                          : clamp(fmaxf(2.4f * count / max_leaf, kDefersLeaves ? 1.4f * leaves : 0), digits, kMaxDigits);
     float max_share = needs_two_levels ? 3 / digits : max_leaf / count;
+    // Keys alone take a further round sooner than a search, as long as this one divides them well.
+    if (kDefersLeaves && !Traits::kHasValues) max_share = fmaxf(max_share, fminf(4 * max_share, 1.0f / 16));
     // A further round takes a small sort as long for a few keys as for all of them.
     return {uint32_t(digits), uint32_t(searched_digits), needs_two_levels, max_share,
             kDefersLeaves ? 1.0f / 16 : 1.0f / 1024};
@@ -139,7 +141,7 @@ __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void sample
     if (__syncthreads_or(*params.needs_wide_sort == kNarrows)) return;
   }
   if (Config::kMaxLeafThreads == 0 && first_phase > 0 && threadIdx.x == 0) Sort::prefetch_input(params);
-  if (threadIdx.x == 0) round.number = ~0u;
+  if (threadIdx.x == 0) round = first_phase > 0 ? first_round_of_rows(params.sizes) : Round{~0u};
   params.progress->tasks.run_phases([&](const Task& task) {
     uint32_t phase = first_phase + task.phase, number = phase / Sort::kSteps, step = phase % Sort::kSteps;
     if (threadIdx.x == 0 && round.number != number) {

@@ -44,7 +44,11 @@ struct Round {
   bool is_whole_input;  // no other bucket was ever queued
 };
 
-// In global memory. It starts as zeros.
+__host__ __device__ inline Round first_round_of_rows(const SampleSortSizes& sizes) {
+  return {0, 0, uint32_t(std::min(sizes.rows, sizes.max_batch)), 0, 0, sizes.rows == 1};
+}
+
+// In global memory. It starts as zeros, but for the rows that are queued at once.
 struct Progress {
   QueueTotals totals;
   Round rounds[2];                 // the last two, for blocks that start late
