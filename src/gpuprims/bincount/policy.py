@@ -63,8 +63,8 @@ class Programs:
 
 
 IN_MEMORY = PolicyTable(InMemory(threads=1024, vectors=4, blocks_per_sm=2, min_block_bytes=16 * KIB))
-RUNS = PolicyTable(Runs(threads=512))
-LARGE_RUNS = PolicyTable(Runs(threads=512, skips_needless_sort=True))
+RUNS = PolicyTable(Runs(threads=256))
+LARGE_RUNS = PolicyTable(Runs(threads=256, skips_needless_sort=True))
 ON_CHIP_COUNTS = PolicyTable(
     OnChip(threads=1024, vectors=4, blocks_per_sm=2, min_block_bytes=16 * KIB, max_replica_bytes=48 * KIB)
 )

@@ -1,8 +1,9 @@
 """Launches bands.cu."""
 
 import functools
-import itertools
 import math
+import operator
+from typing import NamedTuple
 
 import torch
 
@@ -24,7 +25,7 @@ from gpuprims.bincount.problem import MAX_BLOCK_ITEMS, Count
 from gpuprims.runtime.architecture import KIB, Gpu
 from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.compiler.structs import Struct
-from gpuprims.runtime.cuda import BOTH, divisor, entry_point, specialize, with_scratch
+from gpuprims.runtime.cuda import divisor, entry_point, specialize, with_scratch
 from gpuprims.runtime.problem import Launch, ceil_div
 from gpuprims.runtime.symbolic import sym_max, sym_min
 
@@ -33,6 +34,16 @@ THREAD_ITEMS = 16  # of a tile that is being partitioned
 RESERVED_BYTES = 10 * KIB  # of shared memory, for what either pass keeps beside its tile or its histogram
 MIN_SLICE_ITEMS = 2**15
 SLACK = 1.25  # so that uniformly distributed items give no bucket a second slice
+
+
+class Widths(NamedTuple):
+    index_bits: int
+    local_bin_bytes: int
+    has_lines: bool
+
+
+# A call takes the first that is wide enough. Rare sizes share a build.
+WIDTHS = [Widths(32, 2, False), Widths(32, 1, True), Widths(32, 2, True), Widths(64, 2, True), Widths(64, 4, True)]
 
 
 def declines(problem: Count, policy: Bands, gpu: Gpu) -> str | None:
@@ -63,13 +74,13 @@ def _prepare_sums(problem: Count, policy: Bands, gpu: Gpu, accumulator: Accumula
     balanced = math.floor(SLACK * problem.count / (gpu.multiprocessors * sym_min(waves, 2)))
     slice_items = sym_min(sym_max(balanced, within_budget, MIN_SLICE_ITEMS), MAX_BLOCK_ITEMS // 2)
 
-    bits = 32 if sym_max(problem.count, bins + 2 * bucket_bins) < 2**30 else 64
+    fits_32_bits = sym_max(problem.count, bins + 2 * bucket_bins) < 2**30
     local_bin_bytes = 1 if bucket_bins <= 2**8 else 2 if bucket_bins <= 2**16 else 4
-    size_class = (accumulator, bits, local_bin_bytes, problem.outer * problem.inner > 1)
-    classes = itertools.product(possible_accumulators(problem), (32, 64), (1, 2, 4), BOTH)
+    needed = Widths(32 if fits_32_bits else 64, local_bin_bytes, bool(problem.outer * problem.inner > 1))
+    widths = next(each for each in WIDTHS if all(map(operator.ge, each, needed)))
+    bits, classes = widths.index_bits, [(each, *other) for each in possible_accumulators(problem) for other in WIDTHS]
 
     def variant(accumulator: Accumulator, bits: int, local_bin_bytes: int, has_lines: bool) -> dict[str, Parameter]:
-        local_bin_bytes = local_bin_bytes if bits == 32 else max(local_bin_bytes, 2)  # which saves a rare variant
         staged_bytes = local_bin_bytes + problem.item_bytes - problem.dtype.itemsize
         tile_bytes = policy.tile_threads * THREAD_ITEMS * staged_bytes
         return {
@@ -102,7 +113,7 @@ def _prepare_sums(problem: Count, policy: Bands, gpu: Gpu, accumulator: Accumula
         histogram_shape(
             accumulator, window, sym_min(gpu.shared_bytes - RESERVED_BYTES - KIB, problem.count // buckets)
         ),
-        variants=specialize(variant, size_class, classes),
+        variants=specialize(variant, (accumulator, *widths), classes),
         **histogram_parameters(problem),
         kThreads=policy.threads,
         kTileBlocksPerSm=policy.tile_blocks_per_sm,

@@ -17,6 +17,7 @@
 namespace gpuprims::segment_reduce {
 
 constexpr int kSearchLanes = 8, kSearchThreads = 256, kJoinThreads = 128;
+constexpr int kJoinBlocksPerSm = 4;  // which leaves registers for all the loads in flight
 
 // Outer rows that share their offsets count as more columns. Those that have their own are separate batches.
 struct ChunkTiling {
@@ -352,7 +353,7 @@ __device__ void climb_tree(const Params& params, const JoinTask& task, int64_t v
 }
 
 template <class Params>
-__global__ __launch_bounds__(kJoinThreads) void join_chunks(const __grid_constant__ Params params) {
+__global__ __launch_bounds__(kJoinThreads, kJoinBlocksPerSm) void join_chunks(const __grid_constant__ Params params) {
   wait_for_previous_kernel();
   int64_t vectors = params.tiling.vectors;
   int64_t work = min(int64_t(*params.task_count), params.tiling.batches* params.windows) * vectors;

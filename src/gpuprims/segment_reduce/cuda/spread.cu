@@ -19,8 +19,6 @@ PARAMETERS
 
 constexpr bool kDivides = kHasDivisor || kDividesByLength;
 constexpr int kWidth = kVectorBytes / sizeof(Item);
-// More would take registers, and so blocks, from the formulas that read several arrays.
-constexpr int kVectorsAtOnce = !kHasItems && !kDivides && (kRowsAreVectors || kWidth <= 2) ? 4 : 2;
 
 struct SpreadShape {
   int64_t rows, columns, segments;  // of all the outer rows, gaps included
@@ -85,9 +83,10 @@ __device__ inline Tile find_tile(const SpreadParams& params, int64_t first_step,
   if (kHasItems && threadIdx.x == 0 && shape.blocks_per_tile == 1) {
     prefetch(params.items + first_row * shape.columns, int(rows * shape.columns * sizeof(Item)));
   }
-  if (kIsOneColumn && !kHasOuter && kHasScale && threadIdx.x == kWarpSize)
-    prefetch(params.scale + offsets_before[0],
-             int(min(int64_t(ends), shape.segments - offsets_before[0]) * sizeof(Item)));
+  if (kIsOneColumn && !kHasOuter && kHasScale && threadIdx.x == kWarpSize) {
+    int values = int(min(int64_t(ends), shape.segments - offsets_before[0]));
+    prefetch(params.scale + offsets_before[0], values * int(sizeof(Item)));
+  }
   bool are_valid = ends == offsets_before[1] - offsets_before[0];
 #pragma unroll 4
   for (int end = threadIdx.x; end < ends; end += kThreads) {
@@ -144,7 +143,7 @@ __device__ Vector<Item, kCount> evaluate(const SpreadParams& params, const Tile&
 }
 
 template <int kCount>
-__device__ Vector<Item, kCount> results_at(const SpreadParams& params, const Tile& tile, int64_t first, uint32_t at) {
+__device__ void spread_items(const SpreadParams& params, const Tile& tile, int64_t first, uint32_t at) {
   Vector<Item, kCount> items = {}, upstream = {}, results;
   if (kHasItems) items = load_vector<kCount>(params.items + first + at);
   if (kHasUpstream) upstream = load_vector<kCount>(params.upstream + first + at);
@@ -156,34 +155,16 @@ __device__ Vector<Item, kCount> results_at(const SpreadParams& params, const Til
       results[i] = evaluate<1>(params, tile, at + i, items.template part<1>(i), upstream.template part<1>(i))[0];
     }
   }
-  return results;
-}
-
-// Writes the kCount items at every `step`th place of [at, end). No load may pass a store, so they come in batches.
-template <int kCount, int kBatch>
-__device__ void spread_items(const SpreadParams& params, const Tile& tile, uint32_t at, uint32_t end, uint32_t step) {
-  int64_t first = tile.first_row * params.shape.columns;
-#pragma unroll 1
-  for (; at < end; at += kBatch * step) {
-    Vector<Item, kCount> results[kBatch];
-#pragma unroll
-    for (int i = 0; i < kBatch; i++)
-      results[i] = results_at<kCount>(params, tile, first, at + i * step < end ? at + i * step : at);
-#pragma unroll
-    for (int i = 0; i < kBatch; i++) {
-      if (at + i * step >= end) break;
-      store_global<kHasIndices ? Caching::kStreaming : Caching::kNormal>(params.output + first + at + i * step,
-                                                                         results[i]);
-    }
-  }
+  store_global<kHasIndices ? Caching::kStreaming : Caching::kNormal>(params.output + first + at, results);
 }
 
 __device__ inline void spread_strip(const SpreadParams& params, const Tile& tile, uint32_t strip) {
   uint32_t bits = uint32_t(params.shape.strip_bits), columns = uint32_t(params.shape.columns);
   uint32_t column = ((strip << bits) + threadIdx.x % (1 << bits)) * kWidth;
   if (column >= columns) return;
-  spread_items<kWidth, kVectorsAtOnce>(params, tile, (threadIdx.x >> bits) * columns + column, tile.rows * columns,
-                                       (kThreads >> bits) * columns);
+#pragma unroll 2
+  for (int row = threadIdx.x >> bits; row < tile.rows; row += kThreads >> bits)
+    spread_items<kWidth>(params, tile, tile.first_row * columns, row * columns + column);
 }
 
 // Vectors start on a sector boundary, so that each warp writes whole sectors. The head and the tail go item by item.
@@ -194,12 +175,12 @@ __device__ inline void spread_rows(const SpreadParams& params, const Tile& tile,
   uint32_t count = uint32_t(tile.rows * shape.columns),
            head = are_aligned ? min(uint32_t(-first) % (2 * kWidth), count) : count;
   uint32_t body = (count - head) / kWidth * kWidth;
-  spread_items<kWidth, kVectorsAtOnce>(params, tile, head + thread * kWidth, head + body, threads * kWidth);
+#pragma unroll 2
+  for (uint32_t at = head + thread * kWidth; at < head + body; at += threads * kWidth)
+    spread_items<kWidth>(params, tile, first, at);
 #pragma unroll 1
-  for (uint32_t single = thread; single < count - body; single += threads) {
-    uint32_t at = single < head ? single : single + body;
-    spread_items<1, 1>(params, tile, at, at + 1, 1);
-  }
+  for (uint32_t single = thread; single < count - body; single += threads)
+    spread_items<1>(params, tile, first, single < head ? single : single + body);
 }
 
 __global__ __launch_bounds__(kThreads, 4) void spread(const __grid_constant__ SpreadParams params, bool are_aligned) {

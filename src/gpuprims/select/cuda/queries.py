@@ -27,7 +27,7 @@ def why_unfit(problem: Selection) -> str | None:
 def capacity(count: int, threads: int) -> int:
     """The entries that a block sorts. Some room beyond the ranks saves a pass, and costs a longer sort."""
     roomy = sym_max(count + count // 2, sym_min(sym_max(threads // 2, WARP_SIZE), 128))
-    return sym_min(roomy, MAX_COUNT)
+    return sym_min(roomy, sym_max(next_power_of_two(count), 128))
 
 
 def threads_for(items: int, thread_items: int, count: int, max_threads: int = MAX_THREADS) -> int:

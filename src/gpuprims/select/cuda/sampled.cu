@@ -19,7 +19,7 @@ using Entry = RowQueries::Entry;
 using Query = RowQueries::Query;
 using Leading = std::conditional_t<sizeof(Bits) == 8, int32_t, int64_t>;
 
-constexpr int kStagedPerThread = 128 / sizeof(Entry), kStagedEntries = kStagedPerThread * kFilterThreads;
+constexpr int kStagedEntries = 16384 / sizeof(Entry);
 constexpr int kPrefetchBytes = 16384;  // of each tile, while the bracket is still being found
 
 struct Level {
@@ -113,35 +113,30 @@ __global__ __launch_bounds__(kMaxSampleThreads) void bracket_by_sample(const __g
   if (threadIdx.x == 0) progress.brackets[level] = next;
 }
 
-__shared__ Entry staged[kStagedPerThread][kFilterThreads];  // a column for each thread, so that no atomic is needed
-
 // Appends a tile's entries that lie in [low, high] to a list, with one atomic addition to its length. It calls
 // `see(entry)` for all the entries, and `store(place, entry)` for those. All threads must call it.
 template <class Source, class See, class Store>
 __device__ void append_entries(const Source& tile, Entry low, Entry high, uint32_t* length, See see, Store store) {
-  __shared__ uint32_t warp_totals[kWarpSize], warp_places[kWarpSize], first_place;
-  uint32_t own = 0;
+  __shared__ Entry staged[kStagedEntries];
+  __shared__ uint32_t taken, first_place;
+  if (threadIdx.x == 0) taken = 0;
+  __syncthreads();
   tile.for_each([&](Entry entry) {
     see(entry);
-    if (entry - low <= high - low) staged[own++ % kStagedPerThread][threadIdx.x] = entry;
+    if (entry - low <= high - low) staged[atomicAdd(&taken, 1) % kStagedEntries] = entry;
   });
-  uint32_t place = exclusive_sum_in_block(own, warp_totals);
-  if (threadIdx.x == kFilterThreads - 1) first_place = place + own ? atomicAdd(length, place + own) : 0;
   __syncthreads();
-  place += first_place;
-  place = shuffle_from(place, 0);
-  if (__any_sync(kAllLanes, own > kStagedPerThread)) {  // sorted input puts whole tiles into the bracket
-    if (lane_index() == 0) warp_places[warp_index()] = place;
-    __syncwarp();
-    return tile.for_each([&](Entry entry) {
-      if (entry - low <= high - low) store(atomicAdd(warp_places + warp_index(), 1), entry);
+  uint32_t count = taken;
+  if (threadIdx.x == 0 && count) first_place = atomicAdd(length, count);
+  __syncthreads();
+  if (count <= kStagedEntries) {
+    for (uint32_t at = threadIdx.x; at < count; at += blockDim.x) store(first_place + at, staged[at]);
+  } else {  // sorted input puts whole tiles into the bracket
+    tile.for_each([&](Entry entry) {
+      if (entry - low <= high - low) store(atomicAdd(&first_place, 1), entry);
     });
   }
-  // A warp writes its columns row by row, which coalesces.
-  for (uint32_t i = 0; uint32_t lanes = __ballot_sync(kAllLanes, i < own); i++) {
-    if (i < own) store(place + __popc(lanes & ((1u << lane_index()) - 1)), staged[i][threadIdx.x]);
-    place += __popc(lanes);
-  }
+  __syncthreads();
 }
 
 struct TileOfQuery {
