@@ -25,7 +25,6 @@ from gpuprims.sort.problem import quickest_index_dtype
 MIN_TABLE_ITEMS = 2**19  # fewer are sorted in the time of the synchronisation that finds their range
 MAX_BINS_PER_ITEM = 2
 FEW_BINS = 2**13  # which are counted as fast as any smaller number
-PEEKED_ITEMS = 32
 
 MAX_SLICES = math.isqrt(2**63 - 1)  # two ranks must fit one int64
 
@@ -106,31 +105,21 @@ def _by_table(items: Tensor, wanted: Wanted) -> Found | None:
     """Counts integers of a small range instead of sorting them."""
     if not (items.dtype in INTEGERS and is_eager() and is_plain(items) and len(items) >= MIN_TABLE_ITEMS):
         return None
-    # If the last few look like labels, all of them are tried as such, which spares the pass that finds their range.
-    are_labels = all(0 <= item < FEW_BINS for item in items[-PEEKED_ITEMS:].tolist())
-    if are_labels and (found := _count_range(items, wanted, 0, FEW_BINS, is_guess=True)):
-        return found
     low, high = extremes(items)
     if high - low >= min(MAX_BINS_PER_ITEM * len(items), 2**31 - 1):
         return None
     # Moving the range to zero costs a pass over the items, so up to half the table may stay empty.
     shift = low if low < 0 or high >= max(FEW_BINS, 2 * (high - low)) else 0
-    return _count_range(items, wanted, shift, high - shift + 1)
+    ids = items if items.itemsize >= 4 or not (shift or wanted.return_inverse) else items.int()
+    ids, bins = ids - shift if shift else ids, high - shift + 1
 
-
-def _count_range(items: Tensor, wanted: Wanted, low: int, bins: int, is_guess: bool = False) -> Found | None:
-    """Gives None for a guess if an item lies outside the `bins` values from `low` on."""
-    ids = items if items.itemsize >= 4 or not (low or wanted.return_inverse) else items.int()
-    ids = ids - low if low else ids
     table, inverse = counting.bincount.call(input=ids, length=bins), None
     occupied, total = operations.nonzero.call(input=table, fill_value=0, size=min(bins, len(items)))
-    if is_guess and table.sum().item() < len(items):
-        return None
     if wanted.return_inverse:
         inverse = rows_or_zeros(scans.cumsum.call(input=table > 0, dim=0, reverse=False, exclusive=True), ids, 0)
     occupied = occupied[: read_count(total), 0]
     counts = table[occupied] if wanted.return_counts else None
-    return Found((occupied + low).to(items.dtype), inverse, counts, None, None)
+    return Found((occupied + shift).to(items.dtype), inverse, counts, None, None)
 
 
 def _count_changes(rows: Tensor, dim: int) -> Tensor:

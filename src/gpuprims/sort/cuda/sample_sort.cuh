@@ -69,7 +69,8 @@ struct SampleSort {
   }
 
   // `number` is the bucket's place in its batch. All threads must call it.
-  __device__ static void fit_splitter(const Params& params, Bucket<Index> bucket, int number) {
+  // Out of line, it leaves the code that a small sort runs closer together, which measures faster.
+  __device__ __noinline__ static void fit_splitter(const Params& params, Bucket<Index> bucket, int number) {
     extern __shared__ uint4 shared[];
     Fit::fit(params.order, params.source_of(bucket), bucket.begin, bucket.count, goal_for(bucket.count, params.sizes),
              *reinterpret_cast<typename Fit::Storage*>(shared), params.tables[number]);
@@ -113,7 +114,7 @@ struct SampleSort {
                          : clamp(fmaxf(2.4f * count / max_leaf, kDefersLeaves ? 1.4f * leaves : 0), digits, kMaxDigits);
     float max_share = needs_two_levels ? 3 / digits : max_leaf / count;
     // Keys alone take a further round sooner than a search, as long as this one divides them well.
-    if (kDefersLeaves && !Traits::kHasValues) max_share = fmaxf(max_share, fminf(4 * max_share, 1.0f / 16));
+    if (kDefersLeaves && !Traits::kHasValues) max_share = fmaxf(max_share, fminf(8 * max_share, 1.0f / 8));
     // A further round takes a small sort as long for a few keys as for all of them.
     return {uint32_t(digits), uint32_t(searched_digits), needs_two_levels, max_share,
             kDefersLeaves ? 1.0f / 16 : 1.0f / 1024};

@@ -3,7 +3,7 @@
 //   1. A counting sort by linear interpolation scatters the keys over about half as many bins as the block can hold
 //      keys. That leaves each within a few places of its final one.
 //   2. If a bin is crowded, the counts serve as a cumulative distribution function for a second counting sort. With
-//      values, that is repeated a few times while bins stay crowded, and each time it resolves finer clusters.
+//      values, that is repeated once if bins stay crowded, which resolves finer clusters.
 //   3. Rounds of an odd-even merge-split sort between neighbouring threads repair what is still out of order. If bins
 //      are still crowded, or a few rounds are not enough, a merge sort finishes the tile.
 //
@@ -120,9 +120,10 @@ struct BlockSort {
  private:
   static constexpr bool kHasValues = Traits::kHasValues;
   static constexpr int kItems = kSortItemsPerThread, kBinsPerThread = 8;
-  static constexpr int kCrowdedBin = 16;                 // items; a power of two
-  static constexpr int kMaxRepairs = 3, kIsSorted = -1;  // each moves an item by up to 16 places
-  static constexpr int kMaxZooms = 1;                    // counting sorts after the second
+  static constexpr int kCrowdedBin = 16;  // items; a power of two
+  // A repair moves an item by up to 16 places. Without values a full bin is often of equal keys, which need none.
+  static constexpr int kHopelessBin = kHasValues ? 32 : 128, kMaxRepairs = kHasValues ? 3 : 5, kIsSorted = -1;
+  static constexpr int kMaxZooms = kHasValues ? 1 : 0;  // counting sorts after the second
 
   struct Storage {
     WarpPartials<Key>* partials;
@@ -233,9 +234,8 @@ struct BlockSort {
         });
         clear_counters<kBinsPerThread>(storage.bins);
         __syncthreads();
-        if (!rank_in_bins(2 * kCrowdedBin)) break;
-        // Without values, a crowded bin may hold equal keys, which no zoom divides.
-        if (zooms == kMaxZooms || !kHasValues) {
+        if (!rank_in_bins(kHopelessBin)) break;
+        if (zooms == kMaxZooms) {
           repairs = 0;
           break;
         }

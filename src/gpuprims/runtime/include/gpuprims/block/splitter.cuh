@@ -173,11 +173,16 @@ struct SplitterFit {
       uint32_t scale = ((digits << 8) - 1 << 16) / samples,
                last_cell = splitter.fraction(range.high) >> (32 - splitter.cell_bits);
       auto knot = [&](int cell) { return storage.counters[cell << (kCellBits - splitter.cell_bits)] * scale >> 16; };
+      // A digit has its share of the samples, and at most those of two more cells.
+      float spare_samples = (goal.max_share - 1.0f / digits) * samples;
+      bool may_overflow = false;
       for (int cell = threadIdx.x; cell < 1 << splitter.cell_bits; cell += kThreads) {
+        may_overflow |= 2 * (storage.counters[cell + 1] - storage.counters[cell]) > spare_samples;
         uint32_t first = cell == last_cell ? max(knot(cell), 1u << 8) : knot(cell);
         table.cells[cell] = (knot(cell + 1) - first) << 16 | first;
       }
-      if (splitter.cell_bits == kCellBits && is_fit_poor(tile, keys, splitter, goal, storage, table)) {
+      if (splitter.cell_bits == kCellBits && __syncthreads_or(may_overflow) &&
+          is_fit_poor(tile, keys, splitter, goal, storage, table)) {
         SharedItems<Sample> sorted{storage.sorted};
         tile.for_items([&](int i) { sorted.put(tile.place(i), Sample::of(keys[i], 0)); });
         splitter.digits = goal.searched_digits, splitter.levels = 32 - __clz(splitter.digits - 1);
@@ -227,8 +232,8 @@ struct SplitterFit {
   }
 
   // Sorts the samples, and writes their quantiles as a search tree. Starts with __syncthreads().
-  __device__ __noinline__ static void plant_tree(SharedItems<Sample> sorted, uint32_t samples, uint32_t digits,
-                                                 uint32_t levels, Key* tree) {
+  __device__ static void plant_tree(SharedItems<Sample> sorted, uint32_t samples, uint32_t digits, uint32_t levels,
+                                    Key* tree) {
     __syncthreads();
     ThreadRun<Sample> items = {};
     uint32_t first = threadIdx.x * kSortItemsPerThread;
