@@ -52,8 +52,8 @@ def test_a_header_compiles_alone(header, tmp_path, pytestconfig):
     source = tmp_path / "header.cu"
     source.write_text(f'#include "{header}"\n')
     flags = [*BuildSpec(source, (), SMALLEST_GPU).flags, f"-I{INCLUDE}", f"-I{sysconfig.get_path('include')}"]
-    # --cuda stops before the host compiler, and a header instantiates no kernel, so this takes about a second.
-    command = [require_toolkit().nvcc, "--cuda", "--expt-relaxed-constexpr", *flags, source, "-o", tmp_path / "out.ii"]
+    # --ptx stops before the host compiler, and a header instantiates no kernel, so this takes about a second.
+    command = [require_toolkit().nvcc, "--ptx", "--expt-relaxed-constexpr", *flags, source, "-o", tmp_path / "out.ptx"]
     process = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "TMPDIR": str(tmp_path)})
     assert process.returncode == 0, process.stdout + process.stderr
 

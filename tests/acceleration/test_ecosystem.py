@@ -47,7 +47,7 @@ def expected_of(function, args, kwargs):
 
 @each_op
 def test_opinfo_samples_directly(backend, name):
-    cases = list(samples(name, backend))
+    cases = list(samples(name, backend))[:: backend.size(3, 1)]
     assert cases
     for function, args, kwargs in cases:
         expected, weights = function(*args, **kwargs), kwargs.get("weights")

@@ -128,12 +128,14 @@ def test_values_that_are_in_order_or_nearly(gpu_backend, dtype, descent):
 @pytest.mark.parametrize("extreme", [2.0**-97, 2.0**128 - 2.0**75, 2.0**-98, 2.0**128, 5e-324])
 def test_many_float64_weights_are_summed_exactly_where_they_fit(gpu_backend, extreme):
     """Each weight meets its negative, so an exact sum leaves only the first ones, and a scaled one loses the small."""
-    weights = random(2**21, torch.float64) * 2.0 ** torch.randint(-40, 100, (2**21,))
+    weights = random(2**22, torch.float64) * 2.0 ** torch.randint(-40, 100, (2**22,))
     x, first = torch.randint(2, weights.shape), torch.tensor([1 + 2**-52, -1e-9, -extreme, 0, inf], dtype=torch.float64)
     ids, addends = torch.cat([torch.arange(5), x, x]), torch.cat([first, weights, -weights])
-    sums = gpu_backend.run(bincount, ids, addends, kernel="on_chip")
-    assert_equal(sums[2:], first[2:])
-    assert_equal(sums[:2], first[:2] if 2.0**-97 <= extreme < 2.0**128 else [0, 0])
+    for kernel, length in (("on_chip", 5), ("bands", 100_000)):
+        sums = gpu_backend.run(bincount, ids, addends, length=length, kernel=kernel)
+        assert_equal(sums[2:5], first[2:])
+        assert_equal(sums[:2], first[:2] if 2.0**-97 <= extreme < 2.0**128 else [0, 0])
+        assert not sums[5:].any()
 
 
 def test_weights_in_mostly_empty_bins_nest_a_sort():

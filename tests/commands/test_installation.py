@@ -59,7 +59,7 @@ def test_build_is_small():
     left_out = {"segment_graphs", "segment_expand", "histogram", *[sample.function.__name__ for sample in others]}
     core = list_builds([H100], [name for name in function_names() if name not in left_out], dtypes)
     assert len([spec for spec in core if spec.source.stem != "slope_gradient"]) <= 300
-    assert len(list_builds([H100], function_names(), dtypes)) <= 360
+    assert len(list_builds([H100], function_names(), dtypes)) <= 380
 
 
 @pytest.mark.parametrize(("model", "multiprocessors"), [("sm_90", 132), ("sm_89", 24)])

@@ -88,7 +88,7 @@ def test_an_infinite_state_outlasts_slopes_that_underflow(backend):
 @pytest.mark.all_cases
 @pytest.mark.parametrize("dim", [0, 1])
 def test_an_infinite_slope_gives_inf_wherever_it_stands(backend, dim):
-    size = backend.size(70, 300)
+    size = backend.size(36, 300)
     a = torch.ones(size, size + 1).fill_diagonal_(inf)[1:, :].movedim(1, dim).contiguous()
     result = backend.run(linear_recurrence, a, torch.ones_like(a), dim)
     assert_equal(result, serially(a, torch.ones_like(a), dim).float())

@@ -66,7 +66,10 @@ def test_the_examples(backend):
 @pytest.mark.parametrize("largest", [True, False])
 def test_hard_rows(backend, largest):
     cases = [
-        (300, 8, "rows"),
+        (40, 3, "warp_rows"),
+        (256, 8, "warp_rows"),
+        (300, 16, "warp_rows"),
+        (600, 8, "rows"),
         (4099, 64, "rows"),
         (5001, 700, "rows"),
         (70_001, 50, "sampled"),
@@ -88,7 +91,14 @@ def test_hard_rows_have_the_right_middle(backend):
 def test_every_dtype(backend, dtype):
     largest = DTYPES.index(dtype) % 2 == 0
     for length, k, kernel in backend.size(
-        [(41, 2, None)], [(1001, 9, "rows"), (1001, 400, "rows"), (50_001, 300, "sampled")]
+        [(41, 2, None)],
+        [
+            (101, 9, "warp_rows"),
+            (1001, 9, "rows"),
+            (1001, 400, "rows"),
+            (50_001, 300, "sampled"),
+            (50_001, 4500, "leading"),
+        ],
     ):
         check_topk(backend, random(2 * length + 1, dtype)[1:].view(2, -1), k, largest=largest, kernel=kernel)
 
@@ -100,10 +110,10 @@ def test_dtypes_that_torch_can_hardly_handle(dtype):
     assert topk(x, 2, largest=False, offsets=torch.tensor([0, 1, 3])).values.tolist() == [[3, top], [1, 2]]
 
 
-@pytest.mark.parametrize("length", [64, 65, 127, 129, 512, 513, 8193, 2**15, 2**15 + 1])
+@pytest.mark.parametrize("length", [16, 17, 64, 65, 127, 129, 257, 512, 513, 8193, 2**15, 2**15 + 1])
 def test_lengths_and_counts_around_each_limit(gpu_backend, length):
     x = random((2, length)).mul(99).round()
-    for k in {1, 32, 129, 256, 257, 4096, 4097, length // 2, length} & set(range(length + 1)):
+    for k in {1, 16, 17, 32, 129, 256, 257, 4096, 4097, length // 2, length} & set(range(length + 1)):
         check_topk(gpu_backend, x, k, index_dtype=torch.int32)
 
 
@@ -118,7 +128,7 @@ def test_any_layout(backend, data):
 
 def test_long_rows_in_any_layout(backend):
     for length, k, kernel in backend.size(
-        [(50, 2, None)], [(500, 7, "rows"), (40_000, 7, "sampled"), (40_000, 4500, "leading")]
+        [(50, 2, None)], [(500, 7, "warp_rows"), (600, 7, "rows"), (40_000, 7, "sampled"), (40_000, 4500, "leading")]
     ):
         x = random((2, length + 1, 3))
         check_topk(backend, x, k, 1, kernel=kernel)
@@ -129,6 +139,13 @@ def test_long_rows_in_any_layout(backend):
 def test_small_integers_and_ties_in_64_bits(gpu_backend):
     for length in (256, 4096, 50_000):
         check_topk(gpu_backend, torch.stack([torch.randint(limit, (length,)) for limit in (1, 2, 1000)]), 8)
+
+
+def test_a_lane_gives_up_all_its_items(gpu_backend):
+    """They are 32 apart. The other items are the least that there are, and so tie with the padding."""
+    x = torch.full((3, 100), torch.iinfo(torch.int32).min, dtype=torch.int32)
+    x[:, 3::32] = 5
+    check_topk(gpu_backend, x, 16, kernel="warp_rows")
 
 
 def test_unsorted_gives_the_same_set(backend):

@@ -28,6 +28,18 @@ def test_a_p_for_each_row(backend, dtype):
         assert_equal(backend.run(top_p_mask, probs, p, kernel="top_p"), oracle(probs, p[:, None]))
 
 
+@pytest.mark.all_cases
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+def test_long_rows_in_slices_and_whole(gpu_backend, dtype):
+    """Ties take every digit of the position, and the other rows are done long before. Many rows have no slices."""
+    logits = random((7, 70_001)) * torch.tensor([0, 3, 3, 3, 3, 40, 1])[:, None]
+    probs, p = logits.softmax(1).to(dtype), torch.tensor([0.7123, 0, inf, 1.5, 0.9, 0.999, 1e-9])
+    probs[5, ::3] = -0.0
+    expected = oracle(probs, p[:, None])
+    assert_equal(gpu_backend.run(top_p_mask, probs.t(), p, 0, kernel="top_p"), expected.t())
+    assert_equal(gpu_backend.run(top_p_mask, probs.repeat(20, 1), p.repeat(20), kernel="top_p"), expected.repeat(20, 1))
+
+
 def test_sums_keep_small_items(backend):
     count = backend.size(30, 2**16)
     probs = torch.cat([torch.full((count,), 2.0**-38), torch.tensor([0.5])])

@@ -131,6 +131,14 @@ def test_one_key_at_the_edge_of_int32(key):
         check(CUDA, x, kernel="long_rows")
 
 
+def test_wide_keys_in_any_row():
+    """Only the first row is looked at before the sort of the low halves starts."""
+    for row in (0, 2):
+        x = below(10**6, 3 * 500_000).view(3, -1)
+        x[row] <<= 20
+        check(CUDA, x, kernel="long_rows")
+
+
 def test_a_fooled_sample_costs_only_time(set_policy):
     set_policy(max_samples=2)  # which any input fools
     for generate in HOSTILE.values():

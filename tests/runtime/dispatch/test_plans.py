@@ -2,6 +2,7 @@
 
 import gc
 import random
+import weakref
 from unittest import mock
 
 import pytest
@@ -132,6 +133,33 @@ def test_the_plans_are_bounded(traces, monkeypatch):
     assert signature._count <= 2 < traces.call_count - 9
 
 
+def test_repeated_sizes_hide_no_other_call(traces):
+    def after_repeats(*others, **options):
+        for _ in range(plan_cache.MIN_REPEATS + 3):
+            assert_equal(bincount.bincount(ids, weights, length=3), [1, 0, 5])
+        (signature, *_), *_ = bincount.operations.bincount._plans.values()
+        assert signature.find is not signature.find_any
+        return bincount.bincount(*others, **options)
+
+    ids, weights = torch.tensor([0, 2, 2]), torch.tensor([1.0, 2, 3])
+    assert_equal(after_repeats(ids, weights, length=2), [1, 0])
+    assert_equal(after_repeats(ids[:2], weights[:2], length=3), [1, 0, 2])
+    assert_equal(after_repeats(ids, weights[:1].expand(3), length=3), [1, 0, 2])
+    assert after_repeats(ids, weights.double(), length=3).dtype == torch.float64
+    assert after_repeats(ids, weights.clone().requires_grad_(), length=3).requires_grad
+    with pytest.raises(RuntimeError, match="weights"):
+        after_repeats(ids, weights[:2], length=3)
+
+
+def test_repeated_sizes_keep_no_tensor_alive(traces):
+    x = torch.ones(3)
+    for _ in range(plan_cache.MIN_REPEATS + 3):
+        vectoradd.add(x, x)
+    reference = weakref.ref(x)
+    del x
+    assert reference() is None
+
+
 def test_sizes_that_disagree_raise_after_those_that_agree(backend):
     x, y = backend.put((torch.ones(6), torch.ones(7)))
     assert_equal(backend.run(vectoradd.add, x, x.clone()), [2] * 6)
@@ -155,6 +183,8 @@ def test_a_default_device_keeps_the_direct_route(backend, name):
     indirect = mock.patch.object(operation.Operation, "_call_indirectly", side_effect=AssertionError)
     with indirect, torch.device(backend.device):
         actual = CALLS[name](x)
+        with torch.device("cpu"):
+            assert_same_bits(CALLS[name](x), expected)
         assert torch.empty(1).device == backend.device
     assert_same_bits(actual, expected)
     assert_equal(*(torch.autograd.grad(each.sum(), x)[0] for each in (actual, expected)))

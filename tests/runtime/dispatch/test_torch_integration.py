@@ -50,7 +50,15 @@ def test_compiles_whole_with_dynamic_shapes(backend, call):
         assert_close(actual, on_the_cpu(value_and_gradient, call, x), check_device=False)
 
 
-def test_inductor_compiles_them_all():
+@pytest.fixture
+def quick_inductor():
+    """On the CPU, most of inductor's time goes to trying vector instruction sets and to parsing their headers."""
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": False, "aot_inductor.compile_wrapper_opt_level": "O0"}):
+        yield
+
+
+@pytest.mark.long
+def test_inductor_compiles_them_all(quick_inductor):
     x, everything = random(24).to(DEVICE), Everything()
     compiled = torch.compile(everything, fullgraph=True, dynamic=True)
     assert_close(value_and_gradient(compiled, x), value_and_gradient(everything, x))
@@ -245,7 +253,7 @@ class EveryArgument(torch.nn.Module):
         return torch.export.export(self, self.inputs(9), dynamic_shapes=shapes, strict=strict)
 
 
-def test_aot_inductor_passes_every_argument(tmp_path):
+def test_aot_inductor_passes_every_argument(quick_inductor, tmp_path):
     module = EveryArgument()
     inputs = module.inputs(12)
     program = module.export(strict=False)
