@@ -23,12 +23,12 @@ def _nonzero(x: Tensor, indexer: Indexer) -> dict[str, Any]:
     return {"input": x, "size": _half(x)}
 
 
-def _distinct(x: Tensor, indexer: Indexer, extras: bool = True) -> dict[str, Any]:
-    wanted = dict.fromkeys(("return_inverse", "return_counts", "return_index"), extras)
+def _distinct(x: Tensor, indexer: Indexer, extras: int = 3) -> dict[str, Any]:
+    wanted = dict.fromkeys(("return_inverse", "return_counts", "return_index")[:extras], True)
     return {"input": x, "size": _half(x), **wanted}
 
 
-_DISTINCT_CASES = [*_CASES, *grid([(2**20,)], extras=[False])]
+_DISTINCT_CASES = [*_CASES, *grid([(2**20,)], extras=[0])]
 
 SAMPLES = [
     Sample(
@@ -49,7 +49,7 @@ SAMPLES = [
         "unique",
         compact.unique,
         _distinct,
-        cases=[*_DISTINCT_CASES, *grid([(2**32,)]), *grid([(2**32,)], extras=[False])],
+        cases=[*_DISTINCT_CASES, *grid([(2**22,)], extras=[1]), *grid([(2**32,)]), *grid([(2**32,)], extras=[0])],
     ),
     Sample("unique_consecutive", compact.unique_consecutive, _distinct, cases=_DISTINCT_CASES),
 ]

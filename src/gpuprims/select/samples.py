@@ -41,6 +41,7 @@ SAMPLES = [
         cases=[*grid(_SHAPES, one_in=[20, 10**6], sorted=BOTH), *grid(_SHAPES, ragged=[True]), *STRIDED],
         random_cases=[
             RandomCase(),
+            RandomCase((-1, 40), options={"one_in": 10}),
             RandomCase(options={"one_in": 20, "largest": False}, storage_offset=1),
             RandomCase((2, -1), options={"ragged": True}),
         ],

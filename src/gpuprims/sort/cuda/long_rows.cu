@@ -27,7 +27,6 @@ __device__ inline bool finds_wide_key(const Params& params) {
 
 // Queues all the rows, and is the first round's sample phase: a block for each row of its batch.
 __global__ __launch_bounds__(kThreads, kBlocksPerSm) void sample_rows(const __grid_constant__ Params params) {
-  let_next_kernel_start();
   uint32_t rows = uint32_t(params.sizes.rows), thread = blockIdx.x * kThreads + threadIdx.x;
   if (thread == 0) {
     *params.progress = {{uint64_t(whole_row(params, rows).first_chunk) << 32 | rows},

@@ -54,7 +54,7 @@ struct SampleSort {
     if (step == kSample) {
       if (task == 0 && threadIdx.x == 0) params.progress->rounds[round.number % 2] = round;
       for (int number = task; number < round.buckets; number += gridDim.x)
-        fit_splitter(params, params.work.queued(round.first_bucket + number), number);
+        fit_out_of_line(params, params.work.queued(round.first_bucket + number), number);
       sort_leaves(params, round, task);
       return round.buckets > 0;
     }
@@ -69,18 +69,10 @@ struct SampleSort {
   }
 
   // `number` is the bucket's place in its batch. All threads must call it.
-  // Out of line, it leaves the code that a small sort runs closer together, which measures faster.
-  __device__ __noinline__ static void fit_splitter(const Params& params, Bucket<Index> bucket, int number) {
+  __device__ static void fit_splitter(const Params& params, Bucket<Index> bucket, int number) {
     extern __shared__ uint4 shared[];
     Fit::fit(params.order, params.source_of(bucket), bucket.begin, bucket.count, goal_for(bucket.count, params.sizes),
              *reinterpret_cast<typename Fit::Storage*>(shared), params.tables[number]);
-  }
-
-  // Asks the cache for this block's share of the input, while the first splitters are being fitted.
-  __device__ static void prefetch_input(const Params& params) {
-    Index items = Index(params.sizes.rows * params.sizes.length), share = ceil_div(items, gridDim.x);
-    Index begin = min(blockIdx.x * share, items);
-    if (!params.sizes.row_gap) Pass::prefetch_items(params.buffers[kInput], begin, min(share, items - begin));
   }
 
   __device__ static void sort_leaf(const Params& params, const Bucket<Index>& leaf) {
@@ -120,6 +112,11 @@ struct SampleSort {
             kDefersLeaves ? 1.0f / 16 : 1.0f / 1024};
   }
 
+  // A small sort seldom gets here, and is 3 us faster on an H200 if this is not amid the code that it runs.
+  __device__ __noinline__ static void fit_out_of_line(const Params& params, Bucket<Index> bucket, int number) {
+    fit_splitter(params, bucket, number);
+  }
+
   // The highest tasks take the first leaves, because the lowest have just drawn samples.
   __device__ static void sort_leaves(const Params& params, const Round& round, uint32_t task) {
     for (uint32_t number = round.first_leaf + gridDim.x - 1 - task; number < round.end_leaf; number += gridDim.x) {
@@ -141,7 +138,6 @@ __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void sample
     wait_for_previous_kernel();
     if (__syncthreads_or(*params.needs_wide_sort == kNarrows)) return;
   }
-  if (Config::kMaxLeafThreads == 0 && first_phase > 0 && threadIdx.x == 0) Sort::prefetch_input(params);
   if (threadIdx.x == 0) round = first_phase > 0 ? first_round_of_rows(params.sizes) : Round{~0u};
   params.progress->tasks.run_phases([&](const Task& task) {
     uint32_t phase = first_phase + task.phase, number = phase / Sort::kSteps, step = phase % Sort::kSteps;
