@@ -29,7 +29,7 @@ def test_a_p_for_each_row(backend, dtype):
 
 
 @pytest.mark.all_cases
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_long_rows_in_slices_and_whole(gpu_backend, dtype):
     """Ties take every digit of the position, and the other rows are done long before. Many rows have no slices."""
     logits = random((7, 70_001)) * torch.tensor([0, 3, 3, 3, 3, 40, 1])[:, None]

@@ -10,11 +10,13 @@ from gpuprims.bincount import operations, problem
 from gpuprims.bincount.edges import checked_edges, checked_range
 from gpuprims.bincount.length import BYTE_VALUES, can_count_first, needed_length, trim
 from gpuprims.runtime.checks import as_integer
+from gpuprims.runtime.dispatch.dtensors import takes_dtensors
 from gpuprims.runtime.dispatch.jit_trace import untraced
 
 __all__ = ["bincount", "histogram"]
 
 
+@takes_dtensors("input")
 def bincount(
     input: Tensor,
     weights: Tensor | None = None,
@@ -45,6 +47,7 @@ def bincount(
     return operations.bincount.call(input=input, weights=weights, length=length, dim=dim, out=out)
 
 
+@takes_dtensors("input")
 def histogram(
     input: Tensor,
     bins: int | Sequence[float] | Tensor = 10,

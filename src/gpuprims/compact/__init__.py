@@ -8,6 +8,7 @@ from torch import Tensor
 from gpuprims.compact import distinct, operations
 from gpuprims.compact.sizes import checked_fill, checked_size, read_count
 from gpuprims.runtime.checks import check_flags, check_tensor
+from gpuprims.runtime.dispatch.dtensors import takes_dtensors
 
 __all__ = ["compress", "nonzero", "unique", "unique_consecutive"]
 
@@ -16,6 +17,7 @@ def _count_nonzero(input: Tensor) -> int:
     return read_count(operations.nonzero.call(input=input, fill_value=0, size=0)[1])
 
 
+@takes_dtensors("input")
 def compress(
     input: Tensor, mask: Tensor, dim: int = 0, *, size: int | None = None, fill_value: float = 0
 ) -> Tensor | tuple[Tensor, Tensor]:
@@ -31,6 +33,7 @@ def compress(
     return operations.compress.call(input=input, mask=mask, fill_value=fill_value, dim=dim, size=checked_size(size))
 
 
+@takes_dtensors("input")
 def nonzero(
     input: Tensor, *, as_tuple: bool = False, size: int | None = None, fill_value: int = -1, out: Tensor | None = None
 ) -> Any:
@@ -53,6 +56,7 @@ def nonzero(
     return positions if size is None else (positions, count)
 
 
+@takes_dtensors("input")
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -73,6 +77,7 @@ def unique(
     return distinct.find(input, dim, wanted, size, fill_value, sorts=True)
 
 
+@takes_dtensors("input")
 def unique_consecutive(
     input: Tensor,
     return_inverse: bool = False,

@@ -59,6 +59,13 @@ def guard_of_these_sizes(*tensors: Tensor) -> Callable[..., bool]:
     return _C._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
 
 
+def functional_collectives() -> Any:
+    """torch.distributed's collectives in the form that torch.compile traces, and that DTensor itself uses."""
+    from torch.distributed import _functional_collectives
+
+    return _functional_collectives
+
+
 def is_profiling() -> bool:
     return profiler._is_profiler_enabled
 

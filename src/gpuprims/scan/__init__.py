@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import as_number, check_tensor, is_widened_by_autocast
+from gpuprims.runtime.dispatch.dtensors import takes_dtensors
 from gpuprims.runtime.dispatch.plan import as_tuple
 from gpuprims.runtime.problem import widest_float
 from gpuprims.scan import associative, operations
@@ -34,6 +35,7 @@ def _implied_dtype(input: Tensor, out: Tensor | None) -> torch.dtype | None:
     return torch.float32 if out is None and is_widened_by_autocast(input) else getattr(out, "dtype", None)
 
 
+@takes_dtensors("input")
 def cumsum(
     input: Tensor,
     dim: int = -1,
@@ -51,6 +53,7 @@ def cumsum(
     )
 
 
+@takes_dtensors("input")
 def cumprod(
     input: Tensor,
     dim: int = -1,
@@ -68,6 +71,7 @@ def cumprod(
     )
 
 
+@takes_dtensors("input")
 def logcumsumexp(
     input: Tensor,
     dim: int = -1,
@@ -83,6 +87,7 @@ def logcumsumexp(
     )
 
 
+@takes_dtensors("input")
 def cummax(
     input: Tensor,
     dim: int = -1,
@@ -97,6 +102,7 @@ def cummax(
     )
 
 
+@takes_dtensors("input")
 def cummin(
     input: Tensor,
     dim: int = -1,
@@ -111,6 +117,7 @@ def cummin(
     )
 
 
+@takes_dtensors("lengths")
 def lengths_to_offsets(lengths: Tensor, dim: int = -1, *, dtype: torch.dtype | None = None) -> Tensor:
     """The n + 1 boundaries of n segments, from 0. int32 stays int32, and all else gives int64.
 
@@ -119,6 +126,7 @@ def lengths_to_offsets(lengths: Tensor, dim: int = -1, *, dtype: torch.dtype | N
     return operations.lengths_to_offsets.call(lengths=lengths, dim=dim, dtype=dtype, checks=True)
 
 
+@takes_dtensors("b", "a")
 def linear_recurrence(
     a: Tensor | complex,
     b: Tensor,
@@ -155,6 +163,7 @@ def linear_recurrence(
     )
 
 
+@takes_dtensors("xs")
 def associative_scan(
     combine: Callable[[Any, Any], Any], xs: Any, dim: int = -1, *, reverse: bool = False, offsets: Tensor | None = None
 ) -> Any:

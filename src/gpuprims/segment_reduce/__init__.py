@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import as_integer, as_number, is_widened_by_autocast, wrap_dim
+from gpuprims.runtime.dispatch.dtensors import takes_dtensors
 from gpuprims.runtime.dispatch.modes import needs_gradient
 from gpuprims.segment_reduce import arguments, expansion, operations
 from gpuprims.segment_reduce.aggregation import check_initials, describe_weights
@@ -18,6 +19,7 @@ from gpuprims.segment_reduce.prepared import Segments, prepare_segments
 __all__ = ["Segments", "prepare_segments", "segment_expand", "segment_reduce", "segment_softmax"]
 
 
+@takes_dtensors("data", "indices")
 def segment_reduce(
     data: Tensor,
     reduce: str,
@@ -111,6 +113,7 @@ def _aggregate_elements(
     return along_axis.masked_fill(positions < 0, empty)
 
 
+@takes_dtensors("data", "indices")
 def segment_softmax(
     data: Tensor,
     *,
@@ -139,6 +142,7 @@ def segment_softmax(
     return operations.softmax.call(data=data, axis=axis, **operands)
 
 
+@takes_dtensors("values", "indices")
 def segment_expand(
     values: Tensor,
     *,

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gpuprims import sort
 from gpuprims.runtime.checks import as_integer, assert_on_device, check_flags, check_tensor
+from gpuprims.runtime.dispatch.dtensors import takes_dtensors
 from gpuprims.runtime.dispatch.jit_trace import untraced
 from gpuprims.runtime.offsets import assert_offsets, describe_boundaries
 from gpuprims.segment_reduce.aggregation_gradient import segment_of_each_item, without_loose_items
@@ -110,6 +111,7 @@ def _with_gather(segments: Segments, gather: Tensor, num_rows: int | None) -> Se
     return Segments(offsets, indices, order, gather, None if order is None else _in_order(gather, order), *by_row)
 
 
+@takes_dtensors("lengths", "indices", "offsets", "gather")
 def prepare_segments(
     *,
     lengths: Tensor | None = None,

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import as_integer, as_number, check_flags, check_tensor, wrap_dim
+from gpuprims.runtime.dispatch.dtensors import takes_dtensors
 from gpuprims.runtime.dispatch.jit_trace import untraced
 from gpuprims.runtime.dispatch.modes import may_need_gradient, needs_gradient
 from gpuprims.runtime.dispatch.plan import copy_to_out
@@ -18,6 +19,7 @@ __all__ = ["kthvalue", "median", "quantile", "top_p_mask", "topk"]
 Pair = tuple[Tensor, Tensor]
 
 
+@takes_dtensors("input")
 def topk(
     input: Tensor,
     k: int,
@@ -41,6 +43,7 @@ def topk(
     )
 
 
+@takes_dtensors("input")
 def kthvalue(
     input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Pair | None = None
 ) -> torch.return_types.kthvalue:
@@ -49,6 +52,7 @@ def kthvalue(
     return torch.return_types.kthvalue(result)
 
 
+@takes_dtensors("input")
 def median(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Pair | Tensor | None = None
 ) -> Tensor | torch.return_types.median:
@@ -63,6 +67,7 @@ def median(
     return _written(value.view([1] * input.dim()) if keepdim else value, out, input)
 
 
+@takes_dtensors("input")
 def quantile(
     input: Tensor,
     q: float | Tensor,
@@ -110,6 +115,7 @@ def _written(result: Tensor, out: object, input: Tensor) -> Tensor:
     return out
 
 
+@takes_dtensors("probs")
 def top_p_mask(probs: Tensor, p: float | Tensor, dim: int = -1) -> Tensor:
     """Whether the items before each, in the stable descending order along `dim`, sum to less than `p`.
 

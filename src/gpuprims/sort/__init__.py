@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import as_integer
+from gpuprims.runtime.dispatch.dtensors import takes_dtensors
 from gpuprims.runtime.dispatch.jit_trace import untraced
 from gpuprims.runtime.dispatch.modes import may_need_gradient
 from gpuprims.sort import operations, problem
@@ -15,6 +16,7 @@ from gpuprims.vectoradd.copying import as_integers
 __all__ = ["argsort", "group_by", "lexsort", "sort", "sort_by_key", "sort_values"]
 
 
+@takes_dtensors("input")
 def sort(
     input: Tensor,
     dim: int = -1,
@@ -33,6 +35,7 @@ def sort(
     )
 
 
+@takes_dtensors("input")
 def argsort(
     input: Tensor,
     dim: int = -1,
@@ -48,6 +51,7 @@ def argsort(
     )
 
 
+@takes_dtensors("input")
 def sort_values(
     input: Tensor, dim: int = -1, descending: bool = False, *, offsets: Tensor | None = None, out: Tensor | None = None
 ) -> Tensor:
@@ -57,6 +61,7 @@ def sort_values(
     return operations.sort_values.call(input=input, offsets=offsets, dim=dim, descending=descending, out=out)
 
 
+@takes_dtensors("keys")
 def sort_by_key(
     keys: Tensor, values: Tensor, dim: int = -1, descending: bool = False, *, offsets: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -74,6 +79,7 @@ def sort_by_key(
     return operations.sort_by_key.call(input=keys, payload=values, offsets=offsets, dim=dim, descending=descending)
 
 
+@takes_dtensors("keys")
 def lexsort(
     keys: Sequence[Tensor] | Tensor, dim: int = -1, descending: bool = False, *, index_dtype: torch.dtype = torch.int64
 ) -> Tensor:
@@ -89,6 +95,7 @@ def lexsort(
     return order.to(index_dtype)
 
 
+@takes_dtensors("ids")
 def group_by(ids: Tensor, num_groups: int, *, index_dtype: torch.dtype = torch.int64) -> tuple[Tensor, Tensor]:
     """Give `(order, offsets)`, where `order[offsets[g]:offsets[g + 1]]` are the ascending positions of id `g`.
 

@@ -172,7 +172,7 @@ def copy_to_out(result: Result, out: Sequence[Tensor], operands: Sequence[Any]) 
             if any(tensor is operand for operand in operands):
                 raise RuntimeError(f"out is an input, and its shape doesn't match the result's {tuple(value.shape)}")
             if tensor.numel() and not torch.compiler.is_compiling():
-                warnings.warn(f"out was resized from {tuple(tensor.shape)} to {tuple(value.shape)}", stacklevel=5)
+                warnings.warn(f"out was resized from {tuple(tensor.shape)} to {tuple(value.shape)}", stacklevel=6)
             tensor.resize_(value.shape)
             if not value.is_contiguous():
                 tensor.as_strided_(value.shape, value.stride())

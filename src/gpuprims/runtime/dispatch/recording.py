@@ -60,6 +60,7 @@ class CallRecord(list[Call]):
 
 class _Running(threading.local):
     depth = 0  # of observed calls; the torch backend makes further ones as it runs
+    is_hidden = False
 
 
 _running = _Running()
@@ -74,13 +75,23 @@ def is_inside_a_call() -> bool:
 @contextmanager
 def observed(call: Call) -> Iterator[None]:
     """Tell the observers of `call`, which then runs in this block."""
-    for observer in tuple(observers):
+    for observer in () if _running.is_hidden else tuple(observers):
         observer(call)
     _running.depth += 1
     try:
         yield
     finally:
         _running.depth -= 1
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """For calls that only check their arguments."""
+    _running.is_hidden = True
+    try:
+        yield
+    finally:
+        _running.is_hidden = False
 
 
 @contextmanager

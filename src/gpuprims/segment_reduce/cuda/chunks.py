@@ -23,7 +23,7 @@ from gpuprims.segment_reduce.problem import Reduction, Softmax, reduction_of
 MAX_THREAD_STEPS = 16  # of a tile; each takes six bytes of shared memory from the L1 cache
 MIN_SHARE = 8
 WORD_BYTES, MAX_RAGGED_WIDTH = 4, 4
-JOIN_BLOCKS_PER_SM = 8
+JOIN_GRID_PER_SM = 8  # blocks, which stride over the work
 
 
 def declines(problem: Reduction | Softmax, policy: Chunks, gpu: Gpu) -> str | None:
@@ -50,7 +50,7 @@ def tiling_struct(problem: Reduction, policy: Chunks, gpu: Gpu, width: int, item
             sym_max(wanted, groups * MIN_SHARE), groups * policy.share, MAX_THREAD_STEPS * policy.threads
         ),
         finishes_strips_in_turn=policy.finishes_strips_in_turn,
-        join_blocks=JOIN_BLOCKS_PER_SM * gpu.multiprocessors,
+        join_blocks=JOIN_GRID_PER_SM * gpu.multiprocessors,
         by_vectors=divisor(vectors),
         by_row_vectors=divisor(row_vectors),
     )

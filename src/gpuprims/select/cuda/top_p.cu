@@ -180,8 +180,8 @@ __global__ __launch_bounds__(kMaxThreads) void search_in_slices(const __grid_con
   for (int i = 0; i < Bins::kArrays; i++) {
     uint32_t at = i * blockDim.x + threadIdx.x;
     reinterpret_cast<uint4*>(own.memory)[at] = __ldcg(reinterpret_cast<uint4*>(of_row.memory) + at);
+    reinterpret_cast<uint4*>(of_row.memory)[at] = {};
   }
-  clear_counters<kBinsEach * Bins::kArrays>(of_row.memory);
   __syncthreads();
   search.pick_digit(own, fixed(fixed.p), params.shape.length);
   if (threadIdx.x == 0) params.searches[row] = search;

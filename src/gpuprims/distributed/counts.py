@@ -1,0 +1,66 @@
+"""bincount and histogram of sharded items. Each rank counts its own into the same bins, and the bins are summed."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpuprims import vectoradd
+from gpuprims.bincount.edges import edge_dtype
+from gpuprims.bincount.length import needed_length
+from gpuprims.distributed.layout import Arguments, Function, Layout, layout_of
+from gpuprims.distributed.ranks import Ranks
+from gpuprims.runtime.checks import wrap_dim
+
+
+def sum_over(all_ranks: Sequence[Ranks], partial: Tensor) -> Tensor:
+    for ranks in all_ranks:
+        if partial.dtype == torch.int64:
+            partial = ranks.all_reduce(partial, "sum")
+        else:
+            partial = ranks.reduce_in_order(lambda shares: vectoradd.add_n(shares.unbind()), partial)
+    return partial
+
+
+def extreme_ids(layout: Layout, ids: Tensor, default: int) -> Tensor:
+    """The lowest and the highest of all ranks' ids, and of `default`."""
+    wide = ids if ids.dtype.is_signed else ids.long()
+    low, high = [each.long() for each in torch.aminmax(wide)] if ids.numel() else [ids.new_full((), default).long()] * 2
+    both = torch.stack([~low, high])
+    for ranks in layout.ranks_along():
+        both = ranks.all_reduce(both, "max")
+    return torch.stack([~both[0], both[1]])
+
+
+def _finite_extremes(layout: Layout, items: Tensor) -> Tensor:
+    """They are infinite if no item is finite, and a histogram's range passes over such."""
+    dtype = edge_dtype(items.dtype)
+    both = items.new_full((2,), -math.inf, dtype=dtype)
+    if items.numel():
+        items = items.detach() if items.is_floating_point() else items.to(dtype)
+        low, high = items.nan_to_num(*[math.inf] * 3).amin(), items.nan_to_num(*[-math.inf] * 3).amax()
+        both = torch.stack([-low, high]).to(dtype)
+    for ranks in layout.ranks_along():
+        both = ranks.all_reduce(both, "max")
+    return torch.stack([-both[0], both[1]])
+
+
+def _count(function: Function, arguments: Arguments) -> Any:
+    layout = layout_of(arguments, arguments["input"])
+    own = layout.shard_all(arguments, input=None, weights=None)
+    is_histogram = function.__name__ == "histogram"
+    if is_histogram and own["range"] is None and isinstance(own["bins"], int):
+        own["bins"] = function(_finite_extremes(layout, own["input"]), own["bins"])[1]
+    elif not is_histogram and own["length"] is None:
+        length = needed_length(extreme_ids(layout, own["input"], 0), own["minlength"])
+        own.update(length=length if math.prod(layout.shape) else own["minlength"], minlength=0)
+    result = function(**own)
+    dim = None if arguments["dim"] is None or not layout.shape else wrap_dim(arguments["dim"], len(layout.shape))
+    counts = sum_over(layout.ranks_along(dim), result[0] if is_histogram else result)
+    joined = layout.join(counts, [None] if dim is None else layout.around(dim, 1))
+    return (joined, layout.join(result[1], [None])) if is_histogram else joined
+
+
+RULES = {"bincount": _count, "histogram": _count}
