@@ -15,7 +15,7 @@ SMALL = {
 
 
 def test_none_is_left_out():
-    assert {path.stem for path in ROOT.glob("examples/*.py")} == {*SMALL, "compare"}
+    assert {path.stem for path in ROOT.glob("examples/*.py")} == {*SMALL, "compare", "sharded"}
 
 
 @pytest.mark.parametrize("name", SMALL)

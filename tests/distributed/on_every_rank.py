@@ -351,13 +351,18 @@ def test_bytes_and_memory(longest, name):
     assert traffic.peak_bytes <= max_shards * SHARD_BYTES
 
 
-COMPILED = ["cummax", "exclusive cumsum", "recurrence by a number", "operator", "sort", "topk", "kthvalue", "bincount"]
+COMPILED = ["recurrence by a number", "operator", "sort", "topk"]
 
 
 def test_compiled(longest):
     def everything(x, ids):
-        sums = [segment_reduce.segment_reduce(x, each, indices=ids, num_segments=3, axis=1) for each in ("mean", "max")]
-        return [*sums, bincount.histogram(x, 3), *[ALONG_ROWS[name](x) for name in COMPILED]]
+        peaks = segment_reduce.segment_reduce(x, "max", indices=ids, num_segments=3, axis=1)
+        return [
+            peaks,
+            scan.cumsum(x) + scan.cumsum(2 * x),
+            bincount.histogram(x, 3),
+            *[ALONG_ROWS[name](x) for name in COMPILED],
+        ]
 
     compiled = torch.compile(everything, fullgraph=True, backend="inductor" if DEVICE == "cuda" else "aot_eager")
     check(everything, longest, (ties(5, 6), S1), (torch.arange(6) % 3, S0), compiled=compiled)

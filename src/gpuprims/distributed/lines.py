@@ -51,6 +51,17 @@ def _lexsort(function: Function, arguments: Arguments) -> Any:
     return whole_lines(function, {**arguments, "keys": keys.unbind() if isinstance(keys, Tensor) else keys}, "keys")
 
 
+def _quantile(function: Function, arguments: Arguments) -> Any:
+    def of_any_shard(**own: Any) -> Tensor:
+        """The function refuses an empty one. Its result is empty too, and must still depend on its operands."""
+        if own["input"].numel():
+            return function(**own)
+        sums, q = own["input"].sum(own["dim"], own["keepdim"]), own["q"]
+        return sums * q.to(sums).view(*q.shape, *[1] * sums.dim()) if isinstance(q, Tensor) else sums
+
+    return whole_lines(of_any_shard, arguments, "input")
+
+
 def _elementwise(function: Function, arguments: Arguments) -> Any:
     terms = [each for value in arguments.values() for each in tensors_in(value)]
     layout = Layout(mesh_of(arguments), torch.broadcast_shapes(*[each.shape for each in terms]))
@@ -67,7 +78,8 @@ RULES = {
     "add": _elementwise,
     "add_n": _elementwise,
     "lexsort": _lexsort,
+    "quantile": _quantile,
     "lengths_to_offsets": _along_lines_of("lengths"),
     "top_p_mask": _along_lines_of("probs"),
-    **dict.fromkeys(("kthvalue", "median", "quantile", "compress"), _along_lines_of("input")),
+    **dict.fromkeys(("kthvalue", "median", "compress"), _along_lines_of("input")),
 }

@@ -16,6 +16,7 @@ from gpuprims.runtime.problem import ceil_div
 from gpuprims.runtime.torch_internals import functional_collectives
 
 collectives = functional_collectives()
+_all_gather = getattr(collectives, "all_gather_single", None) or collectives.all_gather_tensor  # its name in torch 2.11
 
 
 class Ranks:
@@ -86,7 +87,7 @@ class _Gather(Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, group: Any) -> Tensor:
         ctx.group, (mesh, mesh_dim) = group, group
-        result = _waited(collectives.all_gather_tensor(_as_bytes(tensor), 0, group))
+        result = _waited(_all_gather(_as_bytes(tensor), 0, group))
         return result.view(tensor.dtype).view(mesh.size(mesh_dim), *tensor.shape).detach()
 
     @staticmethod
@@ -108,9 +109,10 @@ class _TakeOwn(Function):
 class _Depend(Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, received: Tensor) -> Tensor:
-        ctx.shape, ctx.dtype = received.shape, received.dtype
+        ctx.save_for_backward(received)
         return tensor.detach()
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
-        return upstream, upstream.new_zeros(ctx.shape, dtype=ctx.dtype)
+        # Given plain zeros, torch.compile would merge or move the collectives that they go to, on some ranks only.
+        return upstream, torch.where(upstream[:0].any(), ctx.saved_tensors[0], 0)

@@ -16,7 +16,6 @@ from gpuprims.distributed.ranks import Ranks, depending_on
 from gpuprims.runtime.checks import is_widened_by_autocast
 from gpuprims.runtime.problem import at_least_float32, is_integral
 from gpuprims.scan.combine.tracing import like
-from gpuprims.scan.problem import recurrence_dtype
 
 
 class Shards(NamedTuple):
@@ -135,11 +134,19 @@ def _affine_map(a: Any, b: Tensor, shards: Shards, wide: torch.dtype) -> tuple[T
     return slope.expand_as(intercept), intercept.masked_fill(starts_infinite & slope.isinf(), 0)
 
 
+def _recurrence_dtype(b: Tensor, a: Any, initial: Any) -> torch.dtype:
+    """By arithmetic on no items, since torch.compile cannot trace torch.result_type."""
+    a, b, initial = [
+        each.new_empty((0,) * min(each.dim(), 1)) if isinstance(each, Tensor) else each for each in (a, b, initial)
+    ]
+    return (b * a * 1.0 * (1 if initial is None else initial)).dtype
+
+
 @_across_ranks("b", "a")
 def _recur(function: Function, arguments: Arguments, shards: Shards) -> Tensor:
     """The recurrence takes its carry as `initial`, so the shard is scanned twice."""
     a, b, dim = arguments["a"], arguments["b"], shards.dim
-    promoted = recurrence_dtype(b, a, arguments["initial"])
+    promoted = _recurrence_dtype(b, a, arguments["initial"])
     dtype = arguments["dtype"] or promoted
     wide = _accumulator(torch.promote_types(promoted, dtype))
     earlier = shards.earlier_states(torch.stack(_affine_map(a, b, shards, wide), -1))

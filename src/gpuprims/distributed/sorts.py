@@ -19,9 +19,9 @@ from gpuprims.runtime import torch_internals
 from gpuprims.sort.reference import SIGNED_TWINS
 from gpuprims.vectoradd.copying import as_integers
 
-# Each round of the select sends a count for each digit and rank. A shard has this many items for each of those.
+# Each round of the select sends a count for each digit and rank. Shards this many times as long take wide digits.
 MIN_ITEMS_PER_COUNT = 128
-DIGIT_BITS = (8, 4, 2, 1)
+WIDE_DIGIT_BITS, NARROW_DIGIT_BITS = 8, 4
 _SIGNED = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -36,8 +36,8 @@ def _order_keys(items: Tensor, descending: bool) -> Tensor:
 
 def _split(keys: Tensor, ranks: Ranks) -> Tensor:
     """For sorted [lines, items]: how many of each rank's go to each rank, as [from, lines, to]."""
-    affordable = [bits for bits in DIGIT_BITS if MIN_ITEMS_PER_COUNT * ranks.count << bits <= ranks.chunk]
-    digit_bits, key_bits = (affordable or DIGIT_BITS[-1:])[0], 8 * keys.itemsize
+    is_long = ranks.chunk >= MIN_ITEMS_PER_COUNT * ranks.count << WIDE_DIGIT_BITS
+    digit_bits, key_bits = WIDE_DIGIT_BITS if is_long else NARROW_DIGIT_BITS, 8 * keys.itemsize
     targets = (torch.arange(1, ranks.count + 1, device=keys.device) * ranks.chunk).clamp(max=ranks.length)[:-1]
     digits = torch.arange(1, 1 << digit_bits, device=keys.device)
     splitters = targets.new_full((keys.shape[0], ranks.count - 1), torch.iinfo(keys.dtype).min)

@@ -237,7 +237,7 @@ def _slopes_shape(a: Tensor, shape: tuple[int, ...], dim: int) -> tuple[int, ...
     return tuple(wanted)
 
 
-def recurrence_dtype(b: Tensor, a: Tensor | complex, initial: Tensor | None) -> torch.dtype:
+def _recurrence_dtype(b: Tensor, a: Tensor | complex, initial: Tensor | None) -> torch.dtype:
     dtype = result_type(b, a)
     dtype = torch.get_default_dtype() if is_integral(dtype) else dtype
     return dtype if initial is None else result_type(torch.empty(1, dtype=dtype, device="meta"), initial)
@@ -261,7 +261,7 @@ def describe_recurrence(
     for name, tensor in (("a", a), ("initial", initial)):
         if tensor is not None:
             check_tensor(tensor, name, b.device)
-    computed = recurrence_dtype(b, (1j if isinstance(number, complex) else 1) if a is None else a, initial)
+    computed = _recurrence_dtype(b, (1j if isinstance(number, complex) else 1) if a is None else a, initial)
     dtype = computed if dtype is None else dtype
     _check_dtype(dtype)
     if is_integral(dtype) or not torch.can_cast(computed, dtype):

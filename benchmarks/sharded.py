@@ -1,0 +1,103 @@
+"""Times the functions along a sharded dimension, beside DTensor's own. Start it with torchrun.
+
+Each rank takes a GPU of its own and NCCL. With fewer GPUs than ranks they share one through gloo, and then only the
+kernels' time and the bytes mean anything.
+"""
+
+import argparse
+import os
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.distributed as dist
+from rich.console import Console
+from rich.table import Table
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.tensor import DTensor, Shard
+
+from benchmarks.traffic import Traffic
+from gpuprims import bincount, scan, segment_reduce, select, sort
+
+RUNS = 7
+WIDTH, BINS, K = 64, 4096, 50
+Call = Callable[[], object]
+
+
+def _calls(mesh: DeviceMesh, items: int) -> dict[str, tuple[Call, Call]]:
+    """Ours and torch's, on that many floats for each rank. Where DTensor has no rule, torch's gathers the input."""
+    torch.manual_seed(dist.get_rank())
+    x = DTensor.from_local(torch.randn(items, device="cuda"), mesh, [Shard(0)])
+    rows = DTensor.from_local(torch.randn(items // WIDTH, WIDTH, device="cuda"), mesh, [Shard(0)])
+    logits = DTensor.from_local(torch.randn(WIDTH, items // WIDTH, device="cuda"), mesh, [Shard(1)])
+    ids, row_ids = (
+        DTensor.from_local(torch.randint(BINS, (count,), device="cuda"), mesh, [Shard(0)])
+        for count in (items, items // WIDTH)
+    )
+    return {
+        "cumsum": (lambda: scan.cumsum(x), lambda: x.cumsum(0)),
+        "topk": (lambda: select.topk(logits, K), lambda: logits.topk(K)),
+        "sort": (lambda: sort.sort(x), lambda: x.sort(stable=True)),
+        "bincount": (lambda: bincount.bincount(ids, length=BINS), lambda: ids.full_tensor().bincount(minlength=BINS)),
+        "segment sum": (
+            lambda: segment_reduce.segment_reduce(rows, "sum", indices=row_ids, num_segments=BINS),
+            lambda: torch.zeros(BINS, WIDTH, device="cuda").index_add_(0, row_ids.full_tensor(), rows.full_tensor()),
+        ),
+    }
+
+
+def _wall_time(call: Call) -> float:
+    dist.barrier()
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    call()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) * 1e6
+
+
+def _kernel_time(call: Call) -> float:
+    """Without the collectives, and the copies through the host that gloo makes."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True) as profile:
+        _wall_time(call)
+    on_gpu = [event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+    transfers = ("nccl", "gloo", "Memcpy HtoD", "Memcpy DtoH")
+    return sum(event.time_range.elapsed_us() for event in on_gpu if not event.name.startswith(transfers))
+
+
+def _measure(call: Call) -> list[float]:
+    """The best of several runs, on the rank for which that is worst."""
+    call()
+    with Traffic() as traffic:
+        call()
+    times = [min(timer(call) for _ in range(RUNS)) for timer in (_wall_time, _kernel_time)]
+    figures = torch.tensor([*times, traffic.sent_bytes], dtype=torch.float64, device="cuda")
+    dist.all_reduce(figures, dist.ReduceOp.MAX)
+    return figures.tolist()
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="torchrun --nproc-per-node N -m benchmarks.sharded", description=__doc__)
+    parser.add_argument("--items", type=int, default=2**24, help="for each rank (default: 2^24)")
+    items = parser.parse_args(arguments).items
+    if "LOCAL_RANK" not in os.environ or not torch.cuda.is_available():
+        parser.error("it needs torchrun and an NVIDIA GPU")
+    if items < K * WIDTH:
+        parser.error(f"--items must be at least {K * WIDTH}")
+    os.environ.setdefault("GPUPRIMS_BACKGROUND_JOBS", "0")
+    transport = "nccl" if torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo"
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    dist.init_process_group(transport)
+    mesh = init_device_mesh("cuda", (dist.get_world_size(),))
+    columns = [f"{who} {what}" for who in ("gpuprims", "torch") for what in ("us", "kernel us", "bytes")]
+    table = Table("", *columns, box=None, pad_edge=False)
+    for name, calls in _calls(mesh, items).items():
+        table.add_row(name, *(f"{figure:,.0f}" for call in calls for figure in _measure(call)))
+    if dist.get_rank() == 0:
+        console = Console(highlight=False, width=140)
+        console.print(f"{torch.cuda.get_device_name()}; {mesh.size()} ranks by {transport}; torch {torch.__version__}")
+        console.print(table)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
