@@ -37,9 +37,7 @@ def main(steps: int = 4097, width: int = 64, vocabulary: int = 50_257) -> None:
     assert tokens.to_local().equal(topk(logits, 50).indices)
 
     if dist.get_rank() == 0:
-        print(
-            f"{mesh.size()} ranks on the {device} agree with one: states {states.placements}, tokens {tokens.placements}"
-        )
+        print(f"{mesh.size()} ranks agree with one: states {states.placements}, tokens {tokens.placements}")
     dist.destroy_process_group()
 
 

@@ -6,6 +6,7 @@ import inspect
 import itertools
 import os
 
+import numpy
 import pytest
 import torch
 import torch.distributed as dist
@@ -145,6 +146,39 @@ def test_special_values_cross_ranks(line):
     check(scan.cumprod, line, (random(7, torch.complex64), S0))
 
 
+@pytest.mark.parametrize("name", SCANS)
+def test_second_derivatives(longest, name):
+    def second(x):
+        (first,) = torch.autograd.grad(
+            tree_leaves(SCANS[name](x, dim=0, reverse=False))[0].square().sum(), x, create_graph=True
+        )
+        return torch.autograd.grad(first.square().sum(), x)[0]
+
+    x = random(7, torch.float64).to(DEVICE)
+    assert_close(whole(second(spread(x, longest, S0).requires_grad_())), second(x.requires_grad_()).cpu())
+
+
+@torch.no_grad()
+def test_products_that_leave_the_range(line):
+    def product(data, ids):
+        return segment_reduce.segment_reduce(data, "prod", indices=ids)
+
+    check(scan.cumprod, line, (torch.tensor([0.0] + [3.0] * 3999), S0))
+    check(lambda b: scan.linear_recurrence(0.5, b, initial=nan), line, (torch.ones(8000), S0))
+    check(lambda b: scan.linear_recurrence(2, b), line, (torch.tensor([0.0] * 7998 + [1, 1]), S0))
+    check(product, line, (torch.tensor([1e30] * 4 + [1e-30] * 4), S0), (torch.zeros(8).long(), S0))
+
+
+def test_rare_arguments(longest):
+    x, ids = random(8), torch.randint(3, (8,))
+    check(lambda x: scan.cummax(x)[1], longest, (ids.to(torch.uint16), S0))
+    check(lambda keys: sort.lexsort(keys), longest, (ids.view(2, 4), S0))
+    check(lambda weights: bincount.bincount(ids.to(DEVICE), weights), longest, (x, S0))
+    check(
+        lambda x, weights: bincount.histogram(x.detach(), numpy.int64(4), weights=weights), longest, (ids, S0), (x, S0)
+    )
+
+
 def test_scans_carry_their_wide_state(line):
     x = torch.tensor([2.0**30, 1, 1, 1, 1, 1, 1, -(2.0**30)])
     assert whole(scan.cumsum(spread(x, line, S0)))[-1] == 6
@@ -220,8 +254,9 @@ def test_a_sharded_edge_list(line, reduce):
 
 
 def test_partial_sums_are_joined_in_rank_order(longest):
-    x, ids = spread(torch.tensor([1e8, 1, -1e8, 1]), longest, S0), spread(torch.zeros(4).long(), longest, S0)
+    x, ids = spread(torch.tensor([2.0**54, 1, -(2.0**54), 1]), longest, S0), spread(torch.zeros(4).long(), longest, S0)
     assert whole(bincount.bincount(ids, x)) == (1 if WORLD == 4 else 2)
+    assert whole(bincount.bincount(ids, x.clamp(-1e8, 1e8))) == 2
     ones, ids = spread(torch.ones(1029).bfloat16(), longest, S0), spread(torch.zeros(1029).long(), longest, S0)
     assert whole(segment_reduce.segment_reduce(ones, "sum", indices=ids)) == 1032
 

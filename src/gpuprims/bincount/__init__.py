@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import numpy
 import torch
 from torch import Tensor
 
 from gpuprims.bincount import operations, problem
-from gpuprims.bincount.edges import checked_edges, checked_range
+from gpuprims.bincount.edges import checked_edges, checked_range, holds_edges
 from gpuprims.bincount.length import BYTE_VALUES, can_count_first, needed_length, trim
 from gpuprims.runtime.checks import as_integer
 from gpuprims.runtime.dispatch.dtensors import takes_dtensors
@@ -16,7 +15,7 @@ from gpuprims.runtime.dispatch.jit_trace import untraced
 __all__ = ["bincount", "histogram"]
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def bincount(
     input: Tensor,
     weights: Tensor | None = None,
@@ -47,7 +46,7 @@ def bincount(
     return operations.bincount.call(input=input, weights=weights, length=length, dim=dim, out=out)
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def histogram(
     input: Tensor,
     bins: int | Sequence[float] | Tensor = 10,
@@ -63,7 +62,7 @@ def histogram(
     """
     untraced(problem.check_items, input, weights)
     input = input.detach()
-    if isinstance(bins, Sequence) or (isinstance(bins, (Tensor, numpy.ndarray)) and bins.ndim):
+    if holds_edges(bins):
         edges = checked_edges(bins, input.device)
     elif range is None:
         edges = operations.even_edges.call(input=input, bins=as_integer(bins, "bins"))

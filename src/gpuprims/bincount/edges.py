@@ -66,6 +66,11 @@ def describe(input: Tensor, low: Any, high: Any, bins: int, out: tuple[Tensor, .
     return EvenEdges(input.device, (items, None, None), (edges,), bins)
 
 
+def holds_edges(bins: Any) -> bool:
+    """Or else it is their number."""
+    return isinstance(bins, Sequence) or (isinstance(bins, (Tensor, numpy.ndarray)) and bins.ndim > 0)
+
+
 def checked_range(range: Any) -> tuple[Any, Any]:
     if not isinstance(range, (Sequence, numpy.ndarray, Tensor)) or len(range) != 2:
         raise TypeError("range must be a pair of numbers")

@@ -17,7 +17,7 @@ def _count_nonzero(input: Tensor) -> int:
     return read_count(operations.nonzero.call(input=input, fill_value=0, size=0)[1])
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def compress(
     input: Tensor, mask: Tensor, dim: int = 0, *, size: int | None = None, fill_value: float = 0
 ) -> Tensor | tuple[Tensor, Tensor]:
@@ -33,7 +33,7 @@ def compress(
     return operations.compress.call(input=input, mask=mask, fill_value=fill_value, dim=dim, size=checked_size(size))
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def nonzero(
     input: Tensor, *, as_tuple: bool = False, size: int | None = None, fill_value: int = -1, out: Tensor | None = None
 ) -> Any:
@@ -56,7 +56,7 @@ def nonzero(
     return positions if size is None else (positions, count)
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -77,7 +77,7 @@ def unique(
     return distinct.find(input, dim, wanted, size, fill_value, sorts=True)
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def unique_consecutive(
     input: Tensor,
     return_inverse: bool = False,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gpuprims import vectoradd
-from gpuprims.bincount.edges import edge_dtype
+from gpuprims.bincount.edges import edge_dtype, holds_edges
 from gpuprims.bincount.length import needed_length
 from gpuprims.distributed.layout import Arguments, Function, Layout, layout_of
 from gpuprims.distributed.ranks import Ranks
@@ -51,15 +51,16 @@ def _count(function: Function, arguments: Arguments) -> Any:
     layout = layout_of(arguments, arguments["input"])
     own = layout.shard_all(arguments, input=None, weights=None)
     is_histogram = function.__name__ == "histogram"
-    if is_histogram and own["range"] is None and isinstance(own["bins"], int):
+    if is_histogram and own["range"] is None and not holds_edges(own["bins"]):
         own["bins"] = function(_finite_extremes(layout, own["input"]), own["bins"])[1]
     elif not is_histogram and own["length"] is None:
         length = needed_length(extreme_ids(layout, own["input"], 0), own["minlength"])
         own.update(length=length if math.prod(layout.shape) else own["minlength"], minlength=0)
-    result = function(**own)
+    is_narrow = own["weights"] is not None and own["weights"].dtype == torch.float32
+    result = function(**{**own, "weights": own["weights"].double()} if is_narrow else own)  # to round only once
     dim = None if arguments["dim"] is None or not layout.shape else wrap_dim(arguments["dim"], len(layout.shape))
     counts = sum_over(layout.ranks_along(dim), result[0] if is_histogram else result)
-    joined = layout.join(counts, [None] if dim is None else layout.around(dim, 1))
+    joined = layout.join(counts.float() if is_narrow else counts, [None] if dim is None else layout.around(dim, 1))
     return (joined, layout.join(result[1], [None])) if is_histogram else joined
 
 

@@ -28,7 +28,7 @@ def mesh_of(arguments: Arguments) -> DeviceMesh:
     return sharded[0].device_mesh
 
 
-def map_results(function: Callable[[Tensor], Any], result: Any) -> Any:
+def map_results(function: Callable[[Any], Any], result: Any) -> Any:
     """Keeps the type of a tuple, and whatever is no tensor."""
     if not isinstance(result, (list, tuple)):
         return function(result) if isinstance(result, Tensor) else result
@@ -99,6 +99,11 @@ class Layout:
         shape: Any = tuple([self.shape[dim] if dim is not None and dim in self.dims else size for dim, size in sizes])
         strides, placements = strides_in_order(shape, range(len(shape))[::-1]), self._placements(list(own))
         return DTensor.from_local(shard.contiguous(), self.mesh, placements, shape=shape, stride=strides)
+
+    def conform(self, tensor: DTensor) -> DTensor:
+        """For a tensor of the frame's shape. Where that only takes a part of it, nothing is sent."""
+        placements = self._placements(list(range(tensor.dim())))
+        return tensor if tuple(placements) == tuple(tensor.placements) else tensor.redistribute(self.mesh, placements)
 
     def _matching(self, tensor: Tensor, labels: Labels | None) -> list[int | None]:
         """Aligns the labels at the right, and drops those along which the tensor is broadcast."""

@@ -4,10 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 
 from gpuprims.distributed.layout import Arguments, Function, Layout, layout_of, map_results, mesh_of, tensors_in
 from gpuprims.distributed.ranks import Ranks
 from gpuprims.runtime.checks import wrap_dim
+from gpuprims.sort.reference import SIGNED_TWINS
 
 
 def replicated(function: Function, arguments: Arguments) -> Any:
@@ -41,6 +43,9 @@ def ranks_of_lines(arguments: Arguments, main: str) -> tuple[Layout, int, Ranks]
     layout = layout_of(arguments, arguments[main])
     if arguments["offsets"] is not None or not layout.shape or 0 in layout.shape:
         return None
+    dtypes = [arguments.get("dtype"), *[each.dtype for each in tensors_in(arguments[main])]]
+    if any(dtype in SIGNED_TWINS for dtype in dtypes):  # on which torch has no arithmetic
+        return None
     dim = wrap_dim(arguments["dim"], len(layout.shape))
     layout = layout.sharded_once_along(dim)
     return (layout, dim, layout.ranks_along(dim)[0]) if dim in layout.dims else None
@@ -48,7 +53,9 @@ def ranks_of_lines(arguments: Arguments, main: str) -> tuple[Layout, int, Ranks]
 
 def _lexsort(function: Function, arguments: Arguments) -> Any:
     keys = arguments["keys"]
-    return whole_lines(function, {**arguments, "keys": keys.unbind() if isinstance(keys, Tensor) else keys}, "keys")
+    if isinstance(keys, DTensor):
+        keys = layout_of(arguments, keys).whole_along(0).conform(keys).unbind()
+    return whole_lines(function, {**arguments, "keys": keys}, "keys")
 
 
 def _quantile(function: Function, arguments: Arguments) -> Any:

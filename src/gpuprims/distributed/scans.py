@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gpuprims import scan
-from gpuprims.distributed.layout import Arguments, Function, Layout, map_results, tensors_in
+from gpuprims.distributed.layout import Arguments, Function, layout_of, map_results, tensors_in
 from gpuprims.distributed.lines import ranks_of_lines, whole_lines
 from gpuprims.distributed.ranks import Ranks, depending_on
 from gpuprims.runtime.checks import is_widened_by_autocast
@@ -19,29 +19,26 @@ from gpuprims.scan.combine.tracing import like
 
 
 class Shards(NamedTuple):
-    """The ranks of one scan."""
+    """The ranks of one scan. Each has at least one item."""
 
-    layout: Layout
     dim: int
     ranks: Ranks
     reverse: bool
 
     def first(self, tensor: Tensor) -> Tensor:
-        return Shards(self.layout, self.dim, self.ranks, not self.reverse).last(tensor)
+        """In the scan's order."""
+        return tensor.narrow(self.dim, -1 if self.reverse else 0, 1)
 
     def last(self, tensor: Tensor) -> Tensor:
-        """In the scan's order. An empty shard has none."""
-        count = min(tensor.shape[self.dim], 1)
-        return tensor.narrow(self.dim, 0 if self.reverse else tensor.shape[self.dim] - count, count)
+        return tensor.narrow(self.dim, 0 if self.reverse else -1, 1)
 
     def earlier_states(self, own: Tensor) -> Tensor:
-        """Those of the earlier ranks that have items, along `dim`, as their shards lie."""
-        ranks, sign = self.ranks, -1 if self.reverse else 1
-        leads = [sign * (rank - ranks.own) for rank in range(ranks.count)]
-        sent = [int(lead > 0 and ranks.size(ranks.own) > 0) for lead in leads]
-        received = [int(lead < 0 and ranks.size(rank) > 0) for rank, lead in enumerate(leads)]
-        rows = own.movedim(self.dim, 0)
-        return ranks.exchange(rows.repeat(sum(sent), *[1] * (rows.dim() - 1)), sent, received).movedim(0, self.dim)
+        """Those of the earlier ranks, along `dim`, as their shards lie."""
+        leads = [(rank - self.ranks.own) * (-1 if self.reverse else 1) for rank in range(self.ranks.count)]
+        sent, received = [int(lead > 0) for lead in leads], [int(lead < 0) for lead in leads]
+        row = own.movedim(self.dim, 0)
+        rows = row.expand(len(leads), *row.shape[1:])[: sum(sent)]  # a repeat of none has no second derivative
+        return self.ranks.exchange(rows, sent, received).movedim(0, self.dim)
 
     def has_any(self, states: Tensor) -> bool:
         return states.shape[self.dim] > 0
@@ -53,12 +50,14 @@ def _across_ranks(*aligned: str) -> Callable[[Callable[[Function, Arguments, Sha
     def decorate(scan_shards: Callable[[Function, Arguments, Shards], Any]) -> Any:
         def rule(function: Function, arguments: Arguments) -> Any:
             found = ranks_of_lines(arguments, aligned[0])
-            if found is None:
-                return whole_lines(function, arguments, *aligned)
+            as_input = layout_of(arguments, arguments[aligned[0]]).conform
+            # Only a line of fewer items than the square of the ranks leaves one of them empty.
+            if found is None or found[2].size(found[2].count - 1) == 0:
+                return map_results(as_input, whole_lines(function, arguments, *aligned))
             layout, dim, ranks = found
             own = layout.shard_all(arguments, **dict.fromkeys(aligned), initial=layout.around(dim, 0))
-            shards = Shards(layout, dim, ranks, arguments["reverse"])
-            return map_results(layout.join, scan_shards(function, own, shards))
+            results = scan_shards(function, own, Shards(dim, ranks, arguments["reverse"]))
+            return map_results(lambda each: as_input(layout.join(each)), results)
 
         return rule
 
@@ -66,8 +65,16 @@ def _across_ranks(*aligned: str) -> Callable[[Callable[[Function, Arguments, Sha
 
 
 def _accumulator(dtype: torch.dtype) -> torch.dtype:
-    """Of sums and products."""
+    """Of sums and recurrences."""
     return {torch.float32: torch.float64, torch.complex64: torch.complex128}.get(dtype, at_least_float32(dtype))
+
+
+def _within_range(product: Tensor, factors: Tensor, dim: int) -> Tensor:
+    """A product of float64 that overflows or underflows must not pass for an infinite factor, or for a zero."""
+    if not product.is_floating_point():
+        return product
+    limits, is_ordinary = torch.finfo(product.dtype), (factors.isfinite() & (factors != 0)).all(dim, keepdim=True)
+    return torch.where(is_ordinary, product.abs().clamp(limits.tiny, limits.max).copysign(product.detach()), product)
 
 
 def _add_logs(carry: Tensor, own: Tensor) -> Tensor:
@@ -88,21 +95,25 @@ _COMBINE: dict[str, Function] = {
 def _accumulate(function: Function, arguments: Arguments, shards: Shards) -> Tensor:
     items, combine = arguments["input"], _COMBINE[function.__name__]
     direction: Arguments = {"dim": shards.dim, "reverse": shards.reverse}
-    dtype = items.dtype
+    dtype, is_product = items.dtype, function.__name__ == "cumprod"
     if "dtype" in arguments:
         implied = torch.float32 if is_widened_by_autocast(items) else torch.int64 if is_integral(dtype) else dtype
         dtype = arguments["dtype"] or implied
         items = items if arguments["dtype"] is None else items.to(dtype)
-        direction["dtype"] = dtype if is_integral(dtype) else _accumulator(dtype)
+        wide = torch.promote_types(dtype, torch.float64) if is_product else _accumulator(dtype)
+        direction["dtype"] = dtype if is_integral(dtype) else wide
     else:
         items = items.to(at_least_float32(dtype))
     own = function(items, exclusive=arguments["exclusive"], **direction)
     total = shards.last(own)
     if arguments["exclusive"]:
         total = combine(total, shards.last(items).to(own.dtype, copy=True))
-    earlier = shards.earlier_states(total)
+    earlier = shards.earlier_states(_within_range(total, items, shards.dim) if is_product else total)
     if shards.has_any(earlier):
-        own = combine(shards.last(function(earlier, **direction)), own)
+        carry = shards.last(function(earlier, **direction))
+        if is_product:  # a zero stays zero where later items overflow
+            own = own.masked_fill(own.isinf() & ((carry == 0) & items.isfinite().all(shards.dim, keepdim=True)), 1)
+        own = combine(carry, own)
     return depending_on(own.to(dtype), [earlier])
 
 
@@ -122,16 +133,19 @@ def _find_extremes(function: Function, arguments: Arguments, shards: Shards) -> 
 def _affine_map(a: Any, b: Tensor, shards: Shards, wide: torch.dtype) -> tuple[Tensor, Tensor]:
     """The slope and the intercept with which a shard maps the state before it to its last one."""
     dim, reverse = shards.dim, shards.reverse
-    slopes = a.to(b.device) if isinstance(a, Tensor) else b.new_full((), a, dtype=wide)
+    slopes = (
+        a.to(b.device) if isinstance(a, Tensor) else b.new_full((), a, dtype=torch.promote_types(wide, torch.float64))
+    )
     slopes = slopes.view(*[1] * (b.dim() - slopes.dim()), *slopes.shape)
     slopes = slopes.expand(*slopes.shape[:dim], b.shape[dim], *slopes.shape[dim + 1 :])
-    slope = shards.last(scan.cumprod(slopes, dim, dtype=wide, reverse=reverse))
+    widest = torch.promote_types(wide, torch.float64)
+    slope = _within_range(shards.last(scan.cumprod(slopes, dim, dtype=widest, reverse=reverse)), slopes, dim)
     slope = slope.masked_fill(slope.isnan() & (slopes == 0).any(dim, keepdim=True), 0)  # a zero cuts off inf and NaN
     # An infinite first slope would turn a zero into NaN. The slope alone then tells the shard's last state.
     starts_infinite = shards.first(slopes).isinf()
-    initial = starts_infinite.any(dim).to(b.dtype)
+    initial = starts_infinite.squeeze(dim).to(b.dtype)
     intercept = shards.last(scan.linear_recurrence(a, b, dim, initial=initial, reverse=reverse, dtype=wide))
-    return slope.expand_as(intercept), intercept.masked_fill(starts_infinite & slope.isinf(), 0)
+    return slope.expand_as(intercept), intercept.masked_fill(starts_infinite & slope.isinf(), 0).to(widest)
 
 
 def _recurrence_dtype(b: Tensor, a: Any, initial: Any) -> torch.dtype:
@@ -152,9 +166,11 @@ def _recur(function: Function, arguments: Arguments, shards: Shards) -> Tensor:
     earlier = shards.earlier_states(torch.stack(_affine_map(a, b, shards, wide), -1))
     if shards.has_any(earlier):
         carries = function(*earlier.unbind(-1), dim, initial=arguments["initial"], reverse=shards.reverse)
-        carry = shards.last(carries).squeeze(dim)[None]  # a 0-d one would be rounded to the items' dtype
-        return function(a, b[None], dim + 1, initial=carry, reverse=shards.reverse, dtype=dtype)[0]
-    return depending_on(function(**arguments), [earlier])
+        carry = shards.last(carries).squeeze(dim).to(wide)[None]  # a 0-d one would be rounded to the items' dtype
+        states = function(a, b[None], dim + 1, initial=carry, reverse=shards.reverse, dtype=dtype)[0]
+    else:
+        states = function(**arguments)
+    return depending_on(states, [earlier])
 
 
 @_across_ranks("xs")

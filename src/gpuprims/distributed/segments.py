@@ -15,7 +15,7 @@ from gpuprims.distributed.lines import replicated
 from gpuprims.distributed.ranks import Ranks
 from gpuprims.runtime.checks import wrap_dim
 from gpuprims.runtime.dispatch.modes import needs_gradient
-from gpuprims.runtime.problem import at_least_float32
+from gpuprims.runtime.problem import at_least_float32, is_integral
 from gpuprims.segment_reduce.arguments import resolve, resolve_gather
 from gpuprims.segment_reduce.boundaries import count_segments
 
@@ -115,12 +115,12 @@ def _reduce(function: Function, arguments: Arguments) -> Any:
         own["num_segments"] = count_segments(extreme_ids(layout, ids, -1), None)
     own.update(initial=None, fill_value=None)
 
-    if data.is_floating_point() and reduce not in _EXTREMES:  # so that 16-bit floats are rounded once
-        wide = at_least_float32(data.dtype)
+    if data.is_floating_point() and reduce not in _EXTREMES:  # as wide as on one device
+        wide = torch.float64 if reduce == "prod" else at_least_float32(data.dtype)
         own.update({name: own[name].to(wide) for name in ("data", "weights") if own[name] is not None})
     if reduce in ("sum", "mean"):
         result = sum_over([ranks], function(**{**own, "reduce": "sum"}))
-        result = result if initial is None else result + (initial if data.is_floating_point() else int(initial))
+        result = result if initial is None else result + (int(initial) if is_integral(data.dtype) else initial)
     elif reduce in _EXTREMES and needs_gradient((own["data"], own["weights"])):
         result = _extremes_with_ties(own, axis, ranks, initial)
     else:

@@ -7,11 +7,10 @@ from torch import Tensor
 
 from gpuprims.distributed.layout import Arguments, Function
 from gpuprims.distributed.lines import ranks_of_lines, whole_lines
-from gpuprims.sort.reference import SIGNED_TWINS
 
 
 def _topk(function: Function, arguments: Arguments) -> Any:
-    found = None if arguments["input"].dtype in SIGNED_TWINS else ranks_of_lines(arguments, "input")
+    found = ranks_of_lines(arguments, "input")
     if found is None:
         return whole_lines(function, arguments, "input")
     layout, dim, ranks = found

@@ -12,11 +12,10 @@ import torch
 from torch import Tensor
 
 from gpuprims import scan, segment_reduce, sort
-from gpuprims.distributed.layout import Arguments, Function
+from gpuprims.distributed.layout import Arguments, Function, layout_of, map_results
 from gpuprims.distributed.lines import ranks_of_lines, whole_lines
 from gpuprims.distributed.ranks import Ranks
 from gpuprims.runtime import torch_internals
-from gpuprims.sort.reference import SIGNED_TWINS
 from gpuprims.vectoradd.copying import as_integers
 
 # Each round of the select sends a count for each digit and rank. Shards this many times as long take wide digits.
@@ -103,9 +102,10 @@ def _sort_shards(keys: Tensor, values: Tensor | None, descending: bool, ranks: R
 def _sort(function: Function, arguments: Arguments) -> Any:
     name = function.__name__
     aligned = ("keys", "values") if name == "sort_by_key" else ("input",)
-    found = None if arguments[aligned[0]].dtype in SIGNED_TWINS else ranks_of_lines(arguments, aligned[0])
+    found = ranks_of_lines(arguments, aligned[0])
+    as_input = layout_of(arguments, arguments[aligned[0]]).conform
     if found is None:
-        return whole_lines(function, arguments, *aligned)
+        return map_results(as_input, whole_lines(function, arguments, *aligned))
     layout, dim, ranks = found
     arrays = [layout.shard(arguments[each]).movedim(dim, -1) for each in aligned]
     shape = arrays[0].shape
@@ -117,7 +117,7 @@ def _sort(function: Function, arguments: Arguments) -> Any:
     arrays = _sort_shards(keys, values[0] if values else None, arguments["descending"], ranks)
     if "index_dtype" in arguments:
         arrays[1] = arrays[1].to(arguments["index_dtype"])
-    results: Any = tuple([layout.join(each.view(shape).movedim(-1, dim)) for each in arrays])
+    results: Any = tuple([as_input(layout.join(each.view(shape).movedim(-1, dim))) for each in arrays])
     return torch.return_types.sort(results) if name == "sort" else results if name == "sort_by_key" else results[-1]
 
 

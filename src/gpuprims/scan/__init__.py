@@ -35,7 +35,7 @@ def _implied_dtype(input: Tensor, out: Tensor | None) -> torch.dtype | None:
     return torch.float32 if out is None and is_widened_by_autocast(input) else getattr(out, "dtype", None)
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def cumsum(
     input: Tensor,
     dim: int = -1,
@@ -53,7 +53,7 @@ def cumsum(
     )
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def cumprod(
     input: Tensor,
     dim: int = -1,
@@ -71,7 +71,7 @@ def cumprod(
     )
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def logcumsumexp(
     input: Tensor,
     dim: int = -1,
@@ -87,7 +87,7 @@ def logcumsumexp(
     )
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def cummax(
     input: Tensor,
     dim: int = -1,
@@ -102,7 +102,7 @@ def cummax(
     )
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def cummin(
     input: Tensor,
     dim: int = -1,
@@ -117,7 +117,7 @@ def cummin(
     )
 
 
-@takes_dtensors("lengths")
+@takes_dtensors
 def lengths_to_offsets(lengths: Tensor, dim: int = -1, *, dtype: torch.dtype | None = None) -> Tensor:
     """The n + 1 boundaries of n segments, from 0. int32 stays int32, and all else gives int64.
 
@@ -126,7 +126,7 @@ def lengths_to_offsets(lengths: Tensor, dim: int = -1, *, dtype: torch.dtype | N
     return operations.lengths_to_offsets.call(lengths=lengths, dim=dim, dtype=dtype, checks=True)
 
 
-@takes_dtensors("b", "a")
+@takes_dtensors
 def linear_recurrence(
     a: Tensor | complex,
     b: Tensor,
@@ -163,7 +163,7 @@ def linear_recurrence(
     )
 
 
-@takes_dtensors("xs")
+@takes_dtensors
 def associative_scan(
     combine: Callable[[Any, Any], Any], xs: Any, dim: int = -1, *, reverse: bool = False, offsets: Tensor | None = None
 ) -> Any:

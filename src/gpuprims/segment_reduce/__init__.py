@@ -19,7 +19,7 @@ from gpuprims.segment_reduce.prepared import Segments, prepare_segments
 __all__ = ["Segments", "prepare_segments", "segment_expand", "segment_reduce", "segment_softmax"]
 
 
-@takes_dtensors("data", "indices")
+@takes_dtensors
 def segment_reduce(
     data: Tensor,
     reduce: str,
@@ -113,7 +113,7 @@ def _aggregate_elements(
     return along_axis.masked_fill(positions < 0, empty)
 
 
-@takes_dtensors("data", "indices")
+@takes_dtensors
 def segment_softmax(
     data: Tensor,
     *,
@@ -142,7 +142,7 @@ def segment_softmax(
     return operations.softmax.call(data=data, axis=axis, **operands)
 
 
-@takes_dtensors("values", "indices")
+@takes_dtensors
 def segment_expand(
     values: Tensor,
     *,

@@ -111,7 +111,7 @@ def _with_gather(segments: Segments, gather: Tensor, num_rows: int | None) -> Se
     return Segments(offsets, indices, order, gather, None if order is None else _in_order(gather, order), *by_row)
 
 
-@takes_dtensors("lengths", "indices", "offsets", "gather")
+@takes_dtensors
 def prepare_segments(
     *,
     lengths: Tensor | None = None,

@@ -19,7 +19,7 @@ __all__ = ["kthvalue", "median", "quantile", "top_p_mask", "topk"]
 Pair = tuple[Tensor, Tensor]
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def topk(
     input: Tensor,
     k: int,
@@ -43,7 +43,7 @@ def topk(
     )
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def kthvalue(
     input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Pair | None = None
 ) -> torch.return_types.kthvalue:
@@ -52,7 +52,7 @@ def kthvalue(
     return torch.return_types.kthvalue(result)
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def median(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Pair | Tensor | None = None
 ) -> Tensor | torch.return_types.median:
@@ -67,7 +67,7 @@ def median(
     return _written(value.view([1] * input.dim()) if keepdim else value, out, input)
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def quantile(
     input: Tensor,
     q: float | Tensor,
@@ -115,7 +115,7 @@ def _written(result: Tensor, out: object, input: Tensor) -> Tensor:
     return out
 
 
-@takes_dtensors("probs")
+@takes_dtensors
 def top_p_mask(probs: Tensor, p: float | Tensor, dim: int = -1) -> Tensor:
     """Whether the items before each, in the stable descending order along `dim`, sum to less than `p`.
 

@@ -16,7 +16,7 @@ from gpuprims.vectoradd.copying import as_integers
 __all__ = ["argsort", "group_by", "lexsort", "sort", "sort_by_key", "sort_values"]
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def sort(
     input: Tensor,
     dim: int = -1,
@@ -35,7 +35,7 @@ def sort(
     )
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def argsort(
     input: Tensor,
     dim: int = -1,
@@ -51,7 +51,7 @@ def argsort(
     )
 
 
-@takes_dtensors("input")
+@takes_dtensors
 def sort_values(
     input: Tensor, dim: int = -1, descending: bool = False, *, offsets: Tensor | None = None, out: Tensor | None = None
 ) -> Tensor:
@@ -61,7 +61,7 @@ def sort_values(
     return operations.sort_values.call(input=input, offsets=offsets, dim=dim, descending=descending, out=out)
 
 
-@takes_dtensors("keys")
+@takes_dtensors
 def sort_by_key(
     keys: Tensor, values: Tensor, dim: int = -1, descending: bool = False, *, offsets: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -79,7 +79,7 @@ def sort_by_key(
     return operations.sort_by_key.call(input=keys, payload=values, offsets=offsets, dim=dim, descending=descending)
 
 
-@takes_dtensors("keys")
+@takes_dtensors
 def lexsort(
     keys: Sequence[Tensor] | Tensor, dim: int = -1, descending: bool = False, *, index_dtype: torch.dtype = torch.int64
 ) -> Tensor:
@@ -95,7 +95,7 @@ def lexsort(
     return order.to(index_dtype)
 
 
-@takes_dtensors("ids")
+@takes_dtensors
 def group_by(ids: Tensor, num_groups: int, *, index_dtype: torch.dtype = torch.int64) -> tuple[Tensor, Tensor]:
     """Give `(order, offsets)`, where `order[offsets[g]:offsets[g + 1]]` are the ascending positions of id `g`.
 

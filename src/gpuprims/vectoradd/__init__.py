@@ -14,7 +14,7 @@ __all__ = ["add", "add_n"]
 _OPERAND = "a Tensor or a number"
 
 
-@takes_dtensors("input", "other")
+@takes_dtensors
 def add(input: Tensor | complex, other: Tensor | complex, *, alpha: complex = 1, out: Tensor | None = None) -> Tensor:
     """`input + alpha * other`, with the promotion, broadcasting, strides and bits of `torch.add`."""
     if type(alpha) is not int:
@@ -31,7 +31,7 @@ def add(input: Tensor | complex, other: Tensor | complex, *, alpha: complex = 1,
     return operations.add.call(input=input, other=other, alpha=alpha, out=out)
 
 
-@takes_dtensors("tensors")
+@takes_dtensors
 def add_n(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Add tensors of one shape and dtype from left to right. 16-bit floats are added in float32 and rounded once."""
     if not isinstance(tensors, list | tuple):

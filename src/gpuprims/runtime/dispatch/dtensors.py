@@ -20,31 +20,23 @@ def _run_sharded(function: Callable[..., Any], arguments: dict[str, Any]) -> Any
     return run(function, arguments)
 
 
-def takes_dtensors[Function: Callable[..., Any]](*names: str) -> Callable[[Function], Function]:
-    """For a function that is sharded if one of these parameters is a DTensor, or a sequence with one.
+def takes_dtensors[Function: Callable[..., Any]](function: Function) -> Function:
+    """A call is sharded if a parameter whose annotation allows tensors is a DTensor, or a sequence with one.
 
     The wrapper is generated, since passing on *args and **kwargs would add a twentieth to a small call.
     """
-
-    def decorate(function: Function) -> Function:
-        kinds = {name: each.kind for name, each in inspect.signature(function).parameters.items()}
-        positional = [name for name, kind in kinds.items() if kind is not inspect.Parameter.KEYWORD_ONLY]
-        keywords = [name for name in kinds if name not in positional]
-        is_sharded = " or ".join(f"type({x}) is not Tensor and {x} is not None and _holds({x})" for x in names)
-        source = (
-            f"def {function.__name__}({', '.join(positional + ['*'] * bool(keywords) + keywords)}):\n"
-            f" if {is_sharded}: return _run(_function, dict({', '.join(f'{name}={name}' for name in kinds)}))\n"
-            f" return _function({', '.join(positional + [f'{name}={name}' for name in keywords])})"
-        )
-        scope: dict[str, Any] = {
-            "Tensor": Tensor,
-            "_holds": _holds_dtensor,
-            "_run": _run_sharded,
-            "_function": function,
-        }
-        exec(source, scope)
-        wrapper = scope[function.__name__]
-        wrapper.__defaults__, wrapper.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-        return functools.update_wrapper(wrapper, function)  # type: ignore[return-value]
-
-    return decorate
+    parameters = inspect.signature(function).parameters
+    positional = [name for name, each in parameters.items() if each.kind is not each.KEYWORD_ONLY]
+    keywords = [name for name in parameters if name not in positional]
+    operands = [name for name, each in parameters.items() if each.annotation is Any or "Tensor" in str(each.annotation)]
+    tests = [f"{x} is not None and type({x}) is not Tensor and _holds({x})" for x in operands if x != "out"]
+    source = (
+        f"def {function.__name__}({', '.join(positional + ['*'] * bool(keywords) + keywords)}):\n"
+        f" if {' or '.join(tests)}: return _run(_function, dict({', '.join(f'{x}={x}' for x in parameters)}))\n"
+        f" return _function({', '.join(positional + [f'{x}={x}' for x in keywords])})"
+    )
+    scope: dict[str, Any] = {"Tensor": Tensor, "_holds": _holds_dtensor, "_run": _run_sharded, "_function": function}
+    exec(source, scope)
+    wrapper = scope[function.__name__]
+    wrapper.__defaults__, wrapper.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    return functools.update_wrapper(wrapper, function)  # type: ignore[return-value]
