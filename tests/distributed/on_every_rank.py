@@ -155,6 +155,10 @@ def test_second_derivatives(longest, name):
         return torch.autograd.grad(first.square().sum(), x)[0]
 
     x = random(7, torch.float64).to(DEVICE)
+    probe = spread(x, longest, S0).requires_grad_()
+    (gradient,) = torch.autograd.grad(probe.to_local().square().sum(), probe, create_graph=True)
+    if gradient.grad_fn is None:
+        pytest.skip("this torch has no second derivative of DTensor.to_local")
     assert_close(whole(second(spread(x, longest, S0).requires_grad_())), second(x.requires_grad_()).cpu())
 
 
