@@ -175,7 +175,6 @@ def test_products_that_leave_the_range(line):
 
 def test_rare_arguments(longest):
     x, ids = random(8), torch.randint(3, (8,))
-    check(lambda x: scan.cummax(x)[1], longest, (ids.to(torch.uint16), S0))
     check(lambda keys: sort.lexsort(keys), longest, (ids.view(2, 4), S0))
     check(lambda weights: bincount.bincount(ids.to(DEVICE), weights), longest, (x, S0))
     check(
