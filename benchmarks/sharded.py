@@ -16,10 +16,11 @@ from rich.table import Table
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import DTensor, Shard
 
+from benchmarks.shared_gpu import send_through_host
 from benchmarks.traffic import Traffic
 from gpuprims import bincount, scan, segment_reduce, select, sort
 
-RUNS = 7
+RUNS = 3
 WIDTH, BINS, K = 64, 4096, 50
 Call = Callable[[], object]
 
@@ -70,9 +71,9 @@ def _measure(call: Call) -> list[float]:
     with Traffic() as traffic:
         call()
     times = [min(timer(call) for _ in range(RUNS)) for timer in (_wall_time, _kernel_time)]
-    figures = torch.tensor([*times, traffic.sent_bytes], dtype=torch.float64, device="cuda")
-    dist.all_reduce(figures, dist.ReduceOp.MAX)
-    return figures.tolist()
+    figures = torch.tensor([*times, traffic.sent_bytes], dtype=torch.float64)
+    dist.all_gather_object(of_all := [figures] * dist.get_world_size(), figures)
+    return torch.stack(of_all).amax(0).tolist()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -87,6 +88,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     transport = "nccl" if torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo"
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     dist.init_process_group(transport)
+    if transport == "gloo":
+        send_through_host()
     mesh = init_device_mesh("cuda", (dist.get_world_size(),))
     columns = [f"{who} {what}" for who in ("gpuprims", "torch") for what in ("us", "kernel us", "bytes")]
     table = Table("", *columns, box=None, pad_edge=False)

@@ -17,10 +17,11 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 import gpuprims
+from benchmarks.shared_gpu import send_through_host
 from benchmarks.traffic import Traffic
 from gpuprims import bincount, compact, scan, segment_reduce, select, sort, vectoradd
 
-DEVICE, WORLD = os.environ["TEST_DEVICE"], int(os.environ["WORLD_SIZE"])
+DEVICE, TRANSPORT, WORLD = os.environ["TEST_DEVICE"], os.environ["TEST_TRANSPORT"], int(os.environ["WORLD_SIZE"])
 LINES = [[0, 1], [0, 1, 2], [0, 1, 2, 3]] if WORLD == 4 else [[0]]
 GRID = [[0, 1], [2, 3]] if WORLD == 4 else [[0]]
 S0, S1, R = Shard(0), Shard(1), Replicate()
@@ -30,7 +31,9 @@ S0, S1, R = Shard(0), Shard(1), Replicate()
 def meshes():
     if DEVICE == "cuda":
         torch.cuda.set_device(0)
-    dist.init_process_group(os.environ["TEST_TRANSPORT"], timeout=datetime.timedelta(minutes=10))
+    if DEVICE == "cuda" and TRANSPORT == "gloo":
+        send_through_host()
+    dist.init_process_group(TRANSPORT, timeout=datetime.timedelta(minutes=10))
     yield {str(ranks): DeviceMesh(DEVICE, ranks) for ranks in [*LINES, GRID]}
     dist.barrier()
     dist.destroy_process_group()
@@ -402,5 +405,5 @@ def test_compiled(longest):
             *[ALONG_ROWS[name](x) for name in COMPILED],
         ]
 
-    compiled = torch.compile(everything, fullgraph=True, backend="inductor" if DEVICE == "cuda" else "aot_eager")
+    compiled = torch.compile(everything, fullgraph=True, backend="inductor" if TRANSPORT == "nccl" else "aot_eager")
     check(everything, longest, (ties(5, 6), S1), (torch.arange(6) % 3, S0), compiled=compiled)
