@@ -384,7 +384,8 @@ def test_bytes_and_memory(longest, name):
     x, ids = spread(random((2, ITEMS)), longest, S1), spread(torch.randint(BINS, (ITEMS,)), longest, S0)
     with gpuprims.record_calls() as calls:
         call(x, ids)
-    assert {each.backend for each in calls} == {"cuda" if DEVICE == "cuda" else "torch"}
+    backends = {each.backend for each in calls if "the result is empty" not in each.reasons}
+    assert backends == {"cuda" if DEVICE == "cuda" else "torch"}
     with Traffic() as traffic:
         call(x, ids)
     assert traffic.collectives

@@ -50,6 +50,7 @@ SAMPLES = [
         compact.unique,
         _distinct,
         cases=[*_DISTINCT_CASES, *grid([(2**22,)], extras=[1]), *grid([(2**32,)]), *grid([(2**32,)], extras=[0])],
+        random_cases=[RandomCase(), RandomCase((2**22,), options={"extras": 1})],
     ),
     Sample("unique_consecutive", compact.unique_consecutive, _distinct, cases=_DISTINCT_CASES),
 ]

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from gpuprims.distributed import counts, lines, scans, segments, selections, sorts
-from gpuprims.distributed.layout import Arguments, Function, tensors_in
+from gpuprims.distributed.layout import Arguments, Function, map_results, mesh_of, tensors_in
 from gpuprims.runtime.dispatch.recording import unobserved
+from gpuprims.segment_reduce import Segments
 
 RULES: dict[str, Callable[[Function, Arguments], Any]] = {
     **lines.RULES,
@@ -63,9 +63,8 @@ def _stand_in_sizes(arguments: Arguments) -> Arguments:
 
 def _check(function: Function, arguments: Arguments) -> None:
     """Makes the call on meta tensors of the global shapes, so that all ranks raise alike, before any of them sends."""
-    sharded = [each for each in tree_leaves(arguments) if isinstance(each, DTensor)]
-    mesh = sharded[0].device_mesh
-    if any(each.device_mesh != mesh for each in sharded):
+    mesh, tensors = mesh_of(arguments), [each for value in arguments.values() for each in tensors_in(value)]
+    if any(isinstance(each, DTensor) and each.device_mesh != mesh for each in tensors):
         raise RuntimeError("all DTensors must be on one mesh")
 
     def on_meta(tensor: Tensor, shape: Any = None) -> Tensor:
@@ -75,9 +74,12 @@ def _check(function: Function, arguments: Arguments) -> None:
         return torch.empty(shape, dtype=tensor.dtype, device="meta", requires_grad=tensor.requires_grad)
 
     sizes, out = _stand_in_sizes(arguments), arguments.get("out")
-    checked = tree_map_only(Tensor, on_meta, {**arguments, **sizes})
-    if out is not None:
-        checked["out"] = tree_map_only(Tensor, lambda tensor: on_meta(tensor, (0,)), out)
+    checked = {
+        name: value.to("meta") if isinstance(value, Segments) else map_results(on_meta, value)
+        for name, value in {**arguments, **sizes}.items()
+    }
+    if out is not None:  # an empty one is resized without a warning
+        checked["out"] = map_results(lambda tensor: on_meta(tensor, (0,)), out)
     try:
         with unobserved():
             result = function(**checked)
