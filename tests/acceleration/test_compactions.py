@@ -45,3 +45,5 @@ def test_only_large_calls_are_taken():
         for size, is_taken in [(100, False), (10**6, True)]:
             x = torch.randint(19, (size,), device="cuda")
             assert with_ours(FORMS["counts"], x)[1] == is_taken
+            assert with_ours(FORMS["runs"], x)[1] == is_taken
+            assert not with_ours(torch.unique_consecutive, x)[1]

@@ -36,6 +36,11 @@ def _repays_a_sort(input: Tensor, *args: Any) -> bool:
     return has_cuda_backend() and repays_host_time(input)
 
 
+def _repays_runs(input: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None) -> bool:
+    """For the values alone, torch measures faster."""
+    return (inverse or counts or dim is not None) and repays_host_time(input)
+
+
 def _has_short_slices(input: Tensor, dim: int, *args: Any) -> bool:
     is_dim = -input.dim() <= dim < input.dim()
     return is_dim and input.numel() <= MAX_SLICE_ITEMS * input.shape[dim]
@@ -44,5 +49,5 @@ def _has_short_slices(input: Tensor, dim: int, *args: Any) -> bool:
 COMPACTIONS = {
     "_unique2": Override(_unique, is_exact=holds_integers, is_better=_repays_a_sort),
     "unique_dim": Override(_unique_along, _has_short_slices, is_exact=holds_integers, is_better=_repays_a_sort),
-    "unique_consecutive": Override(_runs, is_exact=holds_integers, is_better=repays_host_time),
+    "unique_consecutive": Override(_runs, is_exact=holds_integers, is_better=_repays_runs),
 }

@@ -89,7 +89,7 @@ class Levels(Tiles):
 FEW_INDICES = PolicyTable(FewIndices(max_length=2048, max_comparisons=2**23))
 OCCURRING_SEGMENTS = PolicyTable(FewIndices(max_length=2048, max_comparisons=2**23, comparisons_per_segment=32))
 SHORT_AXIS = PolicyTable(ShortAxis(max_length=128, max_stride_bytes=64))
-SMALL = PolicyTable(Small(max_length=2048, max_items=2**17, max_results=2**14))
+SMALL = PolicyTable(Small(max_length=2048, max_items=2**18, max_results=2**14))
 MERGE_PATH = PolicyTable(MergePath(threads=256, thread_bytes=128, blocks_per_sm=6, min_tiles=3))
 CHUNKS = PolicyTable(Chunks(threads=128, blocks_per_sm=8, strip_bytes=512, share=128, min_tiles=4))
 CHUNKS_OF_A_TABLE = PolicyTable(
