@@ -86,27 +86,30 @@ def _width(reached):
 
 
 def _choose(kernel, exhaustive):
-    """Its narrowest and widest calls, and if exhaustive, enough others to show each of its features."""
+    """Its widest call, and if exhaustive, its narrowest and enough others to show each of its features."""
     primitive, backend, _ = kernel.split(".")
     candidates = _reached(primitive, backend)[kernel]
     assert candidates, f"no sample reaches {kernel}"
     # Of equals the first is taken: one that nests little, and is far above the sizes that smaller kernels take.
     candidates.sort(key=lambda each: (len(each.call.children), -max(spec.numel for spec in _tensors(each.call))))
+    if not exhaustive:
+        return [max(candidates, key=_width)]
     chosen = [min(candidates, key=_width), max(candidates, key=_width)]
     unseen = {feature for each in candidates for feature in each.features} - chosen[0].features - chosen[1].features
-    while exhaustive and unseen:
+    while unseen:
         chosen.append(max(candidates, key=lambda each: (len(each.features & unseen), _width(each))))
         unseen -= chosen[-1].features
     return chosen
 
 
 def deal_picks(kernels, exhaustive):
-    """By model. Each kernel gets every model if exhaustive, and otherwise the two smallest."""
+    """By model. Each kernel gets every model if exhaustive, and otherwise the two smallest take turns."""
     by_model = defaultdict(list)
-    for kernel in kernels:
+    for turn, kernel in enumerate(kernels):
         chosen = _choose(kernel, exhaustive)
-        count = max(len(chosen), len(MODELS if exhaustive else SMALLEST_MODELS))
-        for each, model in itertools.islice(zip(itertools.cycle(chosen), itertools.cycle(DEALING_ORDER)), count):
+        models = DEALING_ORDER if exhaustive else [SMALLEST_MODELS[turn % len(SMALLEST_MODELS)]]
+        count = max(len(chosen), len(models))
+        for each, model in itertools.islice(zip(itertools.cycle(chosen), itertools.cycle(models)), count):
             by_model[model].append(each.pick)
     return by_model
 

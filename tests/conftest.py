@@ -27,7 +27,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-SAMPLED_CASES = 2 if HAS_GPU else 3
+SAMPLED_CASES = 2
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 

@@ -41,7 +41,7 @@ def test_kernels_compile_and_fit(group, pytestconfig):
 
 
 def test_a_launch_that_does_not_fit_is_found():
-    picks = deal_picks(["vectoradd.cuda.transposed"], exhaustive=False)["sm_120"]
+    picks = deal_picks(["vectoradd.cuda.transposed"], exhaustive=False)["sm_89"]
     assert "AssertionError: (Launch(kernel=" in compile_picks([((90, 16), picks)], check=False).stderr
 
 

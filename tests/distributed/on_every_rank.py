@@ -153,7 +153,7 @@ def test_special_values_cross_ranks(line):
 def test_second_derivatives(longest, name):
     def second(x):
         (first,) = torch.autograd.grad(
-            tree_leaves(SCANS[name](x, dim=0, reverse=False))[0].square().sum(), x, create_graph=True
+            tree_leaves(SCANS[name](x, dim=0, reverse=False))[0].sigmoid().sum(), x, create_graph=True
         )
         return torch.autograd.grad(first.square().sum(), x)[0]
 

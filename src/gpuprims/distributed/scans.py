@@ -78,9 +78,10 @@ def _within_range(product: Tensor, factors: Tensor, dim: int) -> Tensor:
 
 
 def _add_logs(carry: Tensor, own: Tensor) -> Tensor:
-    """torch's gradient is NaN where both are -inf."""
-    is_nothing = carry == -math.inf
-    return torch.where(is_nothing, own, torch.logaddexp(carry.masked_fill(is_nothing, 0), own))
+    """torch's derivatives can be NaN where either is -inf."""
+    is_single = (carry == -math.inf) | (own == -math.inf)
+    both = torch.logaddexp(torch.where(is_single, 0, carry), own.masked_fill(is_single, 0))
+    return torch.where(is_single, torch.where(carry == -math.inf, own, carry), both)
 
 
 # Each may overwrite its second argument, if the scan's gradient does not read that.
