@@ -58,8 +58,14 @@ def quick_inductor():
 
 
 @pytest.mark.long
-def test_inductor_compiles_them_all(quick_inductor):
-    x, everything = random(24).to(DEVICE), Everything()
+def test_inductor_compiles_them_all(quick_inductor, pytestconfig):
+    """Without a GPU it takes a third of them, unless all cases are asked for."""
+    calls = list(CALLS.values())[:: 1 if HAS_GPU or pytestconfig.option.all_cases else 3]
+
+    def everything(x):
+        return torch.cat([call(x) for call in calls])
+
+    x = random(24).to(DEVICE)
     compiled = torch.compile(everything, fullgraph=True, dynamic=True)
     assert_close(value_and_gradient(compiled, x), value_and_gradient(everything, x))
 
