@@ -7,13 +7,18 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import assert_on_device
-from gpuprims.runtime.dispatch.modes import is_eager
+from gpuprims.runtime.dispatch.modes import is_eager, is_plain
 from gpuprims.runtime.offsets import assert_offsets, segment_heads
 from gpuprims.runtime.operators import Combine
 from gpuprims.runtime.operators import State as State
-from gpuprims.runtime.problem import is_integral, widest_float
+from gpuprims.runtime.problem import FLOATS, INTEGERS, is_integral, widest_float
 from gpuprims.scan.operators import AFFINE, AFFINE_OR_STEP, nonfinite_part
 from gpuprims.scan.problem import LengthsScan, Scan
+
+
+def can_read(*operands: Tensor | None) -> bool:
+    """Whether the torch backend may branch on their values: that neither waits for a device nor breaks a transform."""
+    return is_eager() and all(each is None or (each.is_cpu and is_plain(each)) for each in operands)
 
 
 def scan_in_pairs(state: State, heads: Tensor, combine: Combine) -> State:
@@ -39,14 +44,20 @@ def scan_in_pairs(state: State, heads: Tensor, combine: Combine) -> State:
     )
 
 
+def _working_dtype(problem: Scan, tensor: Tensor) -> torch.dtype:
+    dtype, operator = problem.outputs[0].dtype, problem.operator
+    if tensor.is_cpu and operator.torch.scan is not None and problem.offsets is None:
+        if operator.has_indices and dtype in (*INTEGERS, *FLOATS) and is_eager():
+            return dtype  # nothing is accumulated
+        if dtype in FLOATS and dtype != torch.float64 and operator.accumulator(torch.float32) == torch.float64:
+            return torch.float32  # torch's own CPU kernels accumulate it in float64
+    return torch.int64 if is_integral(dtype) else widest_float(tensor, dtype)
+
+
 def _arrange(problem: Scan, tensor: Tensor) -> Tensor:
     """Widen, and lay out as [outer, length, inner] in the order of the scan."""
-    dtype = problem.outputs[0].dtype
-    wide = torch.int64 if is_integral(dtype) else widest_float(tensor, dtype)
-    takes_torchs_scan = problem.operator.torch.scan is not None and problem.offsets is None
-    if tensor.is_cpu and takes_torchs_scan and (dtype, problem.accumulator) == (torch.float32, torch.float64):
-        wide = dtype  # torch's own CPU kernels accumulate it in float64
-    items = tensor.to(wide).expand(problem.outputs[0].shape).reshape(problem.outer, problem.length, problem.inner)
+    items = tensor.to(_working_dtype(problem, tensor)).expand(problem.outputs[0].shape)
+    items = items.reshape(problem.outer, problem.length, problem.inner)
     return items.flip(1) if problem.reverse else items
 
 
@@ -116,18 +127,42 @@ def lengths_to_offsets(problem: LengthsScan, lengths: Tensor) -> Tensor:
     return offsets
 
 
+def _compose_in_place(values: Tensor, slopes: Tensor) -> None:
+    """The tree of `scan_in_pairs` for affine maps, without its copies and its care for inf and NaN."""
+    length = values.shape[1]
+    if length > 1:
+        odd, odd_slopes = values[:, 1::2], slopes[:, 1::2]
+        odd += odd_slopes * values[:, : length - 1 : 2]
+        _compose_in_place(odd, odd_slopes * slopes[:, : length - 1 : 2])
+        values[:, 2::2].add_(slopes[:, 2::2] * odd[:, : (length - 1) // 2])
+
+
+def _finite_recurrence(values: Tensor, slopes: Tensor, start: Tensor, heads: Tensor | None) -> Tensor | None:
+    """None unless it is finite. Any inf or NaN on the way reaches a result, and so their sum."""
+    results = values.clone() if heads is None else torch.where(heads, slopes * start + values, values)
+    results[:, :1] = slopes[:, :1] * start + values[:, :1]
+    _compose_in_place(results, slopes if heads is None else slopes.masked_fill(heads, 0))
+    return results if results.sum().isfinite() else None
+
+
 def linear_recurrence(
     problem: Scan, b: Tensor, a: Tensor | None, number: Any, initial: Tensor | None, offsets: Tensor | None
 ) -> Tensor:
     values, heads = _arrange(problem, b), heads_in_order(problem, offsets)
     slopes = torch.full_like(values, number) if a is None else _arrange(problem, a)
-    slopes = _delay(slopes, 0).masked_fill(heads, 0) if problem.adjoint else slopes
+    if problem.adjoint:
+        slopes = _delay(slopes, 0) if offsets is None else _delay(slopes, 0).masked_fill(heads, 0)
     start = values.new_zeros(())
     if initial is not None and problem.initial is not None:
         start = initial.to(values).expand(problem.initial.shape).reshape(problem.outer, 1, problem.inner)
+    is_readable = can_read(b, a, initial, offsets)
+    if (
+        is_readable
+        and (finite := _finite_recurrence(values, slopes, start, None if offsets is None else heads)) is not None
+    ):
+        return _restore(problem, finite, problem.outputs[0].dtype)
     maps: State = (values, slopes.contiguous(), slopes == 0)
-    # On the CPU it costs no synchronisation to learn that the tails are not needed.
-    has_tails = not slopes.is_complex() and not (b.is_cpu and is_eager() and slopes.isfinite().all())
+    has_tails = not slopes.is_complex() and not (is_readable and slopes.isfinite().all())
     if has_tails:
         is_infinite = slopes.isinf()
         tails = torch.where(is_infinite, 1 + nonfinite_part(values), 0)

@@ -3,29 +3,35 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
+from gpuprims import sort
+from gpuprims.bincount.reference import are_known_inside
 from gpuprims.runtime.checks import assert_on_device, check_tensor, is_known_to_be_zero, require
 from gpuprims.runtime.problem import Launch, TensorSpec, at_least_float32
+from gpuprims.scan.reference import can_read
 from gpuprims.segment_reduce.boundaries import (
     GATHER_OUT_OF_RANGE,
-    assert_contents,
+    Boundaries,
     check_gather,
     describe_ids,
     describe_segments,
     prepare_offsets,
     without_lengths,
 )
-from gpuprims.segment_reduce.operators import find_operator
+from gpuprims.segment_reduce.operators import MEAN, SUM, find_operator
 from gpuprims.segment_reduce.problem import Reduction, choose_operator, plain_reduction
 from gpuprims.segment_reduce.reference import as_outputs
-from gpuprims.segment_reduce.scatter import Results, Scatter
+from gpuprims.segment_reduce.scatter import Results, Scatter, select_rows
 
 # The torch backend gathers a few columns at a time: about this many numbers, or else one column.
 SLICE_ITEMS = 2**22
+CHUNK_ITEMS = 64  # embedding_bag adds in the order of the items, so its error grows with their number
 
 
 @dataclass
@@ -150,21 +156,65 @@ def weights_of_columns(weights: Tensor, columns: slice, inner: int) -> Tensor:
     return weights.reshape(weights.shape[0], heads).index_select(1, own).to(at_least_float32(weights.dtype))
 
 
+def _sum_bags(table: Tensor, rows: Tensor, weights: Tensor | None, offsets: Tensor) -> Tensor:
+    """Adds each chunk of a segment in at least float32, and then the chunks in float64. The offsets cover the rows."""
+    wide, lengths = at_least_float32(table.dtype), offsets.diff()
+    if (table.dtype != wide or not table.is_contiguous()) and len(rows) < len(table):  # only those are copied
+        table, rows = table.index_select(0, rows), torch.arange(len(rows), device=rows.device)
+    table, weights = table.detach().to(wide).contiguous(), None if weights is None else weights.to(wide).contiguous()
+    add = partial(embedding_bag, rows, table, mode="sum", per_sample_weights=weights)
+    if lengths.max() <= CHUNK_ITEMS:
+        return add(offsets[:-1])
+    chunks = (lengths + CHUNK_ITEMS - 1) // CHUNK_ITEMS
+    owners, firsts = torch.repeat_interleave(chunks), chunks.cumsum(0) - chunks
+    places = torch.arange(len(owners), device=rows.device) - firsts[owners]  # of each chunk in its segment
+    sums = add(offsets[owners] + places * CHUNK_ITEMS)
+    return Scatter(Boundaries(None, None, owners, 0, len(owners), len(lengths)), 1).sum(sums[None])[0].to(wide)
+
+
+def _fits_embedding_bag(problem: Aggregation, scatter: Scatter) -> bool:
+    is_sum = problem.operator in (SUM, MEAN) and problem.dtype.is_floating_point and not problem.has_initials
+    has_work = 0 not in (problem.length, problem.inner, scatter.count)
+    # Narrow rows would not repay the sort of their indices.
+    is_grouped = scatter.span is not None or (problem.segments.has_indices_alone and problem.has_wide_rows)
+    return is_sum and has_work and is_grouped and problem.outer == problem.heads == 1
+
+
+def _by_embedding_bag(
+    problem: Aggregation, scatter: Scatter, data: Tensor, rows: Tensor, weights: Tensor | None
+) -> Tensor:
+    """The sum or mean, with NaN for the mean of no items."""
+    order, offsets = scatter.segments.order, scatter.segments.offsets
+    if offsets is None:
+        order, offsets = sort.group_by(scatter.segments.given, scatter.count)
+    span = scatter.span or slice(0, int(offsets[-1]))
+
+    def grouped(values: Tensor) -> Tensor:
+        return values.flatten()[span] if order is None else values.flatten().index_select(0, order[span])
+
+    table, offsets = data.reshape(problem.rows, problem.inner), offsets.long() - span.start
+    sums = _sum_bags(table, grouped(rows), None if weights is None else grouped(weights), offsets)
+    return (sums.div_(offsets.diff()[:, None]) if problem.operator is MEAN else sums)[None]
+
+
 def reference(
     problem: Aggregation, data: Tensor, initials: Any, weights: Any, lengths: Any, offsets: Any, *others: Any
 ) -> Tensor | Results:
-    indices, _, gather, *_, initial, fill_value = others
-    segments = without_lengths(problem.segments.holding(lengths, offsets, indices))
-    assert_contents(segments)
-    if problem.checks_gather:
-        assert_on_device((gather >= 0) & (gather.long() < problem.rows), GATHER_OUT_OF_RANGE)
+    indices, order, gather, *_, initial, fill_value = others
+    segments = without_lengths(problem.segments.holding(lengths, offsets, indices, order))
     outer, inner, operator = problem.outer, problem.inner, problem.operator
     scatter, (start, empty) = Scatter(segments, outer, initials is not None), problem.numbers(initial, fill_value)
-    rows = None if gather is None else gather.long().clamp(0, problem.rows - 1)
+    rows = None if gather is None else gather.long()
+    if rows is not None and not are_known_inside(rows, problem.rows):
+        if problem.checks_gather:
+            assert_on_device((rows >= 0) & (rows < problem.rows), GATHER_OUT_OF_RANGE)
+        rows = rows.clamp(0, problem.rows - 1)
+    is_readable = can_read(data, weights, rows, segments.offsets, indices)
 
     def reduce(columns: slice) -> Results:
         items = data.reshape(outer, problem.rows, inner)[..., columns]
-        items = items if rows is None else items[:, rows]
+        if rows is not None:
+            items = select_rows(items, rows) if is_readable else items[:, rows]
         if weights is not None:
             items = items * weights_of_columns(weights, columns, inner)
             items = items.to(data.dtype) if operator.compares_items else items
@@ -172,8 +222,12 @@ def reference(
             items = torch.cat([items, initials.reshape(outer, segments.count, inner)[..., columns]], 1)
         return operator.torch(scatter, items, start, empty)
 
-    parts = map(reduce, column_slices(inner, outer * problem.length))
-    result, *aux = (torch.cat(each, 2) for each in zip(*parts, strict=True))
+    parts: list[Results]
+    if is_readable and rows is not None and initial is None and _fits_embedding_bag(problem, scatter):
+        parts = [(_by_embedding_bag(problem, scatter, data, rows, weights),)]
+    else:
+        parts = list(map(reduce, column_slices(inner, outer * problem.length)))
+    result, *aux = parts[0] if len(parts) == 1 else (torch.cat(each, 2) for each in zip(*parts, strict=True))
     if fill_value is not None:
         result = torch.where(scatter.lengths() == 0, result.new_full((), empty), result)
     return as_outputs(problem, (result, *aux))

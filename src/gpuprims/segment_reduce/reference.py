@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from gpuprims.runtime.problem import at_least_float32
+from gpuprims.scan.reference import can_read
 from gpuprims.segment_reduce import formulas
-from gpuprims.segment_reduce.boundaries import Boundaries, assert_contents, without_lengths
+from gpuprims.segment_reduce.boundaries import Boundaries, without_lengths
 from gpuprims.segment_reduce.problem import Reduction, Softmax
 from gpuprims.segment_reduce.scatter import Results, Scatter
 from gpuprims.segment_reduce.spread import Spread
@@ -19,9 +22,8 @@ def as_outputs(problem: Reduction, results: Results) -> Tensor | Results:
 
 
 def _reduce(problem: Reduction, data: Tensor, segments: Boundaries[Tensor], initial: Any) -> tuple[Scatter, Results]:
-    segments = without_lengths(segments)
-    assert_contents(segments)
-    scatter, items = Scatter(segments, problem.outer), data.reshape(problem.outer, problem.length, problem.inner)
+    scatter = Scatter(without_lengths(segments), problem.outer)
+    items = data.reshape(problem.outer, problem.length, problem.inner)
     return scatter, problem.operator.torch(scatter, items, *problem.starting_values(initial))
 
 
@@ -32,16 +34,38 @@ def reduce(
     return as_outputs(problem, results)
 
 
+def _evaluate(
+    formula: formulas.Formula,
+    scatter: Scatter,
+    scale: Any = None,
+    centre: Any = None,
+    divisor: Any = None,
+    items: Any = None,
+    upstream: Any = None,
+) -> Tensor:
+    """`formulas.evaluate`, with the first three operands given for each segment."""
+    if items is None and can_read(scale):  # each segment's value is computed once, and then copied
+        if divisor is not None:
+            scale = formulas.evaluate(formula, scale.new_ones((), dtype=torch.bool), scale=scale, divisor=divisor)
+        return scatter.spread(scale)
+    scale, centre = (None if each is None else scatter.spread(each) for each in (scale, centre))
+    if scatter.is_complete and items is not None:  # the masks would take most of the time
+        wide = at_least_float32(items.dtype)
+        value = formula.torch(scale, items.to(wide), centre, upstream)
+        if divisor is not None:
+            value = value.to(wide) / scatter.spread(divisor.masked_fill(divisor == 0, 1))
+        return value.to(items.dtype)
+    divisor = None if divisor is None else scatter.spread(divisor)
+    return formulas.evaluate(
+        formula, scatter.has_segment(), scale=scale, centre=centre, divisor=divisor, items=items, upstream=upstream
+    )
+
+
 def softmax(problem: Softmax, data: Tensor, lengths: Any, offsets: Any, indices: Any, order: Any) -> Tensor:
     statistics = problem.statistics
     scatter, (peaks, sums) = _reduce(statistics, data, statistics.segments.holding(lengths, offsets, indices), None)
-    return formulas.evaluate(
-        formulas.SOFTMAX,
-        scatter.has_segment(),
-        centre=scatter.spread(peaks),
-        divisor=scatter.spread(sums),
-        items=data.reshape(statistics.outer, statistics.length, statistics.inner),
-    ).reshape(data.shape)
+    items = data.reshape(statistics.outer, statistics.length, statistics.inner)
+    return _evaluate(formulas.SOFTMAX, scatter, centre=peaks, divisor=sums, items=items).reshape(data.shape)
 
 
 def spread(
@@ -56,21 +80,12 @@ def spread(
     order: Any,
 ) -> Tensor:
     segments = problem.segments.holding(None, offsets if indices is None else None, indices)
-    assert_contents(segments)
-    scatter = Scatter(segments, problem.outer)
+    scatter, formula = Scatter(segments, problem.outer), problem.formula
 
-    def of_items(values: Tensor | None) -> Tensor | None:
-        return None if values is None else values.reshape(problem.outer, problem.length, problem.inner)
+    def laid_out(values: Tensor | None, length: int) -> Tensor | None:
+        return None if values is None else values.reshape(problem.outer, length, problem.inner)
 
-    def of_segments(values: Tensor | None) -> Tensor | None:
-        return None if values is None else scatter.spread(values.reshape(problem.outer, scatter.count, problem.inner))
-
-    return formulas.evaluate(
-        problem.formula,
-        scatter.has_segment(),
-        scale=of_segments(scale),
-        centre=of_segments(centre),
-        divisor=scatter.spread(scatter.lengths()) if problem.formula.divides_by_length else of_segments(divisor),
-        items=of_items(items),
-        upstream=of_items(upstream),
-    ).reshape(problem.outputs[0].shape)
+    scale, centre, divisor = (laid_out(each, scatter.count) for each in (scale, centre, divisor))
+    items, upstream = (laid_out(each, problem.length) for each in (items, upstream))
+    divisor = scatter.lengths() if formula.divides_by_length else divisor
+    return _evaluate(formula, scatter, scale, centre, divisor, items, upstream).reshape(problem.outputs[0].shape)

@@ -6,19 +6,26 @@ an empty segment. It gives a tuple: the result, and then the aux result if the o
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from gpuprims.bincount.reference import are_known_inside, slots_of
 from gpuprims.runtime.dispatch.modes import is_eager
 from gpuprims.runtime.offsets import boundaries_passed
 from gpuprims.runtime.operators import highest, lowest
-from gpuprims.runtime.problem import at_least_float32, is_integral, widest_float
+from gpuprims.runtime.problem import KERNEL_DTYPES, at_least_float32, is_integral, widest_float
+from gpuprims.scan.reference import can_read
 from gpuprims.segment_reduce import products
-from gpuprims.segment_reduce.boundaries import Boundaries
+from gpuprims.segment_reduce.boundaries import Boundaries, assert_contents
 
 Results = tuple[Tensor, ...]
+
+# For the CPU; measured on an AMD EPYC.
+MIN_SCATTERED_WIDTH = 16  # torch.segment_reduce is quicker on narrower rows
+CACHED_ITEMS = 2**17  # are widened at a time
 
 _TOP_BIT = torch.iinfo(torch.int64).min  # int64 orders uint64 rightly once this is flipped
 
@@ -31,29 +38,85 @@ class Extreme(NamedTuple):
 LARGEST, SMALLEST = Extreme("amax", lowest), Extreme("amin", highest)
 
 
+def _widest(items: Tensor) -> torch.dtype:
+    return torch.int64 if is_integral(items.dtype) else widest_float(items, items.dtype)
+
+
+def select_rows(values: Tensor, ids: Tensor) -> Tensor:
+    """`values[:, ids]` of a 3-D tensor, by torch's quickest CPU kernel."""
+    outer, _, inner = values.shape
+    if values.dtype not in KERNEL_DTYPES:
+        return values[:, ids]
+    return values.squeeze((0, 2)).index_select(int(outer != 1), ids).reshape(outer, len(ids), inner)
+
+
+def _known_span(offsets: Tensor | None, length: int) -> slice | None:
+    """The items in any segment, if the offsets are 1-D, can be read and are well formed."""
+    if offsets is None or not can_read(offsets) or offsets.dim() != 1 or (offsets[1:] < offsets[:-1]).any():
+        return None
+    first, last = int(offsets[0]), int(offsets[-1])
+    return slice(first, last) if first >= 0 and last <= length else None
+
+
 class Scatter:
-    """Reduces by each row's segment id, in 64 bits. One more segment takes the rows that are in none.
+    """Reduces by each row's segment id. It accumulates in 64 bits. One more segment takes the rows that are in none.
 
     If it has initials, the items are followed by one more row for each segment, which its length does not count.
     """
 
     def __init__(self, segments: Boundaries[Tensor], outer: int, has_initials: bool = False) -> None:
-        count, ids = segments.count, segments.indices
-        if ids is None:
-            assert segments.offsets is not None
-            ids = boundaries_passed(segments.offsets.reshape(-1, count + 1), segments.length) - 1
-        ids = torch.atleast_2d(ids.long().clamp(-1, count).remainder(count + 1))
-        if has_initials:
+        """It checks the contents of the segments."""
+        count, indices, offsets = segments.count, segments.indices, segments.offsets
+        self.segments, self.count, self.outer, self.has_initials = segments, count, outer, has_initials
+        self._is_readable = can_read(indices, offsets)
+        self.span = _known_span(offsets, segments.length)
+        # torch's kernels would follow malformed offsets out of the data. Beside indices, they divide another order.
+        self._offsets = offsets if self.span and indices is None and count else None
+        # Whether every item is known to be in a segment.
+        if indices is None:
+            self.is_complete = self._offsets is not None and self.span == slice(0, segments.length)
+        else:
+            self.is_complete = are_known_inside(indices, count)
+        if not (self.span or (self.is_complete and segments.needs_grouping)):
+            assert_contents(segments)
+
+    @cached_property
+    def ids(self) -> Tensor:
+        """As [outer, items, 1]."""
+        count, offsets, ids = self.count, self.segments.offsets, self.segments.indices
+        if self._offsets is not None and self.is_complete:
+            ids = torch.repeat_interleave(self._offsets.diff().long(), output_size=self.segments.length)
+        elif ids is None:
+            assert offsets is not None
+            ids = boundaries_passed(offsets.reshape(-1, count + 1), self.segments.length) - 1
+        ids = torch.atleast_2d(ids.long() if self.is_complete else slots_of(ids, count))
+        if self.has_initials:
             ids = torch.cat([ids, torch.arange(count, device=ids.device).expand(ids.shape[0], -1)], 1)
-        self.count, self.ids, self.has_initials = count, ids[:, :, None].expand(outer, -1, -1), has_initials
+        return ids[:, :, None].expand(self.outer, -1, -1)
 
     def _widened_with_starts(self, items: Tensor, start: float) -> tuple[Tensor, Tensor]:
-        wide = items.to(torch.int64 if is_integral(items.dtype) else widest_float(items, items.dtype))
+        wide = items.to(_widest(items))
         return wide, wide.new_full((items.shape[0], self.count + 1, items.shape[2]), start)
 
     def _scatter(self, items: Tensor, name: str, start: float) -> Tensor:
+        if self.outer == 1 and self._is_readable and can_read(items):
+            return self._scatter_line(items[0], name, start)[None]
         wide, starts = self._widened_with_starts(items, start)
         return starts.scatter_reduce(1, self.ids.expand(items.shape), wide, name)[:, :-1]
+
+    def _scatter_line(self, rows: Tensor, name: str, start: float) -> Tensor:
+        """torch's CPU kernels are quicker without dimensions of size 1. They join the items in the same order."""
+        width, is_float = rows.shape[1], rows.is_floating_point()
+        dtype = at_least_float32(rows.dtype) if is_float and name != "sum" else _widest(rows)
+        if self._offsets is not None and is_float and 0 < width < MIN_SCATTERED_WIDTH and not self.has_initials:
+            reduce = name.removeprefix("a")
+            return torch.segment_reduce(rows.to(dtype), reduce, offsets=self._offsets, unsafe=True, initial=start)
+        totals = rows.new_full((self.count + 1, width), start, dtype=dtype)
+        step = max(CACHED_ITEMS // max(width, 1), self.count)  # a call on wide rows takes time for each segment
+        for ids, block in zip(self.ids[0].split(step or 1), rows.split(step or 1), strict=True):
+            wide = block.to(dtype).squeeze(1)
+            totals.squeeze(1).scatter_reduce_(0, ids.expand(block.shape).squeeze(1), wide, name)
+        return totals[:-1]
 
     def sum(self, items: Tensor, start: float = 0) -> Tensor:
         return self._scatter(items, "sum", start)
@@ -69,13 +132,18 @@ class Scatter:
         return self._scatter(items, which.scatter_name, start)
 
     def lengths(self) -> Tensor:
-        return self.sum(torch.ones_like(self.ids), -int(self.has_initials))
+        if self._offsets is not None:
+            return self._offsets.diff().long()[None, :, None].expand(self.outer, -1, -1)
+        return self.sum(self.ids.new_ones(()).expand(self.ids.shape), -int(self.has_initials))
 
     def has_segment(self) -> Tensor:
-        return self.ids < self.count
+        return self.segments.given.new_ones((), dtype=torch.bool) if self.is_complete else self.ids < self.count
 
     def spread(self, values: Tensor) -> Tensor:
-        padded = torch.nn.functional.pad(values, (0, 0, 0, 1))
+        """Each item's row of `values`, or zeros."""
+        padded = values if self.is_complete else torch.nn.functional.pad(values, (0, 0, 0, 1))
+        if self._is_readable and can_read(values) and self.outer and self.segments.given.dim() == 1:
+            return select_rows(padded, self.ids[0, :, 0])
         return padded.gather(1, self.ids.expand(-1, -1, values.shape[2]))
 
 
@@ -114,7 +182,8 @@ def product_with_aux(scatter: Scatter, items: Tensor, start: float, empty: float
 
 
 def _is_winner(scatter: Scatter, items: Tensor, extremes: Tensor) -> Tensor:
-    return (items == scatter.spread(extremes)) | (items != items)
+    wins = items == scatter.spread(extremes)
+    return wins if can_read(extremes) and not extremes.isnan().any() else wins | (items != items)
 
 
 def extreme(which: Extreme, scatter: Scatter, items: Tensor, start: float, empty: float) -> Results:
@@ -149,7 +218,7 @@ def _exp_less_peak(below: Tensor) -> Tensor:
 def _logsumexp(scatter: Scatter, items: Tensor, start: float) -> tuple[Tensor, Tensor, Tensor]:
     """The result, a finite shift, and the sum of exp(item - shift)."""
     items = items.to(at_least_float32(items.dtype))
-    shift = scatter.extreme(items.detach(), LARGEST).clamp(min=start).nan_to_num(0, 0, 0)
+    shift = scatter.extreme(items.detach(), LARGEST).to(_widest(items)).clamp(min=start).nan_to_num(0, 0, 0)
     # The peak's own 1 stays out of the sum, where it would round small items away.
     below, start_below = items - scatter.spread(shift), start - shift
     peaks = scatter.sum(below == 0) + (start_below == 0)
@@ -169,5 +238,5 @@ def logsumexp_with_aux(scatter: Scatter, items: Tensor, start: float, empty: flo
 
 def softmax_statistics(scatter: Scatter, items: Tensor, start: float, empty: float) -> Results:
     items = items.to(at_least_float32(items.dtype))
-    peaks = scatter.extreme(items.detach(), LARGEST)
-    return peaks, scatter.sum((items - scatter.spread(peaks)).exp())
+    peaks = scatter.extreme(items.detach(), LARGEST).to(items.dtype)
+    return peaks, scatter.sum((items - scatter.spread(peaks)).exp()).to(items.dtype)

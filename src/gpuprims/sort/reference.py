@@ -4,13 +4,16 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.offsets import assert_offsets, boundaries_passed
+from gpuprims.scan.reference import can_read
 from gpuprims.sort.problem import GroupBy, Sort
+from gpuprims.vectoradd.copying import as_integers
 
 # torch has few ops for these.
 SIGNED_TWINS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
-def _comparable(input: Tensor) -> Tensor:
+def comparable(input: Tensor) -> Tensor:
+    """Keys that torch orders as we order the input."""
     keys = input.detach()
     if twin := SIGNED_TWINS.get(keys.dtype):
         return keys.view(twin) ^ torch.iinfo(twin).min
@@ -21,25 +24,31 @@ def _comparable(input: Tensor) -> Tensor:
     return keys
 
 
-def _permute(tensor: Tensor, order: Tensor) -> Tensor:
-    """On the CPU, gather would rewrite the payloads of 16-bit NaNs."""
-    if twin := SIGNED_TWINS.get(tensor.dtype):
-        return _permute(tensor.view(twin), order).view(tensor.dtype)
-    rows, columns = (torch.arange(order.shape[dim], device=order.device) for dim in (0, 2))
-    return tensor.reshape(order.shape)[rows[:, None, None], order, columns].reshape(tensor.shape)
+def items_at(lines: Tensor, places: Tensor) -> Tensor:
+    """`lines.gather(1, places)` of [outer, length, inner]. On the CPU, gather would rewrite 16-bit NaNs' payloads."""
+    if can_read(lines, places) and lines.itemsize <= 8:
+        return as_integers(lines).gather(1, places).view(lines.dtype)
+    if twin := SIGNED_TWINS.get(lines.dtype):
+        return items_at(lines.view(twin), places).view(lines.dtype)
+    rows, columns = (torch.arange(places.shape[dim], device=places.device) for dim in (0, 2))
+    return lines[rows[:, None, None], places, columns]
+
+
+def _stable_order(keys: Tensor, descending: bool = False) -> Tensor:
+    if can_read(keys) and keys.shape[0] == keys.shape[2] == 1:  # torch has a radix sort for 1-D integers
+        return keys.flatten().argsort(descending=descending, stable=True).view(keys.shape)
+    return keys.argsort(dim=1, descending=descending, stable=True)
 
 
 def sort(problem: Sort, input: Tensor, payload: Tensor | None, offsets: Tensor | None) -> Tensor | tuple[Tensor, ...]:
-    keys = _comparable(input.reshape(problem.outer, problem.length, problem.inner))
-    order = keys.argsort(dim=1, descending=problem.descending, stable=True)
+    order = _stable_order(comparable(input.reshape(problem.outer, problem.length, problem.inner)), problem.descending)
     if offsets is not None:
         assert_offsets(offsets, problem.length)
         segments = boundaries_passed(offsets, problem.length)[order]
-        order = order.gather(1, segments.argsort(dim=1, stable=True))
+        order = order.gather(1, _stable_order(segments))
 
-    results = [_permute(input, order)] if problem.gives_keys else []
-    if payload is not None:
-        results.append(_permute(payload, order))
+    moved = (input if problem.gives_keys else None, payload)
+    results = [items_at(each.reshape(order.shape), order).reshape(input.shape) for each in moved if each is not None]
     if problem.index_dtype:
         results.append(order.reshape(input.shape).to(problem.index_dtype))
     return tuple(results) if len(results) > 1 else results[0]

@@ -1,0 +1,178 @@
+"""The torch backend's paths for plain CPU tensors give the results of its general ones."""
+
+import itertools
+from functools import partial
+from unittest import mock
+
+import pytest
+import torch
+from support import assert_equal, assert_same_bits, assert_within, inf, nan
+from torch.utils._pytree import tree_leaves
+
+import gpuprims
+from benchmarks import cpu
+from gpuprims import bincount, compact, scan, select, sort
+from gpuprims.segment_reduce import prepare_segments, scatter, segment_expand, segment_reduce, segment_softmax
+
+FLOATS = [torch.float32, torch.bfloat16, torch.float16]
+DTYPES = [*FLOATS, torch.int64, torch.uint16, torch.bool]
+BITS = {2: torch.int16, 4: torch.int32}
+
+
+@pytest.fixture(autouse=True)
+def _torch_backend():
+    with gpuprims.use_backend("torch"):
+        yield
+
+
+def check(function, *arguments, same=assert_same_bits, **keywords):
+    quick = function(*arguments, **keywords)
+    with mock.patch.object(scan.reference, "is_eager", return_value=False):  # which `can_read` asks
+        general = function(*arguments, **keywords)
+    for pair in zip(tree_leaves(quick), tree_leaves(general), strict=True):
+        same(*pair)
+
+
+def hard_rows(dtype, length=24):
+    """Rows of ties, of zeros of both signs, of NaNs with payloads and signs, of one value, and of distinct ones."""
+    if not dtype.is_floating_point:
+        ties = torch.randint(-2, 3, (3, length))
+        rows = torch.cat([ties, torch.zeros_like(ties[:1]), torch.randperm(length)[None]])
+        return rows.byte().view(dtype) if dtype == torch.bool else rows.to(dtype)
+    pool = torch.tensor([0.0, -0.0, 1, -1, inf, -inf, nan, -nan, nan], dtype=dtype)
+    pool.view(BITS[dtype.itemsize])[-1] += 1
+    ranges = [(0, 2), (0, 4), (0, 6), (0, 9), (5, 9), (6, 9), (2, 3)]
+    return torch.stack([*(pool[torch.randint(*each, (length,))] for each in ranges), torch.randperm(length).to(dtype)])
+
+
+def with_gradient(function):
+    def both(x, *arguments, **keywords):
+        leaf = x.detach().requires_grad_()
+        result = tree_leaves(function(leaf, *arguments, **keywords))[0]
+        return result, torch.autograd.grad(result, leaf, torch.arange(result.numel()).view(result.shape) % 5 - 2.0)
+
+    return both
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_sorts_and_selections(dtype):
+    rows = hard_rows(dtype)
+    for x, dim in [(rows, 1), (rows.t(), 0), (rows[2], 0), (rows[-1], 0)]:
+        for descending in (False, True):
+            check(sort.sort, x, dim, descending)
+            for k in (1, 5, 12):
+                check(select.topk, x, k, dim, descending)
+        for k in (1, 10, 24):
+            check(select.kthvalue, x, k, dim)
+        check(select.median, x, dim, same=assert_equal)  # the general path may rewrite a NaN's payload
+        if dtype.is_floating_point:
+            check(with_gradient(select.quantile), x, torch.tensor([0.3, 1]), dim, same=assert_equal)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_compactions(dtype):
+    rows = hard_rows(dtype)
+    mask = torch.randint(3, (24,), dtype=torch.uint8).view(torch.bool)
+    for size in (None, 0, 3, 300):
+        check(compact.nonzero, rows, size=size)
+        check(compact.compress, rows, mask, 1, size=size, fill_value=1)
+        for function, x in itertools.product((compact.unique, compact.unique_consecutive), (rows, rows[:0])):
+            check(function, x, return_counts=True, size=size, fill_value=1)
+            check(function, x, return_inverse=True, return_index=True, size=size)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int64, torch.uint16], ids=str)
+def test_bincount(dtype):
+    ids, weights = torch.randint(-2, 9, (200,)).to(dtype), torch.randn(200) * 10 ** torch.randint(8, (200,))
+    for x, length in itertools.product((ids, (ids.long() % 5).to(dtype)), (0, 4, 5, 300)):
+        check(bincount.bincount, x, length=length)
+        check(bincount.bincount, x, weights, length=length)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_histogram_of_items_on_and_beside_the_edges(dtype):
+    even = torch.linspace(-0.3, 0.7, 38).tolist()
+    for edges in (even, [0, 0, 0.1, 0.1, 5, 5], [1, 1], [-inf, 0, inf], [-3e38, 1, 3e38], [0, 1e-44, 2e-44]):
+        edges = torch.tensor(edges, dtype=dtype)
+        beside = [edges.nextafter(edges.new_tensor(limit)) for limit in (-inf, inf)]
+        items = torch.cat([edges, *beside, torch.tensor([nan, inf, -inf, -0.0]), torch.randn(50)])
+        check(bincount.histogram, items, edges, weights=torch.rand(len(items)))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_scans(dtype):
+    rows = hard_rows(dtype)
+    check(scan.cummax, rows, 1, same=assert_equal)
+    for x, function in itertools.product((rows, torch.randn(2, 999).mul(0.1).exp().to(dtype)), ("cumsum", "cumprod")):
+        assert_equal(getattr(scan, function)(x, 1), getattr(x.double(), function)(1).to(dtype))
+
+
+@pytest.mark.parametrize("special", [0.0, inf, nan, 1e300])
+@pytest.mark.parametrize("offsets", [None, torch.tensor([2, 2, 9, 30])], ids=["whole", "segments"])
+def test_recurrences(special, offsets):
+    for length, reverse in [(31, False), (32, True)]:
+        a, b = torch.randn(2, 2, length, dtype=torch.float64)
+        a[0, 5:8] = special
+        recur = partial(scan.linear_recurrence, a, initial=b[:, 0], reverse=reverse, offsets=offsets)
+        check(with_gradient(recur), b, same=assert_equal)
+
+
+def ways(length):
+    ids, offsets = torch.randint(5, (length,)), torch.tensor([0, 0, 7, 8, length, length])
+    inner = torch.tensor([2, 2, 7, 8, 9, length - 3], dtype=torch.int32)
+    return [{"offsets": offsets}, {"offsets": inner}, {"indices": ids}, {"indices": ids - 1, "ignore_index": -1}]
+
+
+@pytest.mark.parametrize("width", [1, 3, 16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_segments(dtype, width, monkeypatch):
+    monkeypatch.setattr(scatter, "CACHED_ITEMS", 16)
+    hard = hard_rows(dtype, 4 * width).view(-1, width)
+    for x, way in itertools.product((hard, torch.randn(hard.shape).mul(4).exp().to(dtype)), ways(len(hard))):
+        for reduce in ("sum", "mean", "max", "logsumexp"):
+            check(with_gradient(segment_reduce), x, reduce, **way, same=assert_equal)
+        check(segment_reduce, x, "min", **way, initial=0.5, same=assert_equal)
+        check(with_gradient(segment_softmax), x, **way, same=assert_equal)
+        check(with_gradient(segment_expand), x[:5], **way, same=assert_equal)
+
+
+def test_long_sums_stay_wide():
+    x, offsets = torch.cat([torch.tensor([2.0**24]), torch.ones(1000)]), torch.tensor([0, 1001])
+    assert segment_reduce(x, "sum", offsets=offsets) == 2**24 + 1000
+    assert bincount.bincount(torch.zeros(1001, dtype=torch.int64), x) == 2**24 + 1000
+    assert segment_reduce(x, "sum", offsets=offsets, gather=torch.arange(1001)) >= 2**24 + 1000 - 64  # one chunk
+
+
+@pytest.mark.parametrize("rows", [9, 400])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
+def test_gathered_sums(dtype, rows):
+    """embedding_bag adds chunks in float32, so only sums that are exact there have the general path's bits."""
+    table, gather = torch.randint(-4, 5, (32, rows)).to(dtype).t(), torch.randint(rows, (300,))
+    table[0, :3] = torch.tensor([inf, -inf, nan])
+    nothing = [{"offsets": torch.tensor([4, 4, 4])}, {"offsets": torch.tensor([0, 64, 129, 257])}]
+    for way, weights in itertools.product(ways(300) + nothing, (None, torch.randint(-2, 3, (300,)).to(dtype))):
+        check(with_gradient(segment_reduce), table, "sum", **way, gather=gather, weights=weights, same=assert_equal)
+        check(segment_reduce, table, "mean", **way, gather=gather, weights=weights, fill_value=7, same=assert_equal)
+
+    table, ids = torch.randn(rows, 32).to(dtype), torch.randint(2, (300,))
+    sums = segment_reduce(table, "sum", indices=ids, gather=gather)
+    items = table[gather].double()
+    assert_within(sums, *(items.new_zeros(2, 32).index_add(0, ids, each) for each in (items, items.abs())))
+    assert_same_bits(segment_reduce(table, "sum", segments=prepare_segments(indices=ids, gather=gather)), sums)
+
+
+@pytest.mark.parametrize("offsets", [[0, 9, 3, 10], [-(2**40), 3], [0, 2**40], [2**62, -(2**62) - 9, 4]], ids=str)
+@pytest.mark.parametrize("gather", [None, torch.arange(10)], ids=["in place", "gathered"])
+def test_malformed_offsets_never_reach_torchs_kernels(offsets, gather):
+    reduce = partial(segment_reduce, torch.randn(10), "sum", offsets=torch.tensor(offsets), gather=gather)
+    with pytest.raises(RuntimeError, match="offsets must not decrease"):
+        reduce()
+    check(reduce, unsafe=True)
+
+
+def test_the_benchmark_runs(capsys, monkeypatch):
+    monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
+    monkeypatch.setattr(cpu, "cpu_time", lambda function, tensors: 1)
+    assert cpu.main(["--items", "1000"]) == 0
+    names = [line.split("float32")[0].strip() for line in capsys.readouterr().out.splitlines()[1:]]
+    assert names == [case.name for case in cpu.cases(1000, torch.float32)]
