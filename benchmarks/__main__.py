@@ -34,12 +34,16 @@ def _verdict(result: Measurement) -> Text:
 
 def tabulate(results: Sequence[Measurement], contenders: Sequence[str]) -> Table:
     contenders = [each for each in contenders if any(each in result.times for result in results)]
-    table = Table("microseconds", *contenders, "floor", "target", "", box=None, pad_edge=False)
+    has_calls = any(result.intercepted_calls is not None for result in results)
+    table = Table(
+        "microseconds", *contenders, "floor", "target", *["intercepted"] * has_calls, "", box=None, pad_edge=False
+    )
     for column in table.columns[1:-1]:
         column.justify = "right"
     for result in results:
         times = [*map(result.times.get, contenders), result.floor, result.target]
-        table.add_row(Text(result.name), *map(_format, times), _verdict(result))
+        calls = "-" if result.intercepted_calls is None else str(result.intercepted_calls)
+        table.add_row(Text(result.name), *map(_format, times), *[calls] * has_calls, _verdict(result))
     return table
 
 
@@ -52,15 +56,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--sweep", type=int, metavar="COUNT", help="draw this many random workloads instead")
     parser.add_argument("--seed", type=int, default=0, help="of the sweep (default: 0)")
     parser.add_argument("--fresh", action="store_true", help="give the sweep's calls shapes that never repeat")
+    parser.add_argument("--accelerated", action="store_true", help="sweep torch's own calls, under accelerate()")
     parser.add_argument("--most-items", type=float, help="of a drawn workload (default: 1e9, or 1e6 with --fresh)")
     options = parser.parse_args(arguments)
 
-    if options.fresh and not options.sweep:
-        parser.error("--fresh goes with --sweep")
+    if (options.fresh or options.accelerated) and not options.sweep:
+        parser.error("--fresh and --accelerated go with --sweep")
     most_items = (1e6 if options.fresh else 1e9) if options.most_items is None else options.most_items
     if most_items < sweep.FEWEST_ITEMS:
         parser.error(f"--most-items must be at least {sweep.FEWEST_ITEMS}")
-    drawn = sweep.draw_workloads(options.sweep or 0, options.seed, most_items, options.fresh)
+    drawn = sweep.draw_workloads(options.sweep or 0, options.seed, most_items, options.fresh, options.accelerated)
     chosen = select(drawn or WORKLOADS, options.names, parser)
     if options.list:
         print(*(workload.name for workload in chosen), sep="\n")

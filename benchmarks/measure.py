@@ -1,18 +1,24 @@
 """Checks and times one workload."""
 
-from collections.abc import Sequence
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import torch
 
 import gpuprims
 from benchmarks import timing
-from benchmarks.problems import Call
-from benchmarks.workloads import FasterThanPeers, OfFloor, TimesTorch, Workload
+from benchmarks.problems import Call, Problem
+from benchmarks.workloads import FasterThanPeers, NoSlower, OfFloor, TimesTorch, Workload
 
 OUR_BACKENDS = {"default": "auto", "cuda": "cuda", "triton": "triton"}
 PEERS = ("torch", "cub", "cusparse", "scatter_add")
 CONTENDERS = (*OUR_BACKENDS, *PEERS)
+# Of a comparison in turns, which must resolve a few percent. Slow calls get fewer rounds.
+MAX_ROUNDS, MIN_ROUNDS = 15, 3
+ROUND_MICROSECONDS, ALL_ROUNDS_MICROSECONDS = 2e4, 1e6
 
 
 @dataclass
@@ -23,6 +29,7 @@ class Measurement:
     times: dict[str, float] = field(default_factory=dict)  # a contender that does not take the workload is absent
     kernels: dict[str, str] = field(default_factory=dict)
     wrong: list[str] = field(default_factory=list)
+    intercepted_calls: int | None = None  # by accelerate(), where the target allows for them
 
 
 def _time(workload: Workload, call: Call, of_neighbours: Sequence[Call] = ()) -> float:
@@ -32,10 +39,77 @@ def _time(workload: Workload, call: Call, of_neighbours: Sequence[Call] = ()) ->
     return timing.host_time(of_neighbours or [call] * timing.ROUNDS * timing.BACK_TO_BACK_CALLS)
 
 
+def count_intercepted(call: Call) -> int:
+    """Those that the code makes itself. On the torch backend each is one entry, where a taken call may be several."""
+    with (
+        gpuprims.accelerate(),
+        gpuprims.use_backend("torch"),
+        torch.autograd.set_multithreading_enabled(False),
+        gpuprims.record_calls() as calls,
+    ):
+        call()
+    return len(calls)
+
+
+@contextmanager
+def _as_contender(contender: str, problem: Problem) -> Iterator[None]:
+    """Backward passes stay on this thread, which holds the choice of backend."""
+    around = problem.around_torch if contender == "torch" else problem.around_ours
+    backend = OUR_BACKENDS.get(contender, "auto")
+    with gpuprims.use_backend(backend), around(), torch.autograd.set_multithreading_enabled(False):
+        yield
+
+
+def _wall_time(calls: Sequence[Call]) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for call in calls:
+        call()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / len(calls) * 1e6
+
+
+def _rounds(problem: Problem) -> list[list[Call]]:
+    """Plain torch runs each call here, so that no contender pays alone for filling torch's caches."""
+    problem.torch()
+    if fresh := [each.torch for each in problem.neighbours]:
+        _wall_time(fresh)
+        return [fresh[at::MAX_ROUNDS] for at in range(min(MAX_ROUNDS, len(fresh)))]
+    once = _wall_time([problem.torch])
+    count = min(max(round(ALL_ROUNDS_MICROSECONDS / once), MIN_ROUNDS), MAX_ROUNDS)
+    return [[problem.torch] * max(round(ROUND_MICROSECONDS / once), 1)] * count
+
+
+def _measure_in_turns(problem: Problem, target: NoSlower, contenders: Sequence[str], result: Measurement) -> None:
+    """The contenders make the same calls in alternating rounds, since the host's speed drifts by more than 3%."""
+    ours = list(filter(OUR_BACKENDS.__contains__, contenders))
+    times: dict[str, list[float]] = {each: [] for each in (*ours, "torch")}
+
+    def is_right(contender: str, each: Problem) -> bool:
+        with _as_contender(contender, problem):
+            return each.is_right(each.ours())
+
+    result.intercepted_calls = count_intercepted(problem.torch)
+    wrong = {each for each in ours if not is_right(each, problem)}
+    for at, calls in enumerate(_rounds(problem)):
+        for contender in list(times)[:: -1 if at % 2 else 1]:
+            with _as_contender(contender, problem):
+                problem.torch()  # the first call after a change of kernels is slower
+                times[contender].append(_wall_time(calls))
+    result.wrong = [
+        each for each in ours if each in wrong or not all(is_right(each, other) for other in problem.neighbours[-3:])
+    ]
+    result.times = {contender: statistics.median(each) for contender, each in times.items()}
+    result.target = target.factor * result.times["torch"] + target.per_call * result.intercepted_calls
+
+
 def measure(workload: Workload, contenders: Sequence[str], copy_rate: float) -> Measurement:
     torch.manual_seed(0)
     problem = workload.build()
     result = Measurement(workload.name, problem.moved_bytes / copy_rate)
+    if isinstance(workload.target, NoSlower):
+        _measure_in_turns(problem, workload.target, contenders, result)
+        return result
 
     time_of_kernel: dict[str, float] = {}
     for contender in filter(OUR_BACKENDS.__contains__, contenders):

@@ -58,6 +58,30 @@ def agrees(actual: Tensor, exact: Tensor) -> bool:
     return bool((is_same | ((actual - exact).abs() <= slack)).all())
 
 
+def is_near(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
+    """To torch's own result, by the norm of the difference. Integers must be equal."""
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return False
+    if not actual.is_floating_point():
+        return actual.equal(expected)
+    is_same = (actual == expected) | (actual.isnan() & expected.isnan())
+    error = (actual - expected).masked_fill_(is_same, 0)
+    return bool(error.double().norm() <= tolerance * expected.nan_to_num(0, 0, 0).double().norm())
+
+
+def unchanged(call: Call, matches: Callable[[Any, Any], bool] | None = None, moved_bytes: int = 0) -> Problem:
+    """Code written for torch, with and without accelerate(). `matches` takes those two results."""
+
+    def is_right(actual: Any) -> bool:
+        with gpuprims.use_backend("torch"), torch.autograd.set_multithreading_enabled(False):
+            expected = call()
+        if matches:
+            return matches(actual, expected)
+        return all(is_near(*pair, tolerance=1e-3) for pair in zip(actual, expected, strict=True))
+
+    return Problem(call, call, is_right, moved_bytes, around_ours=gpuprims.accelerate)
+
+
 def _with_backward(function: Callable[..., Any], upstream: Tensor, first: Tensor, *others: Tensor) -> Tensor:
     leaf = first.detach().requires_grad_()
     return torch.autograd.grad(tree_leaves(function(leaf, *others))[0], leaf, upstream.to(first.dtype))[0]

@@ -12,10 +12,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from benchmarks import compactions, graphs, inputs, problems
 from benchmarks.problems import Problem, of_functions
-from benchmarks.workloads import TimesTorch, Workload
+from benchmarks.workloads import NoSlower, TimesTorch, Workload
 from gpuprims import bincount, scan, segment_reduce, select, sort, vectoradd
 
 FEWEST_ITEMS = 1000
@@ -327,23 +328,45 @@ FUNCTIONS: dict[str, Callable[[Draw], Build]] = {
 # The functions with the most variety come up more often.
 _ROTATION = [*FUNCTIONS, "bincount", "bincount", *["segment_reduce"] * 3]
 
+# torch's calls for these reach no op that accelerate() takes.
+_NEVER_INTERCEPTED = ("add", "add_n", "histogram", "nonzero", "compress")
+_ACCELERATED_ROTATION = [name for name in _ROTATION if name not in _NEVER_INTERCEPTED]
 
-def _draw(seed: int, number: int, most_items: int, growth: int = 0) -> tuple[str, Build]:
-    source, function = random.Random(f"{seed} {number}"), _ROTATION[number % len(_ROTATION)]
+
+def _matches_torch(actual: Any, expected: Any) -> bool:
+    """Loosely, since torch's long sums drift, and in 16 bits stall. Indices are left out, as ties may differ."""
+    actual, expected = tree_leaves(actual)[0], tree_leaves(expected)[0]
+    if actual.is_floating_point() and actual.itemsize == 2:
+        return (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    return problems.is_near(actual, expected, tolerance=1e-2)
+
+
+def _accelerated(build: Build) -> Problem:
+    problem = build()
+    return problems.unchanged(problem.torch, _matches_torch, problem.moved_bytes)
+
+
+def _draw(seed: int, number: int, most_items: int, is_accelerated: bool, growth: int = 0) -> tuple[str, Build]:
+    rotation = _ACCELERATED_ROTATION if is_accelerated else _ROTATION
+    source, function = random.Random(f"{seed} {number}"), rotation[number % len(rotation)]
     draw = Draw(source, _log_uniform(source, FEWEST_ITEMS, most_items), [f"sweep/{number}:", function], growth)
     build = FUNCTIONS[function](draw)
-    return " ".join(draw.words), build
+    return " ".join(draw.words), functools.partial(_accelerated, build) if is_accelerated else build
 
 
-def _never_repeating(seed: int, number: int, most_items: int) -> Problem:
-    first, *neighbours = (_draw(seed, number, most_items, growth)[1]() for growth in range(NEIGHBOURS + 1))
+def _never_repeating(draw: Callable[[int], tuple[str, Build]]) -> Problem:
+    first, *neighbours = (draw(growth)[1]() for growth in range(NEIGHBOURS + 1))
     return replace(first, neighbours=neighbours)
 
 
-def draw_workloads(count: int, seed: int, most_items: int, is_fresh: bool = False) -> list[Workload]:
-    workloads = []
+def draw_workloads(
+    count: int, seed: int, most_items: int, is_fresh: bool = False, is_accelerated: bool = False
+) -> list[Workload]:
+    """If `is_accelerated`, each compares torch's own call under accelerate() with the same call without it."""
+    workloads, target = [], NoSlower() if is_accelerated else TARGET
     for number in range(count):
-        name, build = _draw(seed, number, most_items)
-        build = functools.partial(_never_repeating, seed, number, most_items) if is_fresh else build
-        workloads.append(Workload(name, TARGET, build, is_wall_time=is_fresh))
+        draw = functools.partial(_draw, seed, number, most_items, is_accelerated)
+        name, build = draw()
+        build = functools.partial(_never_repeating, draw) if is_fresh else build
+        workloads.append(Workload(name, target, build, is_wall_time=is_fresh or is_accelerated))
     return workloads

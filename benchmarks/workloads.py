@@ -2,7 +2,7 @@
 
 import argparse
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from torch import int32 as i32
 from torch import int64 as i64
 from torch import uint8 as u8
 
-from benchmarks import host
+from benchmarks import host, models
 from benchmarks.compactions import compress, confusion_matrix, distinct, histogram, nonzero
 from benchmarks.graphs import gathered, power_law_graph, repetition, selection, shuffled_bags, zipf_bags
 from benchmarks.host import accelerated, fresh, on_default_device, repeated, with_backward
@@ -82,7 +82,14 @@ class OfFloor(NamedTuple):
     launch: float = 8
 
 
-Target = float | TimesTorch | FasterThanPeers | OfFloor | None
+class NoSlower(NamedTuple):
+    """For unchanged code under accelerate(): torch's wall time by `factor`, plus some for each intercepted call."""
+
+    factor: float = 1.03
+    per_call: float = 7
+
+
+Target = float | TimesTorch | FasterThanPeers | OfFloor | NoSlower | None
 DENSE, RAGGED, SEGMENTS = OfFloor(0.88), OfFloor(0.75), OfFloor(0.82, launch=10)
 
 
@@ -95,7 +102,16 @@ class Workload:
 
 
 def row(name: str, target: Target, build: Callable[..., Problem], /, *args: Any, **kwargs: Any) -> Workload:
-    return Workload(name, target, functools.partial(build, *args, **kwargs), name.startswith(("call/", "host/")))
+    is_wall_time = name.startswith(("call/", "host/", "model/"))
+    return Workload(name, target, functools.partial(build, *args, **kwargs), is_wall_time)
+
+
+def model_rows() -> Iterator[Workload]:
+    for name, model in models.MODELS.items():
+        for label, size in (("small", model.small), ("large", model.large)):
+            yield row(f"model/{name}, {label}", NoSlower(), models.steps, name, size)
+            if model.has_changing_shapes:
+                yield row(f"model/{name}, {label}, fresh", NoSlower(), models.steps, name, size, is_fresh=True)
 
 
 def select(workloads: Sequence[Workload], names: Sequence[str], parser: argparse.ArgumentParser) -> list[Workload]:
@@ -349,6 +365,8 @@ WORKLOADS = [
     row("program/embedding_bag step, accelerated", TimesTorch(1 / 3), embedding_bag_step, ZIPF_BAGS),
     row("program/top-k sampler, accelerated", TimesTorch(1 / 6), sampler, (256, 151936), 50),
     row("program/torchmetrics confusion matrix, accelerated", TimesTorch(1 / 3), confusion_matrix, 17 * 10**6, 19),
+
+    *model_rows(),
 
     row("call/scan f32 1000", TimesTorch(0.85), scan, (1000,), f32),
     row("call/sort indexed f32 1000", TimesTorch(0.5), sort, (1000,), f32),

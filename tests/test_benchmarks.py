@@ -5,9 +5,11 @@ import pytest
 import torch
 
 import gpuprims
-from benchmarks import chart, sweep, timing, tune
-from benchmarks.__main__ import main
-from benchmarks.workloads import WORKLOADS
+from benchmarks import chart, models, problems, sweep, timing, tune
+from benchmarks.__main__ import main, tabulate
+from benchmarks.measure import measure
+from benchmarks.workloads import WORKLOADS, NoSlower, row
+from gpuprims import acceleration
 from gpuprims.runtime.architecture import gpu_of
 from gpuprims.runtime.dispatch.registry import REGISTRY, PolicyTable
 from gpuprims.vectoradd.policy import Strided
@@ -48,6 +50,53 @@ def test_no_shape_repeats_while_a_fresh_workload_is_timed(arguments, monkeypatch
     monkeypatch.setattr(timing, "host_time", lambda calls: shapes.extend(call().shape for call in calls) or 1)
     assert main([*arguments, "--only", "default"]) == 0
     assert len(set(shapes)) == len(shapes) >= sweep.NEIGHBOURS
+
+
+@pytest.fixture
+def on_the_cpu(monkeypatch):
+    """accelerate() then intercepts the CPU's calls, and leaves them all to torch."""
+    monkeypatch.setattr(acceleration, "DISPATCH_KEY", "CPU")
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+
+
+def test_unchanged_code_is_allowed_some_time_for_each_intercepted_call(on_the_cpu):
+    x = torch.randn(9, requires_grad=True)
+    problem = problems.unchanged(lambda: torch.autograd.grad(x.cumsum(0).sum(), x))  # a cumsum in each pass
+    result = measure(row("model/scan", NoSlower(), lambda: problem), ["default"], copy_rate=1)
+    assert (result.intercepted_calls, result.wrong) == (2, [])
+    assert result.target == pytest.approx(1.03 * result.times["torch"] + 14)
+    assert list(tabulate([result], ["default"]).columns[-2].cells) == ["2"]
+
+
+def test_a_changed_answer_is_reported(on_the_cpu):
+    problem = problems.unchanged(lambda: (torch.rand(9),))
+    assert measure(row("model/random", NoSlower(), lambda: problem), ["default"], copy_rate=1).wrong == ["default"]
+
+
+def test_a_fresh_model_meets_each_size_once_under_accelerate(on_the_cpu, monkeypatch):
+    sizes = []
+
+    def step(size):
+        with gpuprims.record_calls() as calls:
+            result = torch.ones(size).cumsum(0)
+        sizes.extend([size] * len(calls))
+        return (result,)
+
+    model = models.Model(lambda device: lambda size: lambda: step(size), small=9, large=99)
+    monkeypatch.setitem(models.MODELS, "scan", model)
+    measure(row("model/scan", NoSlower(), models.steps, "scan", 9, True, "cpu"), ["default"], copy_rate=1)
+    timed = [size for size in sizes if size != 9][: models.NEW_SIZES]
+    assert sorted(timed) == list(range(10, 10 + models.NEW_SIZES))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [[], ["--fresh"]], ids=["repeated", "fresh"])
+def test_an_accelerated_sweep_counts_its_calls(tmp_path, options):
+    arguments = ["--sweep", "1", "--accelerated", "--most-items", "5e4", "--only", "default", *options]
+    assert main([*arguments, "--json", str(tmp_path / "report.json")]) == 0
+    (result,) = json.loads((tmp_path / "report.json").read_text())["results"]
+    assert result["intercepted_calls"] >= 1
+    assert result["target"] > result["times"]["torch"]
 
 
 def test_the_chart_shows_each_peers_time_over_ours(tmp_path):
