@@ -60,7 +60,6 @@ FORMS = {
     "index_select": lambda t, i, s: t.index_select(0, i),
     "index_select out": lambda t, i, s: torch.index_select(t.t(), -1, i, out=t.new_empty(0)),
     "gather": lambda t, i, s: t.gather(0, rows(i, t)),
-    "gather out": lambda t, i, s: torch.gather(t, 0, rows(i, t), out=s),
     "repeat_interleave": lambda t, i, s: s.repeat_interleave(i, 0),
     "repeat_interleave sized": lambda t, i, s: torch.repeat_interleave(i.int(), output_size=10),
 }
@@ -208,6 +207,12 @@ def test_ids_out_of_range_get_our_error(deterministic, name):
     target, ids, source = operands()
     with pytest.raises(RuntimeError, match="indices must lie"):
         FORMS[name](target[:3].clone(), ids, source)
+
+
+@pytest.mark.gpu
+def test_a_small_index_select_is_intercepted_once(accelerated):
+    rows, ids = torch.ones(9, 4, device="cuda"), torch.arange(99, device="cuda") % 9
+    assert list(calls_of(rows.index_select, 0, ids)[2]) == ["aten::index_select"]
 
 
 @pytest.mark.gpu

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.acceleration.override import Override, has_cuda_backend
+from gpuprims.acceleration.override import Override, has_cuda_backend, never
 from gpuprims.acceleration.overrides import OVERRIDES
 from gpuprims.runtime.backend import preference
 from gpuprims.runtime.dispatch.building import NotBuiltError, caller
@@ -53,6 +53,8 @@ class _Router:
             return self.original(keys, *args, **kwargs)
         is_better = override.is_better
         if is_better and not is_better(*args, **kwargs) and not torch.are_deterministic_algorithms_enabled():
+            if not observers and override.check is never:  # the commonest route, so it makes no further Python call
+                return self.original(keys, *args, **kwargs)
             return self._leave_to_torch("torch is as fast on such arguments", keys, args, kwargs)
         if reason := self._why_refused(preferred, args, kwargs):
             return self._leave_to_torch(reason, keys, args, kwargs)

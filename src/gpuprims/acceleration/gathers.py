@@ -4,10 +4,9 @@ import torch
 from torch import Tensor
 
 from gpuprims.acceleration.override import Override, always
-from gpuprims.acceleration.scatters import are_ids_for
+from gpuprims.acceleration.scatters import are_ids_for, ids_of
 from gpuprims.runtime.checks import INDEX_DTYPES
 from gpuprims.segment_reduce import segment_expand
-from gpuprims.segment_reduce.arguments import without_expansion
 
 # torch gives each gathered row a block of its own, so its time follows their number. These repay our host time.
 MANY_ROWS, MANY_REPEATS = 2**16, 2**20
@@ -29,7 +28,7 @@ def _select_is_better(input: Tensor, dim: int, index: Tensor) -> bool:
 
 
 def _gather(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
-    return _select(input, dim, without_expansion(index, dim % input.dim()))
+    return _select(input, dim, ids_of(index, dim % input.dim()))
 
 
 def _takes_gather(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> bool:
@@ -37,11 +36,11 @@ def _takes_gather(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = Fa
         return False
     dim %= input.dim()
     has_whole_rows = index.shape[:dim] == input.shape[:dim] and index.shape[dim + 1 :] == input.shape[dim + 1 :]
-    return has_whole_rows and _takes_select(input, dim, without_expansion(index, dim))
+    return has_whole_rows and _takes_select(input, dim, ids_of(index, dim))
 
 
 def _gather_is_better(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> bool:
-    return -index.dim() <= dim < index.dim() and index.shape[dim] >= MANY_ROWS and _select_is_better(input, dim, index)
+    return _select_is_better(input, dim, index) and -index.dim() <= dim < index.dim() and index.shape[dim] >= MANY_ROWS
 
 
 def _repeat(repeats: Tensor, output_size: int | None = None) -> Tensor:
@@ -60,12 +59,11 @@ def _repeat_is_better(repeats: Tensor, output_size: int | None = None) -> bool:
 
 
 _SELECT = Override(_select, _takes_select, is_exact=always, is_better=_select_is_better)
-_GATHER = Override(_gather, _takes_gather, is_exact=always, is_better=_gather_is_better)
 
 GATHERS = {
     "index_select": _SELECT,
     "index_select.out": _SELECT.into_out(),
-    "gather": _GATHER,
-    "gather.out": _GATHER.into_out(),
+    # Not its `out=` form: torch's index_select calls that, and so would be intercepted twice.
+    "gather": Override(_gather, _takes_gather, is_exact=always, is_better=_gather_is_better),
     "repeat_interleave.Tensor": Override(_repeat, _takes_repeat, is_exact=always, is_better=_repeat_is_better),
 }

@@ -1,5 +1,6 @@
 """How one of torch's ops is served by ours. Each function has the signature of the op's schema."""
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from torch import Tensor
 from gpuprims.runtime.backend import preference
 from gpuprims.runtime.compiler.fallback import is_available
 from gpuprims.runtime.dispatch.plan import copy_to_out
-from gpuprims.runtime.problem import INTEGERS, TensorSpec
+from gpuprims.runtime.problem import INTEGERS
 
 # A Triton launch takes 15 us more host time than torch's, which an H100 wins back on about this many items.
 MANY_ITEMS = 2**24
@@ -23,16 +24,21 @@ def always(*args: Any, **kwargs: Any) -> bool:
     return True
 
 
+def _spanned_bytes(tensor: Tensor) -> int:
+    if tensor.is_contiguous():  # as every empty tensor is
+        return tensor.nbytes
+    strides = tensor.stride()
+    return (sum(map(operator.mul, tensor.shape, strides)) - sum(strides) + 1) * tensor.itemsize
+
+
 def overlaps(written: Tensor, operands: tuple[Any, ...]) -> bool:
     """Such a call is left to torch, which refuses most of them."""
-
-    def end(tensor: Tensor) -> int:
-        return tensor.data_ptr() + (
-            tensor.nbytes if tensor.is_contiguous() else TensorSpec.of(tensor).span * tensor.itemsize
-        )
-
-    first, last = written.data_ptr(), end(written)
-    return any(isinstance(each, Tensor) and each.data_ptr() < last and first < end(each) for each in operands)
+    first = written.data_ptr()
+    last = first + _spanned_bytes(written)
+    for each in operands:  # any() of a generator takes twice as long
+        if isinstance(each, Tensor) and (start := each.data_ptr()) < last and first < start + _spanned_bytes(each):
+            return True
+    return False
 
 
 def _is_large(input: Tensor) -> bool:
@@ -69,7 +75,9 @@ class Override(NamedTuple):
         """The `out=` form of an override that gives a new tensor of its first argument's dtype."""
 
         def without_out(function: Any) -> Any:
-            return function and (lambda *args, out, **kwargs: function(*args, **kwargs))
+            if function in (None, never, always):
+                return function
+            return lambda *args, out, **kwargs: function(*args, **kwargs)
 
         def run(*args: Any, out: Tensor, **kwargs: Any) -> Tensor:
             copy_to_out(self.run(*args, **kwargs), (out,), args)

@@ -1,6 +1,7 @@
 """torch's accumulating scatters as segment reductions. A call that is not accepted gets torch's result or error."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -74,20 +75,32 @@ def _update(target: Tensor, dim: int, ids: Tensor, items: Tensor, reduce: str, i
 
 def _is_better(target: Tensor, length: int, row_size: int, segments: int, reduce: str = "sum", lines: int = 1) -> bool:
     """For `lines` lists of `length` ids. torch's float atomics take any order, and in 16 bits they stall."""
-    if not target.is_floating_point():
+    dtype = target.dtype
+    if not dtype.is_floating_point:
         return False
-    may_stall = target.itemsize == 2 and length >= STALLING_TERMS and reduce not in ("amax", "amin")
+    may_stall = dtype.itemsize == 2 and length >= STALLING_TERMS and reduce not in ("amax", "amin")
     is_crowded = lines * length >= MANY_IDS and length >= CROWDED * segments
-    return row_size * target.itemsize >= WIDE_ROW_BYTES or may_stall or is_crowded
+    return row_size * dtype.itemsize >= WIDE_ROW_BYTES or may_stall or is_crowded
 
 
 def are_ids_for(index: Tensor, values: Tensor) -> bool:
     return index.dtype in INDEX_DTYPES and index.device == values.device and index.numel() > 0
 
 
+def ids_of(index: Tensor, dim: int) -> Tensor:
+    """`without_expansion`, in a third of its time for the usual index: one list of ids, expanded to whole rows."""
+    strides = index.stride()
+    if len(strides) == 1:
+        return index
+    if sum(strides) == strides[dim]:
+        return index.as_strided((index.shape[dim],), (strides[dim],))
+    return without_expansion(index, dim)
+
+
 def _are_alike(target: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
-    is_same = (source.dtype, source.device, source.dim()) == (target.dtype, target.device, target.dim())
-    return is_same and are_ids_for(index, target) and -target.dim() <= dim < target.dim()
+    rank = target.dim()
+    is_same = source.dtype == target.dtype and source.device == target.device and source.dim() == rank
+    return is_same and are_ids_for(index, target) and -rank <= dim < rank
 
 
 def _forms(
@@ -132,21 +145,24 @@ def _takes_index_add(target: Tensor, dim: int, index: Tensor, source: Tensor, al
 
 
 def _index_add_is_better(target: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any = 1) -> bool:
-    if not -target.dim() <= dim < target.dim():
+    shape = tuple(target.shape)  # which is sliced several times faster than a torch.Size
+    if not -len(shape) <= dim < len(shape):
         return False
-    return _is_better(target, index.numel(), math.prod(target.shape[dim % target.dim() + 1 :]), target.shape[dim])
+    return _is_better(target, index.numel(), math.prod(shape[dim % len(shape) + 1 :]), shape[dim])
 
 
 def _scatter(
     target: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str = "sum", include_self: bool = True
 ) -> tuple[Any, ...]:
     """The index may be smaller than the other two."""
-    dim %= target.dim()
-    if index.shape != source.shape:
-        source = source[tuple(map(slice, index.shape))]
-    for other, size in enumerate(index.shape):
-        target = target if other == dim or size == target.shape[other] else target.narrow(other, 0, size)
-    return target, dim, without_expansion(index, dim), source, reduce, include_self
+    shape, whole = index.shape, target.shape
+    dim %= len(whole)
+    if shape != source.shape:
+        source = source[tuple(map(slice, shape))]
+    for other, size in enumerate(shape):
+        if other != dim and size != whole[other]:
+            target = target.narrow(other, 0, size)
+    return target, dim, ids_of(index, dim), source, reduce, include_self
 
 
 def _takes_scatter(
@@ -154,20 +170,23 @@ def _takes_scatter(
 ) -> bool:
     if not _are_alike(target, dim, index, source) or index.dim() != target.dim() or reduce not in _REDUCTIONS:
         return False
-    limits = [min(sizes) for sizes in zip(target.shape, source.shape, strict=True)]
-    limits[dim] = source.shape[dim]
-    return all(map(int.__le__, index.shape, limits)) and (reduce != "mean" or target.is_floating_point())
+    shape, limits = index.shape, list(target.shape)
+    limits[dim] = shape[dim]
+    fits = all(map(operator.le, shape, limits)) and all(map(operator.le, shape, source.shape))
+    return fits and (reduce != "mean" or target.is_floating_point())
 
 
 def _scatter_is_better(
     target: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str = "sum", include_self: bool = True
 ) -> bool:
-    if index.dim() != target.dim() or not -target.dim() <= dim < target.dim():
+    shape = tuple(index.shape)
+    if len(shape) != target.dim() or not -len(shape) <= dim < len(shape):
         return False
-    dim %= target.dim()
-    sizes = [size for at, size in enumerate(index.shape) if at != dim and index.stride(at)]
-    row_size = math.prod(index.shape[dim + 1 :])
-    return _is_better(target, index.shape[dim], row_size, target.shape[dim], reduce, math.prod(sizes))
+    dim %= len(shape)
+    lines = 1
+    if index.numel() >= MANY_IDS:  # with fewer, their number decides nothing
+        lines = math.prod(size for at, size in enumerate(shape) if at != dim and index.stride(at))
+    return _is_better(target, shape[dim], math.prod(shape[dim + 1 :]), target.shape[dim], reduce, lines)
 
 
 def _indexed_dims(indices: list[Tensor | None]) -> tuple[int, list[Any]]:
