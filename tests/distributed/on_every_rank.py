@@ -185,6 +185,26 @@ def test_rare_arguments(longest):
     )
 
 
+def test_numbers_that_come_as_tensors(longest):
+    x, ids, three = random(8), torch.arange(8) % 3, torch.tensor(3, device=DEVICE)
+
+    def reduce(x, ids):
+        return segment_reduce.segment_reduce(x, "sum", indices=ids, num_segments=ids.max() + 2, initial=three)
+
+    check(lambda x: select.topk(x, three), longest, (x, S0))
+    check(lambda x: bincount.histogram(x, three, range=(-three, three)), longest, (x, S0))
+    check(reduce, longest, (x, S0), (ids, S0))
+    with Traffic() as traffic, pytest.raises(RuntimeError, match="out of range"):
+        select.topk(spread(x, longest, S0), 3 * three)
+    assert traffic.collectives == 0
+
+
+def test_expansion_by_prepared_segments(longest):
+    for way in ({"lengths": offsets(2, 0, 3)}, {"offsets": offsets(0, 2, 2, 5)}, {"indices": offsets(2, 0, 2)}):
+        segments = segment_reduce.prepare_segments(**way)
+        check(functools.partial(segment_reduce.segment_expand, segments=segments), longest, (random((3, 4)), S1))
+
+
 def test_scans_carry_their_wide_state(line):
     x = torch.tensor([2.0**30, 1, 1, 1, 1, 1, 1, -(2.0**30)])
     assert whole(scan.cumsum(spread(x, line, S0)))[-1] == 6
@@ -408,3 +428,15 @@ def test_compiled(longest):
 
     compiled = torch.compile(everything, fullgraph=True, backend="inductor" if TRANSPORT == "nccl" else "aot_eager")
     check(everything, longest, (ties(5, 6), S1), (torch.arange(6) % 3, S0), compiled=compiled)
+
+
+@pytest.mark.parametrize("line", LINES[:1], ids=len, indirect=True)
+def test_one_dynamic_graph_serves_many_lengths(line):
+    def program(x):
+        return scan.cumsum(x), select.topk(x, 2)
+
+    compiled = torch.compile(program, fullgraph=True, dynamic=True, backend="aot_eager")
+    check(program, line, (ties(4, 23), S1), compiled=compiled)
+    for length in (27, 41):  # an even length may take a second graph
+        with torch.compiler.set_stance("fail_on_recompile"):
+            check(program, line, (ties(4, length), S1), compiled=compiled)

@@ -60,7 +60,7 @@ def histogram(
     `bins` is the edges, or a number of equal bins over `range`, which defaults to that of the finite items. `weights`
     and `dim` are as in `bincount`, and all lines share the edges.
     """
-    untraced(problem.check_items, input, weights)
+    untraced(problem.check_histogram_operands, input, weights)
     input = input.detach()
     if holds_edges(bins):
         edges = checked_edges(bins, input.device)

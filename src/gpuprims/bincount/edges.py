@@ -12,8 +12,8 @@ from torch import Tensor
 
 from gpuprims.runtime.checks import INT64_LIMIT, as_number, assert_on_device, check_tensor, require
 from gpuprims.runtime.dispatch.jit_trace import untraced
-from gpuprims.runtime.problem import KERNEL_DTYPES, Launch, TensorSpec, widest_float
-from gpuprims.vectoradd.copying import QuicklyCopied
+from gpuprims.runtime.problem import FLOATS, KERNEL_DTYPES, Launch, TensorSpec, widest_float
+from gpuprims.vectoradd.copying import FastCopyProblem
 
 MAX_BINS = 2**31 - 2
 NO_BINS = "bins must be positive, or hold at least two edges"
@@ -21,7 +21,7 @@ NOT_INCREASING = "bins must increase monotonically"
 
 
 @dataclass
-class EvenEdges(QuicklyCopied):
+class EvenEdges(FastCopyProblem):
     """Kernels are launched as `launch(input, low, high, edges)`, with either the input or the two numbers."""
 
     bins: int
@@ -61,13 +61,13 @@ def check_bin_count(bins: int) -> None:
 
 def describe(input: Tensor, low: Any, high: Any, bins: int, out: tuple[Tensor, ...]) -> EvenEdges:
     check_bin_count(bins)
-    items = TensorSpec.contiguous(input.shape, input.dtype) if low is None else None
+    items = TensorSpec.contiguous_like(input) if low is None else None
     edges = TensorSpec.contiguous((bins + 1,), edge_dtype(input.dtype))
     return EvenEdges(input.device, (items, None, None), (edges,), bins)
 
 
 def holds_edges(bins: Any) -> bool:
-    """Or else it is their number."""
+    """Whether `bins` is the edges themselves, and not a number of bins."""
     return isinstance(bins, Sequence) or (isinstance(bins, (Tensor, numpy.ndarray)) and bins.ndim > 0)
 
 
@@ -105,18 +105,22 @@ def check_edges(edges: Tensor) -> None:
     check_bin_count(edges.shape[0] - 1)
 
 
-def _finite_range(input: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """0 and 1 if no item is finite."""
-    items = torch.cat([input.reshape(-1).to(dtype), input.new_full((1,), math.nan, dtype=dtype)])
-    low, high = items.nan_to_num(*[math.inf] * 3).amin(), items.nan_to_num(*[-math.inf] * 3).amax()
-    return low.nan_to_num(posinf=0), high.nan_to_num(neginf=1)
+def finite_extremes(input: Tensor) -> tuple[Tensor, Tensor]:
+    """The lowest and the highest finite item, in the edges' dtype. They are inf and -inf if there is none."""
+    dtype = edge_dtype(input.dtype)
+    items = input.detach() if input.numel() else input.new_full((1,), math.nan, dtype=dtype)
+    items = items if items.dtype in FLOATS else items.to(dtype)
+    return items.nan_to_num(*[math.inf] * 3).amin().to(dtype), items.nan_to_num(*[-math.inf] * 3).amax().to(dtype)
 
 
 def reference(problem: EvenEdges, input: Tensor, low: Any, high: Any) -> Tensor:
     _check_limits(low, high, problem.outputs[0].dtype)
     dtype = problem.arithmetic if low is None else widest_float(input)
-    limits = (input.new_full((), limit, dtype=dtype) for limit in (low, high))
-    low, high = _finite_range(input, dtype) if low is None else limits
+    if low is None:
+        low, high = finite_extremes(input)
+        low, high = low.nan_to_num(posinf=0), high.nan_to_num(neginf=1)
+    else:
+        low, high = (input.new_full((), limit, dtype=dtype) for limit in (low, high))
     margin = (low == high).to(dtype) / 2
     low, high = low - margin, high + margin
     scale = 1 + (high - low).isinf().to(dtype)  # halves never overflow

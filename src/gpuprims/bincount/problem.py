@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 
 from gpuprims.bincount.edges import check_edges
-from gpuprims.runtime.checks import as_integer, check_result_size, check_tensor, require, split_at, wrap_dim
+from gpuprims.runtime.checks import as_integer, check_real, check_result_size, check_tensor, require, split_at, wrap_dim
 from gpuprims.runtime.problem import TensorSpec, is_integral
-from gpuprims.vectoradd.copying import QuicklyCopied
+from gpuprims.vectoradd.copying import FastCopyProblem
 
 MAX_BLOCK_ITEMS = 2**31  # a block counts in 32 bits
 
 
 @dataclass
-class Count(QuicklyCopied):
+class Count(FastCopyProblem):
     """Each of the `outer * inner` lines has `bins` bins. Kernels are launched as `launch(input, weights, out)`."""
 
     dtype: torch.dtype
@@ -30,6 +30,11 @@ class Count(QuicklyCopied):
         return self.outer * self.items * self.inner
 
     @property
+    def possible_bins(self) -> int:
+        """Those that an id of this dtype can reach."""
+        return min(self.bins, torch.iinfo(self.dtype).max + 1)
+
+    @property
     def item_bytes(self) -> int:
         return self.dtype.itemsize + (self.weight_dtype.itemsize if self.weight_dtype else 0)
 
@@ -43,7 +48,7 @@ class Histogram(Count):
 
 
 @dataclass
-class Binning(QuicklyCopied):
+class Binning(FastCopyProblem):
     """Kernels are launched as `launch(input, edges, out)`, and write each item's bin, or -1."""
 
     dtype: torch.dtype
@@ -69,18 +74,16 @@ def check_operands(input: Tensor, weights: Tensor | None, dim: int | None) -> No
     _check_weights(input, weights)
 
 
-def check_items(input: Tensor, weights: Tensor | None) -> None:
-    """Of a histogram."""
+def check_histogram_operands(input: Tensor, weights: Tensor | None) -> None:
     check_tensor(input, "input")
-    if input.is_complex():
-        raise NotImplementedError(f"input must be real, since {input.dtype} has no order")
+    check_real(input.dtype, "input")
     _check_weights(input, weights)
 
 
 def _count(input: Tensor, weights: Tensor | None, bins: int, dim: int, cause: str) -> Count:
     shape = (*input.shape[:dim], bins, *input.shape[dim + 1 :])
     check_result_size(shape, cause)
-    values = TensorSpec.contiguous(input.shape, input.dtype)
+    values = TensorSpec.contiguous_like(input)
     extents = split_at(input.shape, dim)
     if weights is None:
         outputs = (TensorSpec.contiguous(shape, torch.int64),)
@@ -117,6 +120,6 @@ def describe_histogram(
 
 
 def describe_binning(input: Tensor, edges: Tensor, out: tuple[Tensor, ...]) -> Binning:
-    items, spec = TensorSpec.contiguous(input.shape, input.dtype), _comparable_edges(input, edges)
+    items, spec = TensorSpec.contiguous_like(input), _comparable_edges(input, edges)
     outputs = (items._replace(dtype=torch.int32),)
     return Binning(input.device, (items, spec), outputs, input.dtype, spec.dtype, spec.numel - 1)

@@ -8,13 +8,13 @@ from torch import Tensor
 
 from gpuprims.runtime.checks import check_result_size, require, split_at, wrap_dim
 from gpuprims.runtime.problem import TensorSpec, strides_in_order
-from gpuprims.vectoradd.copying import QuicklyCopied
+from gpuprims.vectoradd.copying import FastCopyProblem
 
 TOTAL = TensorSpec((), (), torch.int64)
 
 
 @dataclass
-class Compaction(QuicklyCopied):
+class Compaction(FastCopyProblem):
     """Of `count` candidates some are kept, and the first `size` of those are written. All inputs are contiguous."""
 
     count: int
@@ -55,17 +55,13 @@ class Runs(Compaction):
         return [extra if is_given else None for extra, is_given in zip(extras, self.gives, strict=True)]
 
 
-def _contiguous(tensor: Tensor) -> TensorSpec:
-    return TensorSpec.contiguous(tensor.shape, tensor.dtype)
-
-
 def _check_size(size: int, shape: tuple[int, ...]) -> None:
     require(size >= 0, lambda: f"size must not be negative, but is {size}")
     check_result_size(shape, "size")
 
 
 def describe_nonzero(input: Tensor, fill_value: Any, size: int, out: tuple[Tensor, ...]) -> Nonzero:
-    shape, flags = (size, input.dim()), _contiguous(input)
+    shape, flags = (size, input.dim()), TensorSpec.contiguous_like(input)
     _check_size(size, shape)
     positions = TensorSpec(shape, strides_in_order(shape, (0, 1)), torch.int64)  # as torch lays them out
     return Nonzero(input.device, (flags, None), (positions, TOTAL), flags.numel, size)
@@ -83,7 +79,7 @@ def describe_compress(
     shape = (*input.shape[:dim], size, *input.shape[dim + 1 :])
     _check_size(size, shape)
     outputs = (TensorSpec.contiguous(shape, input.dtype), TOTAL)
-    inputs = (_contiguous(input), _contiguous(mask), None)
+    inputs = (TensorSpec.contiguous_like(input), TensorSpec.contiguous_like(mask), None)
     return Compress(input.device, inputs, outputs, count, size, dim, outer, inner)
 
 
@@ -104,7 +100,7 @@ def describe_runs(
     extras = [TensorSpec.contiguous((length,), torch.int64) for length in lengths]
     return Runs(
         input.device,
-        (_contiguous(input), None if order is None else _contiguous(order), None),
+        (TensorSpec.contiguous_like(input), None if order is None else TensorSpec.contiguous_like(order), None),
         (TensorSpec.contiguous((room,), input.dtype), *extras, TOTAL),
         count,
         room,

@@ -11,7 +11,9 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor
 
 from gpuprims.distributed import counts, lines, scans, segments, selections, sorts
-from gpuprims.distributed.layout import Arguments, Function, map_results, mesh_of, tensors_in
+from gpuprims.distributed.layout import Arguments, Function, mesh_of
+from gpuprims.runtime.containers import map_tensors, tensors_in
+from gpuprims.runtime.dispatch.dtensors import tensor_parameters
 from gpuprims.runtime.dispatch.recording import unobserved
 from gpuprims.segment_reduce import Segments
 
@@ -23,6 +25,7 @@ RULES: dict[str, Callable[[Function, Arguments], Any]] = {
     **counts.RULES,
     **segments.RULES,
 }
+_NUMBER_IF_0D = {("histogram", "bins"), ("segment_reduce", "initial")}
 
 
 def run(function: Function, arguments: Arguments) -> Any:
@@ -51,18 +54,25 @@ def _check_out(out: Any, result: Any) -> None:
 
 
 def _stand_in_sizes(arguments: Arguments) -> Arguments:
-    """For those that the call would read from its data."""
+    """Arbitrary values for the sizes that the call would otherwise read from its data."""
     missing, segments = {name for name, value in arguments.items() if value is None}, arguments.get("segments")
     sizes: Arguments = dict.fromkeys(missing & {"size", "output_size" if "indices" in missing else "num_segments"}, 1)
-    if "output_size" in sizes and segments is not None:
-        del sizes["output_size"]
+    if isinstance(segments, Segments) and (segments.indices is not None or segments.gather is not None):
+        sizes.pop("output_size", None)  # their shapes give it
     if "length" in missing:
         sizes.update(length=arguments["minlength"] or 1, minlength=0)
     return sizes
 
 
+def _is_read_as_numbers(function: Function, name: str, value: Any) -> bool:
+    """Whether the function reads a tensor that is given for this parameter, as it does for `k` or `range`."""
+    if (function.__name__, name) in _NUMBER_IF_0D and isinstance(value, Tensor):
+        return value.dim() == 0
+    return name not in tensor_parameters(function)
+
+
 def _check(function: Function, arguments: Arguments) -> None:
-    """Makes the call on meta tensors of the global shapes, so that all ranks raise alike, before any of them sends."""
+    """Makes the call on meta tensors of the global shapes, so that all ranks raise alike, before any sends its data."""
     mesh, tensors = mesh_of(arguments), [each for value in arguments.values() for each in tensors_in(value)]
     if any(isinstance(each, DTensor) and each.device_mesh != mesh for each in tensors):
         raise RuntimeError("all DTensors must be on one mesh")
@@ -73,19 +83,18 @@ def _check(function: Function, arguments: Arguments) -> None:
         shape = tensor.shape if shape is None else shape
         return torch.empty(shape, dtype=tensor.dtype, device="meta", requires_grad=tensor.requires_grad)
 
-    sizes, out = _stand_in_sizes(arguments), arguments.get("out")
-    checked = {
-        name: value.to("meta") if isinstance(value, Segments) else map_results(on_meta, value)
-        for name, value in {**arguments, **sizes}.items()
-    }
-    if out is not None:  # an empty one is resized without a warning
-        checked["out"] = map_results(lambda tensor: on_meta(tensor, (0,)), out)
-    try:
-        with unobserved():
-            result = function(**checked)
-    except RuntimeError as error:
-        if "meta tensor" in str(error):  # it needs a value, such as a number that came as a tensor
-            return
-        raise
-    if out is not None and not sizes:
-        _check_out(out, result)
+    def stand_in(name: str, value: Any) -> Any:
+        if name == "out":  # an empty one is resized without a warning
+            return map_tensors(lambda tensor: on_meta(tensor, (0,)), value)
+        if isinstance(value, Segments):
+            return value.to("meta")
+        if _is_read_as_numbers(function, name, value):
+            return map_tensors(lambda tensor: tensor.full_tensor() if isinstance(tensor, DTensor) else tensor, value)
+        return map_tensors(on_meta, value)
+
+    sizes = _stand_in_sizes(arguments)
+    checked = {name: stand_in(name, value) for name, value in (arguments | sizes).items()}
+    with unobserved():
+        result = function(**checked)
+    if arguments.get("out") is not None and not sizes:
+        _check_out(arguments["out"], result)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gpuprims import vectoradd
-from gpuprims.bincount.edges import edge_dtype, holds_edges
+from gpuprims.bincount.edges import finite_extremes, holds_edges
 from gpuprims.bincount.length import needed_length
 from gpuprims.distributed.layout import Arguments, Function, Layout, layout_of
 from gpuprims.distributed.ranks import Ranks
@@ -24,27 +24,20 @@ def sum_over(all_ranks: Sequence[Ranks], partial: Tensor) -> Tensor:
     return partial
 
 
+def _extremes_over(layout: Layout, low: Tensor, high: Tensor) -> Tensor:
+    """The lowest `low` and the highest `high` of all ranks. Flipping the order of the first lets one max find both."""
+    flip = torch.neg if low.is_floating_point() else torch.bitwise_not
+    both = torch.stack([flip(low), high])
+    for ranks in layout.ranks_along():
+        both = ranks.all_reduce(both, "max")
+    return torch.stack([flip(both[0]), both[1]])
+
+
 def extreme_ids(layout: Layout, ids: Tensor, default: int) -> Tensor:
-    """The lowest and the highest of all ranks' ids, and of `default`."""
-    wide = ids if ids.dtype.is_signed else ids.long()
-    low, high = [each.long() for each in torch.aminmax(wide)] if ids.numel() else [ids.new_full((), default).long()] * 2
-    both = torch.stack([~low, high])
-    for ranks in layout.ranks_along():
-        both = ranks.all_reduce(both, "max")
-    return torch.stack([~both[0], both[1]])
-
-
-def _finite_extremes(layout: Layout, items: Tensor) -> Tensor:
-    """They are infinite if no item is finite, and a histogram's range passes over such."""
-    dtype = edge_dtype(items.dtype)
-    both = items.new_full((2,), -math.inf, dtype=dtype)
-    if items.numel():
-        items = items.detach() if items.is_floating_point() else items.to(dtype)
-        low, high = items.nan_to_num(*[math.inf] * 3).amin(), items.nan_to_num(*[-math.inf] * 3).amax()
-        both = torch.stack([-low, high]).to(dtype)
-    for ranks in layout.ranks_along():
-        both = ranks.all_reduce(both, "max")
-    return torch.stack([-both[0], both[1]])
+    """The lowest and the highest id of all ranks, as int64. A rank whose shard is empty gives `default` for both."""
+    ids = ids if ids.dtype.is_signed else ids.long()
+    low, high = torch.aminmax(ids if ids.numel() else ids.new_full((1,), default))
+    return _extremes_over(layout, low.long(), high.long())
 
 
 def _count(function: Function, arguments: Arguments) -> Any:
@@ -52,7 +45,8 @@ def _count(function: Function, arguments: Arguments) -> Any:
     own = layout.shard_all(arguments, input=None, weights=None)
     is_histogram = function.__name__ == "histogram"
     if is_histogram and own["range"] is None and not holds_edges(own["bins"]):
-        own["bins"] = function(_finite_extremes(layout, own["input"]), own["bins"])[1]
+        # A histogram's range ignores infinities, so two extremes give the edges of all the items.
+        own["bins"] = function(_extremes_over(layout, *finite_extremes(own["input"])), own["bins"])[1]
     elif not is_histogram and own["length"] is None:
         length = needed_length(extreme_ids(layout, own["input"], 0), own["minlength"])
         own.update(length=length if math.prod(layout.shape) else own["minlength"], minlength=0)

@@ -1,7 +1,7 @@
 """Turns DTensors into the plain shards that a call works on, and its results back.
 
-A call has a frame, which is the shape of its main operand. Each other tensor has labels, which name the frame's
-dimension that each of its own runs along, or None.
+A Layout describes the global shape of a call's main operand. Each other tensor has labels, as in einsum: for each of
+its dimensions, the dimension of that shape that it runs along, or None.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,6 +12,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from gpuprims.distributed.ranks import Ranks
+from gpuprims.runtime.containers import map_tensors, tensors_in
 from gpuprims.runtime.problem import strides_in_order
 
 Function = Callable[..., Any]
@@ -19,33 +20,19 @@ Arguments = dict[str, Any]
 Labels = Sequence[int | None]
 
 
-def tensors_in(value: Any) -> list[Tensor]:
-    return [each for each in (value if isinstance(value, (list, tuple)) else [value]) if isinstance(each, Tensor)]
-
-
 def mesh_of(arguments: Arguments) -> DeviceMesh:
     sharded = [each for value in arguments.values() for each in tensors_in(value) if isinstance(each, DTensor)]
     return sharded[0].device_mesh
 
 
-def map_results(function: Callable[[Any], Any], result: Any) -> Any:
-    """Keeps the type of a tuple, and whatever is no tensor."""
-    if not isinstance(result, (list, tuple)):
-        return function(result) if isinstance(result, Tensor) else result
-    parts = [map_results(function, each) for each in result]
-    return (
-        type(result)(*parts) if hasattr(result, "_fields") and not hasattr(result, "n_fields") else type(result)(parts)
-    )
-
-
 class Layout:
-    """`dims` has, for each dimension of the mesh, the dimension of the frame that it shards, or None."""
+    """`dims` has, for each dimension of the mesh, the dimension of `shape` that it shards, or None."""
 
     def __init__(self, mesh: DeviceMesh, shape: Sequence[int], dims: Labels | None = None) -> None:
         self.mesh, self.shape, self.dims = mesh, tuple(shape), [None] * mesh.ndim if dims is None else list(dims)
 
     def following(self, tensor: Any, labels: Labels | None = None) -> "Layout":
-        """Where it shards nothing yet, it takes on this tensor's sharding. Other placements count as replicated."""
+        """Takes on the tensor's `Shard` placements, on the dimensions of the mesh that shard nothing yet."""
         if not isinstance(tensor, DTensor):
             return self
         own = self._matching(tensor, labels)
@@ -59,11 +46,12 @@ class Layout:
         return Layout(self.mesh, self.shape, [None if each == dim else each for each in self.dims])
 
     def sharded_once_along(self, dim: int) -> "Layout":
+        """Leaves `dim` to the first dimension of the mesh that shards it."""
         dims = [None if each == dim and dim in self.dims[:at] else each for at, each in enumerate(self.dims)]
         return Layout(self.mesh, self.shape, dims)
 
     def ranks_along(self, dim: int | None = None) -> list[Ranks]:
-        """Those that shard this dimension, or any."""
+        """A group of ranks for each dimension of the mesh that shards `dim`, or without `dim` that shards any."""
         found = [(at, each) for at, each in enumerate(self.dims) if each is not None and dim in (None, each)]
         return [Ranks(self.mesh, at, self.shape[each]) for at, each in found]
 
@@ -72,9 +60,9 @@ class Layout:
         return [*range(dim), *[None] * count, *range(dim + 1, len(self.shape))]
 
     def shard(self, value: Any, labels: Labels | None = None) -> Any:
-        """This rank's part of each tensor, which broadcasts to the labels or the frame. A plain one is replicated."""
+        """This rank's part of each tensor, which broadcasts to the labels or `shape`. A plain one is replicated."""
         if isinstance(value, (list, tuple)):
-            return map_results(lambda each: self.shard(each, labels), value)
+            return map_tensors(lambda each: self.shard(each, labels), value)
         if not isinstance(value, Tensor) or value.device.type != self.mesh.device_type:
             return value
         if not isinstance(value, DTensor):
@@ -90,10 +78,11 @@ class Layout:
         return value.to_local(grad_placements=of_gradient)
 
     def shard_all(self, arguments: Arguments, **labels: Labels | None) -> Arguments:
-        """Tensors that are not named are needed whole."""
+        """Shards the named arguments by their labels, and replicates the other tensors."""
         return {name: self.shard(value, labels.get(name, ())) for name, value in arguments.items()}
 
     def join(self, shard: Tensor, labels: Labels | None = None) -> DTensor:
+        """Makes a DTensor of this rank's part of a result."""
         own = range(shard.dim()) if labels is None else labels
         sizes = zip(own, shard.shape, strict=True)
         shape: Any = tuple([self.shape[dim] if dim is not None and dim in self.dims else size for dim, size in sizes])
@@ -101,7 +90,7 @@ class Layout:
         return DTensor.from_local(shard.contiguous(), self.mesh, placements, shape=shape, stride=strides)
 
     def conform(self, tensor: DTensor) -> DTensor:
-        """For a tensor of the frame's shape. Where that only takes a part of it, nothing is sent."""
+        """Redistributes a tensor of this shape to this layout. Sharding a replicated one sends nothing."""
         placements = self._placements(list(range(tensor.dim())))
         return tensor if tuple(placements) == tuple(tensor.placements) else tensor.redistribute(self.mesh, placements)
 

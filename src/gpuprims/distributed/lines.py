@@ -6,19 +6,20 @@ import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
-from gpuprims.distributed.layout import Arguments, Function, Layout, layout_of, map_results, mesh_of, tensors_in
+from gpuprims.distributed.layout import Arguments, Function, Layout, layout_of, mesh_of
 from gpuprims.distributed.ranks import Ranks
 from gpuprims.runtime.checks import wrap_dim
+from gpuprims.runtime.containers import map_tensors, tensors_in
 from gpuprims.sort.reference import SIGNED_TWINS
 
 
 def replicated(function: Function, arguments: Arguments) -> Any:
     layout = Layout(mesh_of(arguments), ())
-    return map_results(layout.join, function(**layout.shard_all(arguments)))
+    return map_tensors(layout.join, function(**layout.shard_all(arguments)))
 
 
 def whole_lines(function: Function, arguments: Arguments, *aligned: str) -> Any:
-    """For a function along `dim`. The first of `aligned` is the frame, and the others broadcast to it."""
+    """For a function along `dim`. The first of `aligned` gives the layout, and the others broadcast to it."""
     layout = layout_of(arguments, arguments[aligned[0]])
     if arguments["dim"] is None or not layout.shape:
         return replicated(function, arguments)
@@ -35,7 +36,7 @@ def whole_lines(function: Function, arguments: Arguments, *aligned: str) -> Any:
         own = [*[None] * leading, *layout.around(dim, result.dim() - leading - (rank - 1))]
         return layout.join(result, own if result.dim() else ())
 
-    return map_results(join, function(**layout.shard_all(arguments, **labels)))
+    return map_tensors(join, function(**layout.shard_all(arguments, **labels)))
 
 
 def ranks_of_lines(arguments: Arguments, main: str) -> tuple[Layout, int, Ranks] | None:

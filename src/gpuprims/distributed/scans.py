@@ -10,30 +10,31 @@ import torch
 from torch import Tensor
 
 from gpuprims import scan
-from gpuprims.distributed.layout import Arguments, Function, layout_of, map_results, tensors_in
+from gpuprims.distributed.layout import Arguments, Function, layout_of
 from gpuprims.distributed.lines import ranks_of_lines, whole_lines
 from gpuprims.distributed.ranks import Ranks, depending_on
-from gpuprims.runtime.checks import is_widened_by_autocast
+from gpuprims.runtime.containers import map_tensors, packed_like, tensors_in
 from gpuprims.runtime.problem import at_least_float32, is_integral
-from gpuprims.scan.combine.tracing import like
+from gpuprims.scan.operators import SUM
+from gpuprims.scan.problem import implied_dtype, recurrence_dtype
 
 
 class Shards(NamedTuple):
-    """The ranks of one scan. Each has at least one item."""
+    """The ranks that share the lines of one scan. Each has at least one item of every line."""
 
     dim: int
     ranks: Ranks
     reverse: bool
 
     def first(self, tensor: Tensor) -> Tensor:
-        """In the scan's order."""
+        """The first item of each line, in the order of the scan."""
         return tensor.narrow(self.dim, -1 if self.reverse else 0, 1)
 
     def last(self, tensor: Tensor) -> Tensor:
         return tensor.narrow(self.dim, 0 if self.reverse else -1, 1)
 
     def earlier_states(self, own: Tensor) -> Tensor:
-        """Those of the earlier ranks, along `dim`, as their shards lie."""
+        """Sends `own` to the later ranks, and gives the states of the earlier ones, along `dim` in rank order."""
         leads = [(rank - self.ranks.own) * (-1 if self.reverse else 1) for rank in range(self.ranks.count)]
         sent, received = [int(lead > 0) for lead in leads], [int(lead < 0) for lead in leads]
         row = own.movedim(self.dim, 0)
@@ -53,11 +54,11 @@ def _across_ranks(*aligned: str) -> Callable[[Callable[[Function, Arguments, Sha
             as_input = layout_of(arguments, arguments[aligned[0]]).conform
             # Only a line of fewer items than the square of the ranks leaves one of them empty.
             if found is None or found[2].size(found[2].count - 1) == 0:
-                return map_results(as_input, whole_lines(function, arguments, *aligned))
+                return map_tensors(as_input, whole_lines(function, arguments, *aligned))
             layout, dim, ranks = found
             own = layout.shard_all(arguments, **dict.fromkeys(aligned), initial=layout.around(dim, 0))
             results = scan_shards(function, own, Shards(dim, ranks, arguments["reverse"]))
-            return map_results(lambda each: as_input(layout.join(each)), results)
+            return map_tensors(lambda each: as_input(layout.join(each)), results)
 
         return rule
 
@@ -65,8 +66,8 @@ def _across_ranks(*aligned: str) -> Callable[[Callable[[Function, Arguments, Sha
 
 
 def _accumulator(dtype: torch.dtype) -> torch.dtype:
-    """Of sums and recurrences."""
-    return {torch.float32: torch.float64, torch.complex64: torch.complex128}.get(dtype, at_least_float32(dtype))
+    """The type in which one device accumulates a sum or a recurrence."""
+    return SUM.for_result(dtype).accumulator(dtype)
 
 
 def _within_range(product: Tensor, factors: Tensor, dim: int) -> Tensor:
@@ -98,8 +99,7 @@ def _accumulate(function: Function, arguments: Arguments, shards: Shards) -> Ten
     direction: Arguments = {"dim": shards.dim, "reverse": shards.reverse}
     dtype, is_product = items.dtype, function.__name__ == "cumprod"
     if "dtype" in arguments:
-        implied = torch.float32 if is_widened_by_autocast(items) else torch.int64 if is_integral(dtype) else dtype
-        dtype = arguments["dtype"] or implied
+        dtype = arguments["dtype"] or implied_dtype(items, None) or SUM.result_dtype(dtype)
         items = items if arguments["dtype"] is None else items.to(dtype)
         wide = torch.promote_types(dtype, torch.float64) if is_product else _accumulator(dtype)
         direction["dtype"] = dtype if is_integral(dtype) else wide
@@ -133,13 +133,10 @@ def _find_extremes(function: Function, arguments: Arguments, shards: Shards) -> 
 
 def _affine_map(a: Any, b: Tensor, shards: Shards, wide: torch.dtype) -> tuple[Tensor, Tensor]:
     """The slope and the intercept with which a shard maps the state before it to its last one."""
-    dim, reverse = shards.dim, shards.reverse
-    slopes = (
-        a.to(b.device) if isinstance(a, Tensor) else b.new_full((), a, dtype=torch.promote_types(wide, torch.float64))
-    )
+    dim, reverse, widest = shards.dim, shards.reverse, torch.promote_types(wide, torch.float64)
+    slopes = a.to(b.device) if isinstance(a, Tensor) else b.new_full((), a, dtype=widest)
     slopes = slopes.view(*[1] * (b.dim() - slopes.dim()), *slopes.shape)
     slopes = slopes.expand(*slopes.shape[:dim], b.shape[dim], *slopes.shape[dim + 1 :])
-    widest = torch.promote_types(wide, torch.float64)
     slope = _within_range(shards.last(scan.cumprod(slopes, dim, dtype=widest, reverse=reverse)), slopes, dim)
     slope = slope.masked_fill(slope.isnan() & (slopes == 0).any(dim, keepdim=True), 0)  # a zero cuts off inf and NaN
     # An infinite first slope would turn a zero into NaN. The slope alone then tells the shard's last state.
@@ -149,19 +146,11 @@ def _affine_map(a: Any, b: Tensor, shards: Shards, wide: torch.dtype) -> tuple[T
     return slope.expand_as(intercept), intercept.masked_fill(starts_infinite & slope.isinf(), 0).to(widest)
 
 
-def _recurrence_dtype(b: Tensor, a: Any, initial: Any) -> torch.dtype:
-    """By arithmetic on no items, since torch.compile cannot trace torch.result_type."""
-    a, b, initial = [
-        each.new_empty((0,) * min(each.dim(), 1)) if isinstance(each, Tensor) else each for each in (a, b, initial)
-    ]
-    return (b * a * 1.0 * (1 if initial is None else initial)).dtype
-
-
 @_across_ranks("b", "a")
 def _recur(function: Function, arguments: Arguments, shards: Shards) -> Tensor:
     """The recurrence takes its carry as `initial`, so the shard is scanned twice."""
     a, b, dim = arguments["a"], arguments["b"], shards.dim
-    promoted = _recurrence_dtype(b, a, arguments["initial"])
+    promoted = recurrence_dtype(b, a, arguments["initial"])
     dtype = arguments["dtype"] or promoted
     wide = _accumulator(torch.promote_types(promoted, dtype))
     earlier = shards.earlier_states(torch.stack(_affine_map(a, b, shards, wide), -1))
@@ -179,15 +168,15 @@ def _scan_by_operator(function: Function, arguments: Arguments, shards: Shards) 
     xs, combine = arguments["xs"], arguments["combine"]
 
     def scanned(parts: Sequence[Tensor]) -> list[Tensor]:
-        return tensors_in(function(combine, like(xs, tuple(parts)), shards.dim, reverse=shards.reverse))
+        return tensors_in(function(combine, packed_like(xs, tuple(parts)), shards.dim, reverse=shards.reverse))
 
     given = tensors_in(xs)
     own = scanned([each.to(at_least_float32(each.dtype)) if each.is_floating_point() else each for each in given])
     earlier = [shards.earlier_states(shards.last(each)) for each in own]
     if shards.has_any(earlier[0]):
         carry = [shards.last(each).expand_as(own[0]) for each in scanned(earlier)]
-        own = tensors_in(combine(like(xs, tuple(carry)), like(xs, tuple(own))))
-    return like(xs, tuple([depending_on(one.to(x.dtype), earlier) for one, x in zip(own, given, strict=True)]))
+        own = tensors_in(combine(packed_like(xs, tuple(carry)), packed_like(xs, tuple(own))))
+    return packed_like(xs, tuple([depending_on(one.to(x.dtype), earlier) for one, x in zip(own, given, strict=True)]))
 
 
 RULES = {

@@ -23,7 +23,7 @@ _EXTREMES = ("max", "min", "amax", "amin")
 
 
 def _shard(layout: Layout, arguments: Arguments, main: str, axis: int, has_items: bool) -> Arguments:
-    """The frame has the items along `axis`, and so has the main operand if `has_items`."""
+    """The layout has the items along `axis`, and so has the main operand if `has_items`."""
     rows, indices, weights = layout.around(axis, 1), arguments["indices"], arguments.get("weights")
     return layout.shard_all(
         arguments,

@@ -12,29 +12,30 @@ import torch
 from torch import Tensor
 
 from gpuprims import scan, segment_reduce, sort
-from gpuprims.distributed.layout import Arguments, Function, layout_of, map_results
+from gpuprims.distributed.layout import Arguments, Function, layout_of
 from gpuprims.distributed.lines import ranks_of_lines, whole_lines
 from gpuprims.distributed.ranks import Ranks
 from gpuprims.runtime import torch_internals
-from gpuprims.vectoradd.copying import as_integers
+from gpuprims.runtime.containers import map_tensors
+from gpuprims.vectoradd.copying import as_integers, gather_bits
 
 # Each round of the select sends a count for each digit and rank. Shards this many times as long take wide digits.
 MIN_ITEMS_PER_COUNT = 128
 WIDE_DIGIT_BITS, NARROW_DIGIT_BITS = 8, 4
-_SIGNED = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def _order_keys(items: Tensor, descending: bool) -> Tensor:
     """Signed integers that ascend in the sort's order, and tie where it does."""
     keys = items if items.itemsize > 1 else items.to(torch.int16)
     if items.is_floating_point():
-        bits, highest = items.view(_SIGNED[items.itemsize]), torch.iinfo(_SIGNED[items.itemsize]).max
+        bits = as_integers(items)
+        highest = torch.iinfo(bits.dtype).max
         keys = torch.where(bits < 0, -(bits & highest), bits).masked_fill_(items.isnan(), highest)
     return ~keys if descending else keys
 
 
-def _split(keys: Tensor, ranks: Ranks) -> Tensor:
-    """For sorted [lines, items]: how many of each rank's go to each rank, as [from, lines, to]."""
+def _exchange_counts(keys: Tensor, ranks: Ranks) -> Tensor:
+    """Given this rank's sorted [lines, items], how many items each rank sends to each, as [from, lines, to]."""
     is_long = ranks.chunk >= MIN_ITEMS_PER_COUNT * ranks.count << WIDE_DIGIT_BITS
     digit_bits, key_bits = WIDE_DIGIT_BITS if is_long else NARROW_DIGIT_BITS, 8 * keys.itemsize
     targets = (torch.arange(1, ranks.count + 1, device=keys.device) * ranks.chunk).clamp(max=ranks.length)[:-1]
@@ -56,23 +57,16 @@ def _split(keys: Tensor, ranks: Ranks) -> Tensor:
     return torch.cat([torch.zeros_like(ends), cuts, ends], -1).diff()
 
 
-def _transposing(lengths: Tensor, total: int) -> Tensor:
-    """Runs of these [outer, inner] lengths lie end to end. Gives the positions that transpose them."""
+def _ragged_transpose(lengths: Tensor, total: int) -> Tensor:
+    """The gather that reorders a ragged [outer, inner] array of runs, of these lengths, to [inner, outer]."""
     starts = scan.cumsum(lengths.flatten(), exclusive=True).view_as(lengths).t().flatten()
     offsets = scan.lengths_to_offsets(lengths.t().flatten())
     shifts = segment_reduce.segment_expand(starts - offsets[:-1], offsets=offsets, output_size=total)
     return shifts + torch.arange(total, device=lengths.device)
 
 
-def _gather(tensor: Tensor, positions: Tensor) -> Tensor:
-    """Along the last dimension. torch's gather may change the bits of a NaN, and does not take every dtype."""
-    if tensor.requires_grad or tensor.is_complex():
-        return tensor.gather(-1, positions)
-    return as_integers(tensor).gather(-1, positions).view(tensor.dtype)
-
-
 def _sort_shards(keys: Tensor, values: Tensor | None, descending: bool, ranks: Ranks) -> list[Tensor]:
-    """Each is [lines, items]. Gives the keys, and the values if there are any."""
+    """Takes and gives this rank's [lines, items] of the keys, and of the values if there are any."""
 
     def sort_lines(keys: Tensor, values: Tensor | None = None) -> list[Tensor]:
         if values is None:
@@ -80,7 +74,7 @@ def _sort_shards(keys: Tensor, values: Tensor | None, descending: bool, ranks: R
         return list(sort.sort_by_key(keys, values, 1, descending))
 
     arrays, (lines, items) = sort_lines(keys, values), keys.shape
-    counts = _split(_order_keys(arrays[0].detach(), descending).contiguous(), ranks)
+    counts = _exchange_counts(_order_keys(arrays[0].detach(), descending).contiguous(), ranks)
     outgoing, incoming = counts[ranks.own], counts[:, :, ranks.own]
     sent, received = torch.stack([outgoing.sum(0), incoming.sum(1)]).tolist()
     for count in sent + received:
@@ -90,8 +84,8 @@ def _sort_shards(keys: Tensor, values: Tensor | None, descending: bool, ranks: R
     def reordered(arrays: list[Tensor], lengths: Tensor) -> list[Tensor]:
         if lines <= 1:
             return arrays
-        positions = _transposing(lengths, lines * items)
-        return [_gather(each, positions) for each in arrays]
+        positions = _ragged_transpose(lengths, lines * items)
+        return [gather_bits(each, -1, positions) for each in arrays]
 
     arrays = reordered([each.flatten() for each in arrays], outgoing)
     arrays = [ranks.exchange(each, sent, received) for each in arrays]
@@ -105,7 +99,7 @@ def _sort(function: Function, arguments: Arguments) -> Any:
     found = ranks_of_lines(arguments, aligned[0])
     as_input = layout_of(arguments, arguments[aligned[0]]).conform
     if found is None:
-        return map_results(as_input, whole_lines(function, arguments, *aligned))
+        return map_tensors(as_input, whole_lines(function, arguments, *aligned))
     layout, dim, ranks = found
     arrays = [layout.shard(arguments[each]).movedim(dim, -1) for each in aligned]
     shape = arrays[0].shape

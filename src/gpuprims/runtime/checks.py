@@ -28,6 +28,11 @@ def check_tensor(value: object, name: str, device: torch.device | None = None) -
         )
 
 
+def check_real(dtype: torch.dtype, name: str) -> None:
+    if dtype.is_complex:
+        raise NotImplementedError(f"{name} must be real, since {dtype} has no order")
+
+
 def require(condition: bool, message: Callable[[], str]) -> None:
     """For a condition on sizes. Where a compiled graph cannot know them yet, it is checked as the graph runs."""
     torch_internals.check(pin(condition), message)
@@ -91,14 +96,14 @@ def check_result_size(shape: Sequence[int], cause: str) -> None:
         raise RuntimeError(f"{cause} is too large: the size of a result of shape {list(shape)} overflows int64")
 
 
-def of_whole_batch(condition: Tensor) -> Tensor:
+def holds_everywhere(condition: Tensor) -> Tensor:
     """Whether `condition` holds everywhere, in every example of a vmap too: a check has no batching rule."""
     return (condition if torch.compiler.is_dynamo_compiling() else torch.func.debug_unwrap(condition)).all()
 
 
 def assert_on_device(condition: Tensor, message: str) -> None:
     """Raise on the CPU; on a GPU, fail a device-side assertion, with no synchronisation."""
-    torch_internals.assert_async(of_whole_batch(condition), message)
+    torch_internals.assert_async(holds_everywhere(condition), message)
 
 
 _NARROW_FLOATS = frozenset({torch.float16, torch.bfloat16})

@@ -41,7 +41,7 @@ def specialize(
 
 
 def specialize_on(**flags: bool) -> Variants:
-    """For parameters that are independent flags."""
+    """As `specialize`, for independent flags: there is a variant for each combination."""
     classes = itertools.product(BOTH, repeat=len(flags))
     return specialize(lambda *values: dict(zip(flags, values, strict=True)), tuple(flags.values()), classes)
 

@@ -46,6 +46,10 @@ class TensorSpec(NamedTuple):
     def contiguous(shape: Sequence[int], dtype: torch.dtype) -> "TensorSpec":
         return TensorSpec(tuple(shape), strides_in_order(shape, range(len(shape) - 1, -1, -1)), dtype)
 
+    @staticmethod
+    def contiguous_like(tensor: "Tensor | TensorStandIn") -> "TensorSpec":
+        return TensorSpec.contiguous(tensor.shape, tensor.dtype)
+
     @property
     def numel(self) -> int:
         return math.prod(self.shape)
@@ -122,18 +126,19 @@ class TensorStandIn:
 ANY_TENSOR = (Tensor, TensorStandIn)
 
 
-def result_type(*operands: Any) -> torch.dtype:
-    """torch's, for stand-ins too."""
-    return torch.result_type(
-        *(
-            torch.empty((1,) * each.dim(), dtype=each.dtype, device=_META) if isinstance(each, TensorStandIn) else each
-            for each in operands
-        )
-    )
+def result_type(first: Any, second: Any) -> torch.dtype:
+    """`torch.result_type`, for stand-ins too, and under torch.compile, which cannot trace that."""
+    is_compiling = torch.compiler.is_dynamo_compiling()
+    replaced = ANY_TENSOR if is_compiling else TensorStandIn
+    first, second = [
+        torch.empty((1,) * each.dim(), dtype=each.dtype, device=_META) if isinstance(each, replaced) else each
+        for each in (first, second)
+    ]
+    return (first * second).dtype if is_compiling else torch.result_type(first, second)
 
 
 def empty_on(device: torch.device) -> Callable[..., Tensor]:
-    """It takes the fields of a TensorSpec."""
+    """The quickest allocator for the device. It takes the fields of a TensorSpec."""
     return empty_cuda if device.type == "cuda" else lambda *spec: TensorSpec(*spec).empty(device)
 
 
@@ -167,7 +172,7 @@ class Problem:
         """Prepares each kind of copy that other layouts of this problem could need, to list its kernels."""
 
     def allocator(self, spec: TensorSpec) -> Callable[[], Tensor]:
-        """For a launch's temporary tensors."""
+        """A function that allocates a temporary tensor, at the sizes of the running call."""
         empty, fields = empty_on(self.device), later(tuple(spec))
         return lambda: empty(*fields())
 
@@ -182,7 +187,7 @@ def next_power_of_two(value: int) -> int:
 
 
 def previous_power_of_two(value: int) -> int:
-    """At or below `value`; 0 stays 0."""
+    """The largest that is at most `value`, or 0 for 0."""
     return 1 << value.bit_length() >> 1
 
 

@@ -167,7 +167,7 @@ class Demo(NamedTuple):
 
 
 def sample_modules() -> dict[str, ModuleType]:
-    """By primitive."""
+    """Each primitive's samples.py, by the primitive's name."""
     root = Path(__file__).parent.parent
     names = [package.name for package in pkgutil.iter_modules([str(root)]) if package.name != "runtime"]
     primitives = [name for name in names if (root / name / "samples.py").exists()]
@@ -175,6 +175,6 @@ def sample_modules() -> dict[str, ModuleType]:
 
 
 def load_samples(primitive: str | None = None) -> list[Sample]:
-    """Those of one primitive, or of all."""
+    """The samples of one primitive, or of all."""
     modules = sample_modules()
     return [sample for name in ([primitive] if primitive else modules) for sample in modules[name].SAMPLES]

@@ -95,7 +95,7 @@ def is_in_a_mode() -> bool:
 
 
 def is_only_mode_a_default_device() -> bool:
-    """Given that a mode is active. `torch.set_default_device` and `with torch.device(...)` are function modes."""
+    """Whether every active mode is that of `torch.set_default_device` or `with torch.device(...)`. One must be."""
     if _len_torch_dispatch_stack() or is_in_forward_ad():
         return False
     if (depth := _C._len_torch_function_stack()) == 1:  # a loop would add a twentieth to a small call
@@ -137,12 +137,12 @@ def constant_in_graphs[Function: Callable[..., Any]](function: Function) -> Func
 class DispatchMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Or its first call would import Dynamo, which takes seconds."""
+        """Otherwise a mode's first call would import Dynamo, which takes seconds."""
         return False
 
 
 def decomposition_of(op: Any) -> Callable[..., Any] | None:
-    """In terms of simpler ops."""
+    """torch's own definition of `op` in terms of simpler ops, if it has one."""
     from torch._decomp import decomposition_table  # slow to import
 
     return decomposition_table.get(op)

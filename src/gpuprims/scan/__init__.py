@@ -10,12 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.checks import as_number, check_tensor, is_widened_by_autocast
+from gpuprims.runtime.checks import as_number, check_tensor
+from gpuprims.runtime.containers import packed_like
 from gpuprims.runtime.dispatch.dtensors import takes_dtensors
 from gpuprims.runtime.dispatch.plan import as_tuple
 from gpuprims.runtime.problem import widest_float
 from gpuprims.scan import associative, operations
 from gpuprims.scan.combine import tracing
+from gpuprims.scan.problem import implied_dtype
 
 __all__ = [
     "associative_scan",
@@ -31,10 +33,6 @@ __all__ = [
 _OPERAND = "a Tensor or a number"
 
 
-def _implied_dtype(input: Tensor, out: Tensor | None) -> torch.dtype | None:
-    return torch.float32 if out is None and is_widened_by_autocast(input) else getattr(out, "dtype", None)
-
-
 @takes_dtensors
 def cumsum(
     input: Tensor,
@@ -47,7 +45,7 @@ def cumsum(
     out: Tensor | None = None,
 ) -> Tensor:
     """Running sums. Bool and integers give int64 unless `dtype` or `out` says otherwise; the input is cast first."""
-    dtype = _implied_dtype(input, out) if dtype is None else dtype
+    dtype = implied_dtype(input, out) if dtype is None else dtype
     return operations.cumsum.call(
         input=input, offsets=offsets, dim=dim, reverse=reverse, exclusive=exclusive, dtype=dtype, out=out
     )
@@ -65,7 +63,7 @@ def cumprod(
     out: Tensor | None = None,
 ) -> Tensor:
     """Running products, with the dtypes of `cumsum`. A zero stays zero even where later items would overflow."""
-    dtype = _implied_dtype(input, out) if dtype is None else dtype
+    dtype = implied_dtype(input, out) if dtype is None else dtype
     return operations.cumprod.call(
         input=input, offsets=offsets, dim=dim, reverse=reverse, exclusive=exclusive, dtype=dtype, out=out
     )
@@ -175,7 +173,7 @@ def associative_scan(
     parts = associative.checked_parts(xs)
     program = tracing.trace(combine, xs, parts)
     results = operations.associative_scan.call(xs=parts, offsets=offsets, combine=program, dim=dim, reverse=reverse)
-    return tracing.like(xs, as_tuple(results))
+    return packed_like(xs, as_tuple(results))
 
 
 def _on_device_of(b: Tensor, value: Any, name: str) -> Tensor:

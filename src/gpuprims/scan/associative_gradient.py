@@ -139,7 +139,7 @@ def _backward(ctx: Any, *upstream: Tensor | None) -> dict[str, list[Tensor | Non
     for at, of_later in zip(every_float, through, strict=True):
         gradients[at] = torch.where(is_head, at_heads[at].to(of_later.dtype) if at in at_heads else 0, of_later)
     parts = from_scalars(gradients, [x.dtype for x in xs])
-    return {"xs": [part if part.is_floating_point() or part.is_complex() else None for part in parts]}
+    return {"xs": [None if is_integral(part.dtype) else part for part in parts]}
 
 
 ASSOCIATIVE_SCAN: Gradient = Gradient(_save, _backward)

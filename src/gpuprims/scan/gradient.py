@@ -74,7 +74,7 @@ def _for_input(gradient: Tensor, dtype: torch.dtype) -> Tensor:
     return gradient.real if gradient.dtype.is_complex and not dtype.is_complex else gradient
 
 
-def _saving(saves_input: bool, result_part: int | None) -> Any:
+def _make_save(saves_input: bool, result_part: int | None) -> Any:
     def save(ctx: Any, result: Any, arguments: Any) -> None:
         kept = None if result_part is None else result[result_part] if isinstance(result, tuple) else result
         ctx.save_for_backward(arguments.offsets, arguments.input if saves_input else None, kept)
@@ -242,8 +242,8 @@ def _recurrence_backward(ctx: Any, upstream: Tensor) -> dict[str, Tensor | None]
     }
 
 
-CUMSUM: Gradient = Gradient(_saving(False, None), _cumsum_backward)
-CUMPROD: Gradient = Gradient(_saving(True, None), _from_inclusive(_cumprod_rule, 1))
-LOGCUMSUMEXP: Gradient = Gradient(_saving(True, 0), _from_inclusive(_logcumsumexp_rule, -math.inf))
-EXTREME: Gradient = Gradient(_saving(False, 1), _extreme_backward)
+CUMSUM: Gradient = Gradient(_make_save(False, None), _cumsum_backward)
+CUMPROD: Gradient = Gradient(_make_save(True, None), _from_inclusive(_cumprod_rule, 1))
+LOGCUMSUMEXP: Gradient = Gradient(_make_save(True, 0), _from_inclusive(_logcumsumexp_rule, -math.inf))
+EXTREME: Gradient = Gradient(_make_save(False, 1), _extreme_backward)
 RECURRENCE: Gradient = Gradient(_save_recurrence, _recurrence_backward)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime import operators as shared
+from gpuprims.runtime.checks import check_real
 from gpuprims.runtime.operators import Combine, Operator, State, TorchForm, at_least_32_bits, highest, imported, lowest
 from gpuprims.runtime.problem import COMPLEX, is_integral
 
@@ -26,8 +27,7 @@ def _require_floats(dtype: torch.dtype) -> torch.dtype:
 
 
 def _require_order(dtype: torch.dtype) -> torch.dtype:
-    if dtype.is_complex:
-        raise NotImplementedError(f"input must be real, since {dtype} has no order")
+    check_real(dtype, "input")
     return dtype
 
 
@@ -50,6 +50,9 @@ class ScanOperator(Operator):
     # Where torch's own ops fall short.
     torch_scan_needs_cpu: bool = False
     torch_derivative_fails_at_identity: bool = False
+
+    def for_result(self, dtype: torch.dtype) -> "ScanOperator":
+        return self.variants.get(dtype, self)
 
 
 def _for_scans(operator: Operator, **changes: Any) -> ScanOperator:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gpuprims.runtime.operators import imported
 from gpuprims.runtime.problem import TensorSpec, widest_float
-from gpuprims.vectoradd.copying import QuicklyCopied
+from gpuprims.vectoradd.copying import FastCopyProblem
 
 
 def _finite(totals: Tensor) -> Tensor:
@@ -49,7 +49,7 @@ FORMULAS = {
 
 
 @dataclass
-class Pointwise(QuicklyCopied):
+class Pointwise(FastCopyProblem):
     """Kernels take three operands of one shape and dtype, of which the last may be None, and the output."""
 
     formula: Formula

@@ -13,15 +13,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.checks import check_flags, check_tensor, split_at, wrap_dim
+from gpuprims.runtime.checks import check_flags, check_tensor, is_widened_by_autocast, split_at, wrap_dim
 from gpuprims.runtime.offsets import Segmented, describe_offsets
 from gpuprims.runtime.problem import COMPLEX, INTEGERS, Launch, TensorSpec, at_least_float32, is_integral, result_type
 from gpuprims.runtime.symbolic import later
 from gpuprims.scan.operators import AFFINE, AFFINE_OR_STEP, COMPLEX_AFFINE, SUM_OF_LENGTHS, ScanOperator
-from gpuprims.vectoradd.copying import QuicklyCopied
+from gpuprims.vectoradd.copying import FastCopyProblem
 
 
-class TakesComplex(QuicklyCopied):
+class TakesComplex(FastCopyProblem):
     """A problem whose kernels take complex64 and complex128 too."""
 
     @property
@@ -98,7 +98,7 @@ class Scan(TakesComplex, Segmented):
 
     @property
     def slopes_vary(self) -> bool:
-        """Along a line."""
+        """Whether the slopes change from step to step of a line."""
         return self.slope_strides[1] != 0
 
     def operator_for(self, slopes_vary: bool) -> ScanOperator:
@@ -106,7 +106,7 @@ class Scan(TakesComplex, Segmented):
 
     @property
     def slope_strides(self) -> tuple[int, int, int]:
-        """Along outer, length and inner. Zero only where the slopes are broadcast."""
+        """The slopes' strides along outer, length and inner, which are zero only where they are broadcast."""
         if self.slopes is None:
             return 0, 0, 0
         shape = (1,) * (len(self.outputs[0].shape) - len(self.slopes.shape)) + self.slopes.shape
@@ -166,6 +166,11 @@ def _check_dtype(dtype: object) -> None:
         raise TypeError(f"dtype must be a torch.dtype, not {type(dtype).__name__}")
 
 
+def implied_dtype(input: Tensor, out: Tensor | None) -> torch.dtype | None:
+    """The `dtype=` that autocast or `out` implies for a sum or product. None leaves it to the operator."""
+    return torch.float32 if out is None and is_widened_by_autocast(input) else getattr(out, "dtype", None)
+
+
 def _result_dtype(operator: ScanOperator, input: Tensor, dtype: torch.dtype | None) -> torch.dtype:
     if dtype is None:
         return operator.result_dtype(input.dtype)
@@ -195,7 +200,7 @@ def describe(
     boundaries = describe_offsets(offsets, input.device)
     dtypes = (dtype, torch.int64) if operator.has_indices else (dtype,)
     outputs = tuple(items._replace(dtype=each) for each in dtypes)
-    operator, extents = operator.variants.get(dtype, operator), split_at(input.shape, dim)
+    operator, extents = operator.for_result(dtype), split_at(input.shape, dim)
     return Scan(
         input.device, (items, boundaries), outputs, operator, dim, *extents, bool(exclusive), bool(reverse), boundaries
     )
@@ -214,7 +219,7 @@ def describe_lengths(
     dim = wrap_dim(dim, lengths.dim())
     shape = list(lengths.shape or (1,))
     shape[dim] += 1
-    inputs, outputs = (TensorSpec.contiguous(lengths.shape, lengths.dtype),), (TensorSpec.contiguous(shape, dtype),)
+    inputs, outputs = (TensorSpec.contiguous_like(lengths),), (TensorSpec.contiguous(shape, dtype),)
     extents = split_at(shape, dim)
     return LengthsScan(
         lengths.device, inputs, outputs, SUM_OF_LENGTHS, dim, *extents, exclusive=True, checks_lengths=checks
@@ -237,7 +242,8 @@ def _slopes_shape(a: Tensor, shape: tuple[int, ...], dim: int) -> tuple[int, ...
     return tuple(wanted)
 
 
-def _recurrence_dtype(b: Tensor, a: Tensor | complex, initial: Tensor | None) -> torch.dtype:
+def recurrence_dtype(b: Tensor, a: Tensor | complex, initial: Tensor | complex | None) -> torch.dtype:
+    """The promoted float type of the operands."""
     dtype = result_type(b, a)
     dtype = torch.get_default_dtype() if is_integral(dtype) else dtype
     return dtype if initial is None else result_type(torch.empty(1, dtype=dtype, device="meta"), initial)
@@ -261,7 +267,7 @@ def describe_recurrence(
     for name, tensor in (("a", a), ("initial", initial)):
         if tensor is not None:
             check_tensor(tensor, name, b.device)
-    computed = _recurrence_dtype(b, (1j if isinstance(number, complex) else 1) if a is None else a, initial)
+    computed = recurrence_dtype(b, (1j if isinstance(number, complex) else 1) if a is None else a, initial)
     dtype = computed if dtype is None else dtype
     _check_dtype(dtype)
     if is_integral(dtype) or not torch.can_cast(computed, dtype):

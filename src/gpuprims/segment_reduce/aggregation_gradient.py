@@ -25,16 +25,16 @@ Gradients = dict[str, Tensor]
 
 
 class Side(NamedTuple):
-    """The rows or the segments: how many they are, which one each item has, and any grouping of the items by them."""
+    """One side of the graph, the rows or the segments: its size, each edge's end on it, and any CSR form by it."""
 
     size: int
     ids: Any  # -1 for an item in no segment
     offsets: Tensor | None = None
     order: Tensor | None = None
-    far_ids: Tensor | None = None  # those of the other side, in that order
+    neighbours: Tensor | None = None  # each edge's end on the other side, in that order
 
 
-def _carry(values: Tensor, weights: Tensor | None, source: Side, target: Side, axis: int) -> Tensor:
+def _sum_over_edges(values: Tensor, weights: Tensor | None, source: Side, target: Side, axis: int) -> Tensor:
     return segment_reduce.operations.aggregate.call(
         data=values,
         weights=weights,
@@ -42,10 +42,10 @@ def _carry(values: Tensor, weights: Tensor | None, source: Side, target: Side, a
         indices=target.ids,
         order=target.order,
         gather=source.ids,
-        grouped_gather=target.far_ids,
+        grouped_gather=target.neighbours,
         row_offsets=source.offsets,
         row_order=source.order,
-        grouped_indices=source.far_ids,
+        grouped_indices=source.neighbours,
         reduce="sum",
         axis=axis,
         unsafe=True,
@@ -55,13 +55,13 @@ def _carry(values: Tensor, weights: Tensor | None, source: Side, target: Side, a
 
 
 def segment_of_each_item(offsets: Tensor, length: int, dtype: torch.dtype = torch.int64) -> Tensor:
-    """-1 for an item in none."""
+    """Expands offsets to a segment id for each item, which is -1 for an item in no segment."""
     count = offsets.shape[0] - 1
     numbers = torch.arange(1, count + 1, dtype=dtype, device=offsets.device)
     return spread_over(Boundaries(None, offsets, None, 0, length, count), scale=numbers).sub_(1)
 
 
-def without_loose_items(ids: Tensor, indices: Tensor, count: int) -> Tensor:
+def mask_unassigned(ids: Tensor, indices: Tensor, count: int) -> Tensor:
     """`ids`, with -1 for the items in no segment."""
     return ids.masked_fill((indices < 0) | (indices.long() >= count), -1)
 
@@ -131,11 +131,11 @@ class _Backward:
         if indices is None:
             indices = segment_of_each_item(segments.given, segments.length)
         if gather is not None and self.by_row[0] is None:
-            gather = without_loose_items(gather, indices, segments.count)
+            gather = mask_unassigned(gather, indices, segments.count)
         by_segment = segments.offsets, segments.order, self.grouped_gather
         return Side(self.rows, gather, *self.by_row), Side(segments.count, indices, *by_segment)
 
-    def _terms(self) -> dict[str, Any]:
+    def _formula_operands(self) -> dict[str, Any]:
         """What the operator's formula reads of each segment."""
         if self.operator.saves_result:
             return {"scale": self.upstream, "centre": self.result, "divisor": self.aux}
@@ -145,7 +145,7 @@ class _Backward:
         operator, gradient, axis = self.operator, self.upstream, self.segments.axis
         if operator.formula and (self.can_fuse or operator.saves_result):
             everywhere = gradient.new_ones((), dtype=torch.bool)
-            gradient = formulas.evaluate(operator.formula, everywhere, **self._terms(), items=self.initials)
+            gradient = formulas.evaluate(operator.formula, everywhere, **self._formula_operands(), items=self.initials)
         elif operator.formula:  # a product
             gradient = gradient * reduce_over(self.segments, self._rows(), operator.name).conj()
         if not self.fills and operator.epilogue is not Epilogue.MEAN:
@@ -173,23 +173,28 @@ class _Backward:
         return gradients
 
     def _by_formula(self) -> Gradients:
-        (rows, segments), axis, terms, gradients = self._sides(), self.segments.axis, self._terms(), {}
+        (rows, segments), axis, terms, gradients = self._sides(), self.segments.axis, self._formula_operands(), {}
         formula, scale = self.operator.formula, self.upstream.to(at_least_float32(self.upstream.dtype))
         assert formula is not None
-        operands = scale / terms["divisor"] if "divisor" in terms else scale, terms["centre"], self.data, self.weights
+        scale, centre = scale / terms["divisor"] if "divisor" in terms else scale, terms["centre"]
         if self.needs_data:
             gradients["data"] = segment_reduce.operations.row_gradients.call(
-                **dict(zip(("scale", "centre", "data", "weights"), operands, strict=True)),
+                scale=scale,
+                centre=centre,
+                data=self.data,
+                weights=self.weights,
                 indices=segments.ids,
                 gather=rows.ids,
                 row_offsets=rows.offsets,
                 row_order=rows.order,
-                grouped_indices=rows.far_ids,
+                grouped_indices=rows.neighbours,
                 formula=formula.name,
                 axis=axis,
             )
         if self.needs_weights:
-            gradients["weights"] = _weight_gradients(formula, *operands, rows, segments, axis)
+            gradients["weights"] = _weight_gradients(
+                formula, scale, centre, self.data, self.weights, rows, segments, axis
+            )
         return gradients
 
     def _by_gather(self) -> Boundaries[Tensor]:
@@ -201,7 +206,7 @@ class _Backward:
         )
 
     def _through_items(self) -> Gradients:
-        """Makes the items, which costs nothing if they are the data. It has derivatives of any order."""
+        """Materialises the items, which costs nothing if they are the data. It has derivatives of any order."""
         segments, operator, upstream, gradients = self.segments, self.operator, self.upstream, {}
         rows = items = self._rows()
         weights = None if self.weights is None else _along_items(self.weights, upstream, segments.axis)
@@ -216,13 +221,13 @@ class _Backward:
         )
         if weights is not None:
             # An item that has no gradient gives none, whatever its factors are.
-            is_idle = spread_over(segments, scale=torch.ones_like(upstream, dtype=torch.bool)).logical_not()
-            is_idle |= items != spread_over(segments, scale=self.result) if operator.compares_items else False
-            is_idle &= gradient == 0
+            is_unused = spread_over(segments, scale=torch.ones_like(upstream, dtype=torch.bool)).logical_not()
+            is_unused |= items != spread_over(segments, scale=self.result) if operator.compares_items else False
+            is_unused &= gradient == 0
             if self.needs_weights:
-                products = gradient.to(at_least_float32(gradient.dtype)) * rows.masked_fill(is_idle, 0)
+                products = gradient.to(at_least_float32(gradient.dtype)) * rows.masked_fill(is_unused, 0)
                 gradients["weights"] = products.sum_to_size(weights.shape).view(self.weights.shape)
-            gradient = (gradient * torch.where(is_idle, 0, weights)).to(gradient.dtype)
+            gradient = (gradient * torch.where(is_unused, 0, weights)).to(gradient.dtype)
         if self.needs_data:
             gradients["data"] = gradient if self.gather is None else reduce_over(self._by_gather(), gradient, "sum")
         return gradients
@@ -233,7 +238,7 @@ def _to_rows(values: Tensor, weights: Any, rows: Side, segments: Side, axis: int
     if values.is_complex() and weights is not None:  # a mean's shares; weights need real data
         return torch.view_as_complex(_to_rows(torch.view_as_real(values.resolve_conj()), weights, rows, segments, axis))
     if rows.ids is not None:
-        return _carry(values, weights, segments, rows, axis)
+        return _sum_over_edges(values, weights, segments, rows, axis)
     boundaries = Boundaries(None, segments.offsets, segments.ids, axis, rows.size, segments.size, order=segments.order)
     weights = weights.masked_fill(_along_items(segments.ids < 0, weights, 0), 0)
     copies, weights = spread_over(boundaries, scale=values), _along_items(weights, values, axis)
@@ -299,9 +304,9 @@ def _backward_dots(ctx: Any, upstream: Tensor) -> Gradients:
     """Only plain dot products are made where they need a derivative."""
     (scale, data, indices, gather), axis = ctx.saved_tensors, ctx.axis
     segments = Side(scale.shape[axis], indices)
-    rows = Side(data.shape[axis], None if gather is None else without_loose_items(gather, indices, segments.size))
+    rows = Side(data.shape[axis], None if gather is None else mask_unassigned(gather, indices, segments.size))
     return {
-        "scale": _carry(data, upstream, rows, segments, axis),
+        "scale": _sum_over_edges(data, upstream, rows, segments, axis),
         "data": _to_rows(scale, upstream, rows, segments, axis),
     }
 

@@ -64,7 +64,7 @@ def resolve(
 
 
 def check_item_count(segments: Segments, count: int, unsafe: bool) -> None:
-    """Against what the segments were prepared from. The ops compare it with their indices."""
+    """Checks the number of items against a prepared gather or prepared lengths. The ops check it against indices."""
     if segments.gather is not None and segments.gather.shape[0] != count:
         raise RuntimeError(f"segments were prepared for {segments.gather.shape[0]} items, not {count}")
     if segments.totals is not None and not unsafe:

@@ -12,7 +12,7 @@ from gpuprims.runtime.checks import (
     check_flags,
     check_result_size,
     check_tensor,
-    of_whole_batch,
+    holds_everywhere,
     require,
     wrap_dim,
 )
@@ -70,6 +70,7 @@ class Boundaries[Held]:
     def holding[Other](
         self, lengths: Other | None, offsets: Other | None, indices: Other | None, order: Other | None = None
     ) -> "Boundaries[Other]":
+        """The same sizes and flags, with these tensors or specs."""
         return Boundaries(
             lengths, offsets, indices, self.axis, self.length, self.count, self.are_sorted, self.unsafe, order
         )
@@ -84,7 +85,7 @@ def check_gather(gather: Tensor | None, device: torch.device) -> None:
 
 
 def describe_ids(ids: Tensor | None, name: str, length: int, device: torch.device) -> TensorSpec | None:
-    """Of an operand that has one id for each item."""
+    """Checks an optional operand that has one id for each item."""
     if ids is None:
         return None
     spec = describe_boundaries(ids, name, device)
@@ -173,12 +174,12 @@ def count_indexed_segments(indices: Tensor) -> int:
 
 
 def offsets_of(lengths: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
-    """Malformed lengths end them with -1."""
+    """The offsets of these lengths. The last is -1 if a length is negative or the sum overflows."""
     return scans.lengths_to_offsets.call(lengths=lengths, dim=-1, dtype=dtype, checks=False)
 
 
 def assert_total(offsets: Tensor, size: int) -> None:
-    """For offsets that stand for lengths."""
+    """Checks on the device that the lengths from which `offsets_of` made these sum to `size`."""
     assert_on_device(offsets[..., -1] == size, "lengths must not be negative, and must sum to the number of items")
 
 
@@ -186,8 +187,8 @@ def _check_lengths(lengths: Tensor, offsets: Tensor, size: int) -> None:
     """Synchronises, as torch does, unless a CUDA graph is being captured."""
     if offsets.is_cuda and torch.cuda.is_current_stream_capturing():
         assert_total(offsets, size)
-    elif not of_whole_batch(offsets[..., -1].cpu() == size):
-        if not of_whole_batch(lengths >= 0):
+    elif not holds_everywhere(offsets[..., -1].cpu() == size):
+        if not holds_everywhere(lengths >= 0):
             raise RuntimeError("lengths contains a negative value")
         raise RuntimeError(f"lengths must sum to the number of items, which is {size}")
 
@@ -219,7 +220,7 @@ def without_lengths(segments: Boundaries[Tensor]) -> Boundaries[Tensor]:
 
 
 def offsets_spec(segments: Boundaries[TensorSpec]) -> TensorSpec:
-    """Of the offsets that are given, or that `prepare_offsets` makes."""
+    """The spec of the offsets that are given, or that `prepare_offsets` makes."""
     return segments.offsets or TensorSpec.contiguous((*segments.given.shape[:-1], segments.count + 1), torch.int64)
 
 

@@ -22,7 +22,7 @@ from gpuprims.segment_reduce.operators import SUM
 from gpuprims.segment_reduce.problem import Reduction
 from gpuprims.segment_reduce.scatter import Scatter
 from gpuprims.segment_reduce.spread import contiguous_spec
-from gpuprims.vectoradd.copying import QuicklyCopied
+from gpuprims.vectoradd.copying import FastCopyProblem
 
 
 @dataclass
@@ -47,7 +47,7 @@ class RowGradients(Reduction):
 
 
 @dataclass
-class WeightGradients(QuicklyCopied):
+class WeightGradients(FastCopyProblem):
     """Kernels are launched as `launch(scale, centre, data, weights, indices, gather, out)`."""
 
     formula: Formula
@@ -83,7 +83,7 @@ def describe_rows(
     return RowGradients(
         data.device,
         (*values, weight_spec, *ids),
-        (TensorSpec.contiguous(data.shape, data.dtype),),
+        (TensorSpec.contiguous_like(data),),
         rows,
         outer,
         inner,

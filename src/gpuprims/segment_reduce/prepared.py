@@ -11,7 +11,7 @@ from gpuprims.runtime.checks import as_integer, assert_on_device, check_flags, c
 from gpuprims.runtime.dispatch.dtensors import takes_dtensors
 from gpuprims.runtime.dispatch.jit_trace import untraced
 from gpuprims.runtime.offsets import assert_offsets, describe_boundaries
-from gpuprims.segment_reduce.aggregation_gradient import segment_of_each_item, without_loose_items
+from gpuprims.segment_reduce.aggregation_gradient import mask_unassigned, segment_of_each_item
 from gpuprims.segment_reduce.backward import spread_over
 from gpuprims.segment_reduce.boundaries import (
     Boundaries,
@@ -105,7 +105,7 @@ def _with_gather(segments: Segments, gather: Tensor, num_rows: int | None) -> Se
     else:
         count = offsets.shape[0] - 1
         indices = segment_of_each_item(offsets, length, _dtype_for(count + 1)) if indices is None else indices
-        gather = without_loose_items(screened(gather, "gather", num_rows, dtype=_dtype_for(num_rows)), indices, count)
+        gather = mask_unassigned(screened(gather, "gather", num_rows, dtype=_dtype_for(num_rows)), indices, count)
         row_offsets, row_order = _group(gather, num_rows)
         by_row = row_offsets, row_order, _in_order(indices, row_order)
     return Segments(offsets, indices, order, gather, None if order is None else _in_order(gather, order), *by_row)

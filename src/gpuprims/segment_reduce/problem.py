@@ -21,14 +21,14 @@ from gpuprims.segment_reduce.boundaries import (
     prepare_offsets,
 )
 from gpuprims.segment_reduce.operators import SOFTMAX_STATISTICS, Epilogue, SegmentOperator, find_operator
-from gpuprims.vectoradd.copying import QuicklyCopied
+from gpuprims.vectoradd.copying import FastCopyProblem
 
 # From this width up, a segment's sum depends on its own items alone.
 WIDE_ROW_BYTES = 64
 
 
 @dataclass
-class SegmentedProblem(QuicklyCopied):
+class SegmentedProblem(FastCopyProblem):
     segments: Boundaries[TensorSpec]
     outer: int
     inner: int
@@ -62,7 +62,7 @@ class Reduction(SegmentedProblem):
 
     @property
     def order(self) -> TensorSpec | None:
-        """That is given, or that the grouping makes."""
+        """The permutation that groups the items by segment: a prepared one, or the one that `group_by` will make."""
         segments = self.segments
         return TensorSpec.contiguous((self.length,), torch.int64) if segments.needs_grouping else segments.order
 
@@ -143,7 +143,7 @@ class Reduction(SegmentedProblem):
         return launch_grouped
 
     def _prepare_grouping(self, values: TensorSpec | None) -> Callable[..., Tensor] | None:
-        """A kernel reads them once for each strip of columns, so one random read ahead of it is cheaper."""
+        """Permutes per-item values into the segments' order first, since a kernel reads them once for each strip."""
         if not (values and self.order):
             return None
         return segment_reduce.operations.spread.nest(
@@ -152,7 +152,7 @@ class Reduction(SegmentedProblem):
 
 
 @dataclass
-class Softmax(QuicklyCopied):
+class Softmax(FastCopyProblem):
     """A reduction to each segment's statistics, and then a spread."""
 
     statistics: Reduction
@@ -210,7 +210,7 @@ def choose_operator(reduce: str, data: Tensor, initial: Any, gives_aux: bool) ->
 def plain_reduction(
     data: Tensor, segments: Boundaries[TensorSpec], operator: SegmentOperator, dtype: torch.dtype | None = None
 ) -> Reduction:
-    """With the operands of the op that takes no gather."""
+    """The problem of a reduction without a gather, weights, a fill value or a tensor `initial`."""
     is_wide = operator.epilogue is Epilogue.POSITION or (is_integral(data.dtype) and operator.widens_integers)
     outer, rows, inner = split_at(data.shape, segments.axis)
     result = TensorSpec.contiguous(segments.result_shape(data.shape), dtype or (torch.int64 if is_wide else data.dtype))
@@ -218,7 +218,7 @@ def plain_reduction(
         (result._replace(dtype=operator.aux_dtype(data.dtype)),) if operator.epilogue is Epilogue.VALUE_AND_AUX else ()
     )
     boundaries = (segments.lengths, segments.offsets, segments.indices, segments.order)
-    inputs, fills = (TensorSpec.contiguous(data.shape, data.dtype), *boundaries), operator.epilogue is Epilogue.MEAN
+    inputs, fills = (TensorSpec.contiguous_like(data), *boundaries), operator.epilogue is Epilogue.MEAN
     return Reduction(data.device, inputs, (result, *aux), segments, outer, inner, data.dtype, operator, rows, fills)
 
 
@@ -262,4 +262,4 @@ def describe_softmax(
         raise NotImplementedError(f"data of {data.dtype} has no softmax")
     segments = describe_segments(data, lengths, offsets, indices, axis, unsafe, num_segments, indices_are_sorted, order)
     statistics = plain_reduction(data, segments, SOFTMAX_STATISTICS, at_least_float32(data.dtype))
-    return Softmax(data.device, statistics.inputs, (TensorSpec.contiguous(data.shape, data.dtype),), statistics)
+    return Softmax(data.device, statistics.inputs, (TensorSpec.contiguous_like(data),), statistics)

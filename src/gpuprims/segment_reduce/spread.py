@@ -65,7 +65,7 @@ class Spread(SegmentedProblem):
 
 
 def contiguous_spec(operand: Tensor | None) -> TensorSpec | None:
-    return None if operand is None else TensorSpec.contiguous(operand.shape, operand.dtype)
+    return None if operand is None else TensorSpec.contiguous_like(operand)
 
 
 def describe(

@@ -64,7 +64,7 @@ def median(
         value = operations.median_of_all.call(input=input, keepdim=keepdim)[0]
     else:  # as in torch
         value = input.sum() * torch.nan if input.is_floating_point() else input.new_full((), lowest(input.dtype))
-    return _written(value.view([1] * input.dim()) if keepdim else value, out, input)
+    return _deliver(value.view([1] * input.dim()) if keepdim else value, out, input)
 
 
 @takes_dtensors
@@ -97,12 +97,13 @@ def quantile(
             input=rows, fractions=fractions.flatten(), interpolation=interpolation, dim=along
         )
     kept = [1 if dim is None or at == along else size for at, size in enumerate(input.shape)]
-    return _written(
+    return _deliver(
         result.reshape((*fractions.shape, *(kept if keepdim else result.shape[1:]))).contiguous(), out, input
     )
 
 
-def _written(result: Tensor, out: object, input: Tensor) -> Tensor:
+def _deliver(result: Tensor, out: object, input: Tensor) -> Tensor:
+    """`result`, or `out` filled with it, for a function that is composed of several ops."""
     if out is None:
         return result
     check_tensor(out, "out", input.device)

@@ -18,7 +18,7 @@ def _save(ctx: Any, result: tuple[Tensor, Tensor], arguments: Any) -> None:
 
 
 def _among_ties(upstream: Tensor, input: Tensor, value: Tensor) -> Tensor:
-    """torch's median of a whole tensor shares its gradient so."""
+    """Shares the gradient equally among the items that equal `value`, as torch's median without `dim` does."""
     ties = (input == value) | (input.isnan() & value.isnan())
     return torch.where(ties, upstream.to(at_least_float32(upstream.dtype)) / ties.sum(), 0)
 

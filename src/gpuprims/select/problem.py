@@ -9,6 +9,7 @@ from torch import Tensor
 from gpuprims.runtime.checks import (
     as_integer,
     check_flags,
+    check_real,
     check_result_size,
     check_tensor,
     require,
@@ -18,14 +19,14 @@ from gpuprims.runtime.checks import (
 from gpuprims.runtime.offsets import describe_offsets
 from gpuprims.runtime.problem import TensorSpec, strides_in_order
 from gpuprims.sort.problem import Ordered, check_index_dtype, merged_stride
-from gpuprims.vectoradd.copying import QuicklyCopied
+from gpuprims.vectoradd.copying import FastCopyProblem
 
 MALFORMED_PROBS = "probs must not be negative or NaN, and p must not be NaN"
 INTERPOLATIONS = ("linear", "midpoint", "lower", "higher", "nearest")  # in the order of quantiles.cu
 
 
 @dataclass
-class OfRows(QuicklyCopied, Ordered):
+class OfRows(FastCopyProblem, Ordered):
     """The input is [outer, length, inner]. Kernels get it with that middle dimension fastest."""
 
     dtype: torch.dtype
@@ -83,9 +84,8 @@ class TopP(OfRows):
 def _rows(input: Tensor, name: str, dim: int | None, descending: bool) -> tuple[TensorSpec, dict[str, Any]]:
     """The layout that kernels want, and the fields of OfRows. Without `dim`, all the items are one row."""
     check_tensor(input, name)
-    if input.is_complex():
-        raise NotImplementedError(f"{name} must be real, since {input.dtype} has no order")
-    spec = TensorSpec.contiguous(input.shape, input.dtype)
+    check_real(input.dtype, name)
+    spec = TensorSpec.contiguous_like(input)
     if dim is None:
         dim, (outer, length, inner), row_stride = 0, (1, spec.numel, 1), spec.numel
     else:

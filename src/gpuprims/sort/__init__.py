@@ -9,9 +9,10 @@ from gpuprims.runtime.checks import as_integer
 from gpuprims.runtime.dispatch.dtensors import takes_dtensors
 from gpuprims.runtime.dispatch.jit_trace import untraced
 from gpuprims.runtime.dispatch.modes import may_need_gradient
+from gpuprims.runtime.problem import is_integral
 from gpuprims.sort import operations, problem
 from gpuprims.sort.reference import SIGNED_TWINS
-from gpuprims.vectoradd.copying import as_integers
+from gpuprims.vectoradd.copying import gather_bits
 
 __all__ = ["argsort", "group_by", "lexsort", "sort", "sort_by_key", "sort_values"]
 
@@ -69,13 +70,11 @@ def sort_by_key(
     if may_need_gradient((keys, values)):  # the gradient needs the indices
         untraced(problem.describe_by_key, keys, values, offsets, dim, descending, out=())
         sorted_keys, indices = sort(keys, dim, descending, offsets=offsets)
-        if values.is_complex() or (values.is_floating_point() and may_need_gradient((values,))):
-            return sorted_keys, values.gather(dim, indices)
-        if torch.jit.is_tracing():  # a trace cannot hold a view as another dtype
+        if torch.jit.is_tracing() and is_integral(values.dtype):  # a trace cannot hold a view as another dtype
             return sorted_keys, operations.sort_by_key.call(
                 input=keys.detach(), payload=values, offsets=offsets, dim=dim, descending=descending
             )[1]
-        return sorted_keys, as_integers(values).gather(dim, indices).view(values.dtype)
+        return sorted_keys, gather_bits(values, dim, indices)
     return operations.sort_by_key.call(input=keys, payload=values, offsets=offsets, dim=dim, descending=descending)
 
 

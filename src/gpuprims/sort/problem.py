@@ -12,6 +12,7 @@ from gpuprims.runtime.checks import (
     INDEX_DTYPES,
     as_integer,
     check_flags,
+    check_real,
     check_result_size,
     check_tensor,
     require,
@@ -20,8 +21,8 @@ from gpuprims.runtime.checks import (
 )
 from gpuprims.runtime.dispatch.modes import is_eager
 from gpuprims.runtime.offsets import Segmented, describe_offsets
-from gpuprims.runtime.problem import INTEGERS, Launch, Problem, TensorSpec
-from gpuprims.vectoradd.copying import QuicklyCopied
+from gpuprims.runtime.problem import INTEGERS, Launch, Problem, TensorSpec, is_integral
+from gpuprims.vectoradd.copying import FastCopyProblem
 
 
 class Ordered:
@@ -37,7 +38,7 @@ class Ordered:
 
     @property
     def infinity_bits(self) -> int:
-        """Zero for integers."""
+        """The bit pattern of +inf, or 0 for an integer dtype."""
         if not self.dtype.is_floating_point:
             return 0
         lowest_exponent_bit = int(1 / torch.finfo(self.dtype).eps)
@@ -45,7 +46,7 @@ class Ordered:
 
 
 @dataclass
-class Sort(QuicklyCopied, Segmented, Ordered):
+class Sort(FastCopyProblem, Segmented, Ordered):
     """Kernels are launched as `launch(keys, payload, offsets, sorted_keys, sorted_values)`, with None if absent.
 
     The values are the payload if there is one, and else the indices. All but `keys` are contiguous.
@@ -91,7 +92,7 @@ class Sort(QuicklyCopied, Segmented, Ordered):
 
     @property
     def key_strides(self) -> tuple[int, ...]:
-        """Of the keys as [outer, length, inner]; empty if their layout has no such view."""
+        """The strides of the keys as [outer, length, inner]; empty if their layout has no such view."""
         shape, strides, _ = self.keys
         parts = (slice(self.dim), slice(self.dim, self.dim + 1), slice(self.dim + 1, None))
         merged = [merged_stride(shape[part], strides[part]) for part in parts]
@@ -184,12 +185,12 @@ def check_index_dtype(index_dtype: torch.dtype, largest_index: int) -> None:
 
 
 def quickest_index_dtype(input: Tensor, dim: int) -> torch.dtype:
-    """For positions that stay inside a call. A traced graph may later meet any length."""
+    """The narrowest type for positions that the user never sees. A traced graph may later meet any length."""
     return torch.int32 if is_eager() and (not input.dim() or input.shape[dim] <= 2**31) else torch.int64
 
 
 def checked_keys(keys: Any) -> Sequence[Tensor]:
-    """Of a lexsort. A tensor holds them along its first dimension."""
+    """The keys of a lexsort, as a sequence. A tensor holds them along its first dimension."""
     if isinstance(keys, Tensor) and keys.dim():
         keys = keys.unbind()
     if not isinstance(keys, (tuple, list)) or not keys:
@@ -223,10 +224,9 @@ def describe(
     check_flags(descending=descending)
     dim = wrap_dim(dim, input.dim())
     outer, length, inner = split_at(input.shape, dim)
-    if input.is_complex():
-        raise NotImplementedError(f"{name} must be real, since {input.dtype} has no order")
+    check_real(input.dtype, name)
     check_index_dtype(index_dtype, length - 1)
-    sorted_keys = TensorSpec.contiguous(input.shape, input.dtype)
+    sorted_keys = TensorSpec.contiguous_like(input)
     payload_spec = None if payload is None else sorted_keys._replace(dtype=payload.dtype)
     sorted_values = sorted_keys._replace(dtype=index_dtype) if gives_indices else payload_spec
     return Sort(
@@ -257,7 +257,7 @@ def describe_groups(ids: Tensor, num_groups: int, index_dtype: torch.dtype, *, o
     check_tensor(ids, "ids")
     if ids.dim() != 1:
         raise RuntimeError(f"ids must be 1-D, but has shape {tuple(ids.shape)}")
-    if ids.is_floating_point() or ids.is_complex():
+    if not is_integral(ids.dtype):
         raise RuntimeError(f"ids must be integers, not {ids.dtype}")
     groups, count = as_integer(num_groups, "num_groups"), ids.shape[0]
     require(groups >= 0, lambda: f"num_groups must not be negative, but is {groups}")

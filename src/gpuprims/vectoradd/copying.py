@@ -3,22 +3,27 @@
 import torch
 from torch import Tensor
 
-from gpuprims.runtime.problem import INTEGERS, Launch, Problem, TensorSpec
+from gpuprims.runtime.dispatch.modes import may_need_gradient
+from gpuprims.runtime.problem import Launch, Problem, TensorSpec
 from gpuprims.vectoradd import operations
 
 MIN_ITEMS = 2**19  # a smaller copy would not repay the host time of the two views
-
-
-def _integer_like(dtype: torch.dtype) -> torch.dtype:
-    return next(integer for integer in INTEGERS if integer.itemsize == dtype.itemsize)
+_INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def as_integers(tensor: Tensor) -> Tensor:
     """The same bits, in a type that every op moves unchanged."""
-    return tensor.view(_integer_like(tensor.dtype))
+    return tensor.view(_INTEGER_OF_SIZE[tensor.dtype.itemsize])
 
 
-class QuicklyCopied(Problem):
+def gather_bits(tensor: Tensor, dim: int, positions: Tensor) -> Tensor:
+    """`tensor.gather`, as integers unless it needs a gradient. torch's changes some NaNs, and lacks some dtypes."""
+    if tensor.is_complex() or (tensor.is_floating_point() and may_need_gradient((tensor,))):
+        return tensor.gather(dim, positions)
+    return as_integers(tensor).gather(dim, positions).view(tensor.dtype)
+
+
+class FastCopyProblem(Problem):
     """A problem whose large copies go through `add`, and so through its tiled transpose."""
 
     @staticmethod
@@ -26,7 +31,7 @@ class QuicklyCopied(Problem):
         is_plain = (source.dtype, source.shape) == (target.dtype, target.shape) and target.dtype.itemsize <= 8
         if target.numel < MIN_ITEMS or not is_plain:
             return Problem.prepare_copy(source, target)
-        dtype = _integer_like(target.dtype)
+        dtype = _INTEGER_OF_SIZE[target.dtype.itemsize]
         add = operations.add.nest(
             input=source._replace(dtype=dtype), number=0, alpha=1, out=target._replace(dtype=dtype)
         )

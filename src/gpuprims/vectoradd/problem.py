@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import INT64_LIMIT, check_fits, check_tensor
+from gpuprims.runtime.operators import at_least_32_bits
 from gpuprims.runtime.problem import (
     ANY_TENSOR,
     Launch,
@@ -37,8 +38,7 @@ class Sum(Problem):
 
     @property
     def compute_dtype(self) -> torch.dtype:
-        dtype = self.outputs[0].dtype
-        return at_least_float32(dtype) if dtype.is_floating_point else max(dtype, torch.int32, key=_item_size)
+        return at_least_32_bits(self.outputs[0].dtype)
 
     @functools.cached_property
     def dimensions(self) -> list[Dimension]:
@@ -48,10 +48,6 @@ class Sum(Problem):
     def needs_wide_index(self) -> bool:
         """Whether offsets need 64 bits. The margin leaves room for the rest of the last item's tile."""
         return sym_max(*[spec.span for spec in (*self.outputs, *self.terms) if spec]) > 2**31 - 2**20
-
-
-def _item_size(dtype: torch.dtype) -> int:
-    return dtype.itemsize
 
 
 @dataclass

@@ -116,9 +116,8 @@ class _Builder:
                         running[spec.name] = spec
                         helper.stdin.write(pickle.dumps((spec.name, spec)))
                         helper.stdin.flush()
-                    elif multiprocessing.connection.wait(
-                        [finished.fileno()], POLL_SECONDS
-                    ):  # select stops at 1,024 files
+                    # Unlike select.select, this takes file descriptors above 1,023.
+                    elif multiprocessing.connection.wait([finished.fileno()], POLL_SECONDS):
                         self._is_done[running.pop(pickle.load(finished))] = True
                     spec = self._next_missing() if len(running) < max_jobs() else None
             finally:

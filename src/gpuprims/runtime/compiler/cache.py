@@ -121,7 +121,7 @@ def _loaded_function(build: Build) -> Callable[..., Any] | None:
 
 @building("cuda")
 def find(build: Build) -> Callable[..., Any] | None:
-    """Its `run` function, if the cache has its whole unit or that variant alone."""
+    """The build's `run` function, if the cache has its whole unit or that variant alone."""
     for spec in (build.unit, build.alone):
         if _loaded_function(build) is None and is_built(spec):
             with suppress(ImportError):  # it has just been deleted, or was linked to a toolkit that has since gone
@@ -131,7 +131,7 @@ def find(build: Build) -> Callable[..., Any] | None:
 
 @building("cuda")
 def load(build: Build) -> Callable[..., Any]:
-    """The same, after building the variant if need be."""
+    """As `find`, but builds the variant if the cache lacks it."""
     if function := find(build):
         return function
     spec = build.alone

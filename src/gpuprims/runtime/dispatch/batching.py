@@ -11,7 +11,7 @@ from gpuprims.runtime.torch_internals import below_vmap, is_batched, unwrap_batc
 
 
 def _has_items(operand: Any) -> bool:
-    """As opposed to None, or one number for all the items."""
+    """Whether it has an entry for each item, and is not None or one number for all of them."""
     return operand is not None and (operand.dim() > 0 or is_batched(operand))
 
 

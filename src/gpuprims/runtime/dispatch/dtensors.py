@@ -20,6 +20,13 @@ def _run_sharded(function: Callable[..., Any], arguments: dict[str, Any]) -> Any
     return run(function, arguments)
 
 
+@functools.cache
+def tensor_parameters(function: Callable[..., Any]) -> list[str]:
+    """The names of the parameters whose annotation allows tensors."""
+    parameters = inspect.signature(function).parameters
+    return [name for name, each in parameters.items() if each.annotation is Any or "Tensor" in str(each.annotation)]
+
+
 def takes_dtensors[Function: Callable[..., Any]](function: Function) -> Function:
     """A call is sharded if a parameter whose annotation allows tensors is a DTensor, or a sequence with one.
 
@@ -28,8 +35,8 @@ def takes_dtensors[Function: Callable[..., Any]](function: Function) -> Function
     parameters = inspect.signature(function).parameters
     positional = [name for name, each in parameters.items() if each.kind is not each.KEYWORD_ONLY]
     keywords = [name for name in parameters if name not in positional]
-    operands = [name for name, each in parameters.items() if each.annotation is Any or "Tensor" in str(each.annotation)]
-    tests = [f"{x} is not None and type({x}) is not Tensor and _holds({x})" for x in operands if x != "out"]
+    operands = [name for name in tensor_parameters(function) if name != "out"]
+    tests = [f"{x} is not None and type({x}) is not Tensor and _holds({x})" for x in operands]
     source = (
         f"def {function.__name__}({', '.join(positional + ['*'] * bool(keywords) + keywords)}):\n"
         f" if {' or '.join(tests)}: return _run(_function, dict({', '.join(f'{x}={x}' for x in parameters)}))\n"

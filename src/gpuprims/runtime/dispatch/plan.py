@@ -38,16 +38,16 @@ def wrap_launch(
     out: Sequence[Tensor],
 ) -> Run:
     """`operands` and `out` lend their metadata only. Without a launch, `reference` computes the result."""
-    plan = _through_torch(problem, reference) if launch is None else _allocating(problem, launch)
+    plan = _run_reference(problem, reference) if launch is None else _run_into_new(problem, launch)
     if out:
         fits = all(spec.matches(tensor) for spec, tensor in zip(problem.outputs, out, strict=True))
-        plan = _writing(problem, launch if fits else None, plan, operands, out)
+        plan = _run_into_out(problem, launch if fits else None, plan, operands, out)
     if problem.device.type == "cuda" and torch.cuda.device_count() > 1:
         plan = _on_device(problem.device.index, plan)
     return plan
 
 
-def _through_torch(problem: Problem, reference: Callable[..., Result]) -> Run:
+def _run_reference(problem: Problem, reference: Callable[..., Result]) -> Run:
     current_problem = later(problem)
 
     def plan(*operands: Any) -> Result:
@@ -83,7 +83,7 @@ def copying_inputs(problem: Problem, launch: Launch, operands: Sequence[Any]) ->
     return launch_on_copies
 
 
-def _allocating(problem: Problem, launch: Launch) -> Run:
+def _run_into_new(problem: Problem, launch: Launch) -> Run:
     empty, outputs = empty_on(problem.device), later(tuple(map(tuple, problem.outputs)))
 
     def plan_of_one(*operands: Any) -> Tensor:
@@ -110,12 +110,14 @@ def _on_device(index: int, plan: Run) -> Run:
     return guarded_plan
 
 
-def _writing(
+def _run_into_out(
     problem: Problem, launch: Launch | None, compute: Run, operands: Sequence[Any], out: Sequence[Tensor]
 ) -> Run:
     """Launch straight into `out` where that is safe, and otherwise copy the result there."""
     count = len(operands)
-    targets = []  # each output, with the inputs that could share its memory
+    # Each output, with the inputs that could share its memory. One overlaps it if its address minus the output's lies
+    # strictly between two gaps: minus its own bytes, and the output's bytes.
+    targets = []
     for target, written in enumerate(map(TensorSpec.of, out), count):
         sources = [
             (
@@ -131,11 +133,11 @@ def _writing(
 
     def plan(*arguments: Any) -> Result:
         direct = launch
-        for target, clear_above, sources in current_targets():
+        for target, max_gap, sources in current_targets():
             address = arguments[target].data_ptr()
-            for source, clear_below, may_coincide in sources:
+            for source, min_gap, may_coincide in sources:
                 gap = arguments[source].data_ptr() - address
-                if clear_below < gap < clear_above and (gap or not may_coincide):
+                if min_gap < gap < max_gap and (gap or not may_coincide):
                     if problem.is_elementwise:
                         _refuse_overlap(arguments[source], arguments[target])
                     direct = None

@@ -37,17 +37,17 @@ class _NoPlanError(KeyError):
     pass
 
 
-class _Readers:
-    """Makes functions of arguments and numbers like these. They are generated, because loops over the arguments would
-    add a tenth to a small call.
+class _Matchers:
+    """Makes the functions that match a call against a signature's guards. They are generated, because loops over the
+    arguments would add a tenth to a small call.
     """
 
     def __init__(self, arguments: Arguments, numbers: Arguments) -> None:
         tensors = [at for at, value in enumerate(arguments) if isinstance(value, Tensor)]
         scope: dict[str, Any] = {f"type{at}": type(value) for at, value in enumerate(arguments) if at not in tensors}
         conditions = [f"type(a{at}) is type{at}" for at in range(len(arguments)) if at not in tensors]
-        has_twins = len({id(arguments[at]) for at in tensors}) < len(tensors)
-        self._groups = [[at] for at in tensors] if has_twins else [tensors]  # torch's guard refuses a tensor twice
+        has_duplicates = len({id(arguments[at]) for at in tensors}) < len(tensors)
+        self._groups = [[at] for at in tensors] if has_duplicates else [tensors]  # torch's guard refuses a tensor twice
         guards = [f"guard{number}" for number in range(len(self._groups))]
         for guard, group in zip(guards, self._groups, strict=True):
             conditions.append(f"{guard}({', '.join(f'a{at}' for at in group)})")
@@ -59,30 +59,30 @@ class _Readers:
         sizes = ", ".join([f"a{at}.shape, a{at}.stride()" for at in tensors] + [f"a{at}" for at in given])
         is_like, is_same = " and ".join(conditions), "".join(f"a{at} == numbers[{at}] and " for at in given)
         start = f"lambda {', '.join(guards)}"
-        self._passing_sizes = eval(
+        self._for_any_size = eval(
             f"{start}, target: lambda {parameters}: target({sizes}) if {is_like} else None", scope
         )
-        self._giving = eval(
+        self._for_same_size = eval(
             f"{start}, numbers, found, search: lambda {parameters}: "
             f"found if {is_same}{is_like} else search({parameters})",
             scope,
         )
 
-    def passing_sizes(self, arguments: Arguments, target: Callable[..., Any]) -> Callable[..., Any]:
-        """It passes the sizes to `target`, or gives None if the arguments differ from these in more than that."""
-        return self._passing_sizes(*self._guards(guard_of_any_size, arguments), target)
+    def for_any_size(self, arguments: Arguments, target: Callable[..., Any]) -> Callable[..., Any]:
+        """A matcher that passes a call's sizes to `target`, or gives None if it differs in more than sizes."""
+        return self._for_any_size(*self._guards(guard_of_any_size, arguments), target)
 
-    def giving(self, call: Arguments, found: Found, search: Callable[..., Any]) -> Callable[..., Any]:
-        """It gives `found` for the sizes of this call, which it need not read in Python, and else asks `search`."""
+    def for_same_size(self, call: Arguments, found: Found, search: Callable[..., Any]) -> Callable[..., Any]:
+        """A matcher that gives `found` for this call's sizes, without reading them in Python, and else searches."""
         numbers = [value if type(value) is int else None for value in call]  # a tensor must not be kept alive
-        return self._giving(*self._guards(guard_of_these_sizes, call), numbers, found, search)
+        return self._for_same_size(*self._guards(guard_of_these_sizes, call), numbers, found, search)
 
     def _guards(self, make: Callable[..., Any], arguments: Arguments) -> list[Any]:
         return [make(*map(arguments.__getitem__, group)) for group in self._groups]
 
 
 def make_symbolic(trace: Trace, arguments: Arguments, numbers: Arguments) -> tuple[Arguments, Arguments]:
-    """Their sizes become the parameters of the trace's program, in the order that a reader passes them."""
+    """Their sizes become the parameters of the trace's program, in the order that a matcher passes them."""
 
     def stand_in(tensor: Tensor) -> TensorStandIn:
         spec = TensorSpec(trace.parameter(tensor.shape), trace.parameter(tensor.stride()), tensor.dtype)
@@ -97,9 +97,9 @@ class _Signature:
         self._roots: dict[int | None, _Branch] = {}
         self._count = 0
         # An entry leaves for each that comes, so ever-new sizes give the garbage collector nothing to do.
-        search, self.readers = functools.lru_cache(MAX_FRAMES)(self._search), _Readers(arguments, numbers)
-        self.find = self.find_any = self.readers.passing_sizes(arguments, search)
-        self.read_sizes = self.readers.passing_sizes(arguments, lambda *sizes: sizes)
+        search, self.matchers = functools.lru_cache(MAX_FRAMES)(self._search), _Matchers(arguments, numbers)
+        self.find = self.find_any = self.matchers.for_any_size(arguments, search)
+        self.read_sizes = self.matchers.for_any_size(arguments, lambda *sizes: sizes)
         self.last: Found | None = None
         self.repeats = 0
 
@@ -140,7 +140,9 @@ class PlanCache(dict[Hashable, tuple[_Signature, ...]]):
                 elif signature.repeats < MIN_REPEATS:
                     signature.repeats += 1
                     if signature.repeats == MIN_REPEATS:
-                        signature.find = signature.readers.giving(arguments_and_numbers, found, signature.find_any)
+                        signature.find = signature.matchers.for_same_size(
+                            arguments_and_numbers, found, signature.find_any
+                        )
                 return found
         except (KeyError, TypeError):  # an option that cannot be hashed gets its error from the checks
             pass

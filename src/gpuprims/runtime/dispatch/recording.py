@@ -86,7 +86,7 @@ def observed(call: Call) -> Iterator[None]:
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """For calls that only check their arguments."""
+    """Hides this thread's calls from `record_calls` and `explain`, for calls that only check their arguments."""
     _running.is_hidden = True
     try:
         yield

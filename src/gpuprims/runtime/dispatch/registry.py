@@ -75,7 +75,7 @@ def register(
 
 
 def policies_of(kernel: str, problem: Problem, gpu: Gpu) -> list[Any]:
-    """All that the kernel has for this kind of problem."""
+    """The kernel's policy at each of its places in the registry that admits this kind of problem."""
     entries = REGISTRY[kernel.partition(".")[0]]
     return [entry.policies[gpu.key] for entry in entries if entry.kernel == kernel and entry.where(problem)]
 
@@ -120,8 +120,8 @@ def _why_no_kernel(problem: Problem, gpu: Gpu | None, preferred: str) -> str | N
         return "no kernel is tried"
     if gpu is None:
         return f"kernels need Linux and an NVIDIA GPU of sm_80 or newer, and the tensors are on {problem.device}"
-    if rare := problem.dtypes - KERNEL_DTYPES:
-        return f"no kernel takes {rare.pop()}"
+    if unsupported := problem.dtypes - KERNEL_DTYPES:
+        return f"no kernel takes {unsupported.pop()}"
     if gpu is INTERPRETER and torch.bfloat16 in problem.dtypes:
         return "Triton's interpreter rounds bfloat16 wrongly"
     if all(output.numel == 0 for output in problem.outputs):

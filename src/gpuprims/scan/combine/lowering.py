@@ -27,8 +27,8 @@ Step = tuple[Any, tuple[Argument, ...], tuple[tuple[str, Argument], ...]]  # a f
 class _Replay(DispatchMode):
     def __init__(self, dtypes: tuple[torch.dtype, ...]) -> None:
         super().__init__()
-        if rare := [dtype for dtype in dtypes if str(scalar_dtypes(dtype)[0]) not in SCALAR_DTYPES]:
-            raise NotImplementedError(f"associative_scan takes no {rare[0]}")
+        if unsupported := [dtype for dtype in dtypes if str(scalar_dtypes(dtype)[0]) not in SCALAR_DTYPES]:
+            raise NotImplementedError(f"associative_scan takes no {unsupported[0]}")
         self.builder = Builder([scalar for dtype in dtypes for scalar in scalar_dtypes(dtype)])
         self.values: dict[Tensor, Value] = {}  # a tensor's hash is its identity
         self.tensors: list[Any] = []

@@ -29,7 +29,7 @@ def _infix(function: Callable[..., Tensor], symbol: str, cuda: str | None = None
 
 
 def _helper(function: Callable[..., Tensor], name: str, operands: int = 2) -> Op:
-    """Of cuda/generated.cuh, and of triton.py."""
+    """An op that calls the function of this name in cuda/generated.cuh, or in triton.py."""
     places = ", ".join(["{}"] * operands)
     return Op(function, f"{name}({places})", f"{name}({places})", operands)
 
@@ -176,7 +176,7 @@ def decode(text: str) -> Program:
 
 
 def scalar_dtypes(dtype: torch.dtype) -> tuple[torch.dtype, ...]:
-    """Of the scalars in which a state holds an item. A complex item has two, and 16-bit floats are widened."""
+    """The dtypes of the scalars in which a state holds an item. Complex takes two, and 16-bit floats widen."""
     if dtype.is_complex or dtype.is_floating_point:
         return (torch.promote_types(dtype.to_real(), torch.float32),) * (1 + dtype.is_complex)
     return (dtype,)

@@ -11,6 +11,7 @@ import numpy
 import torch
 from torch import Tensor
 
+from gpuprims.runtime.containers import packed_like
 from gpuprims.scan.combine.lowering import REFERENCE, Step, dtype_after, lower
 
 _OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
@@ -126,16 +127,10 @@ def trace(combine: Callable[[Any, Any], Any], xs: Any, parts: list[Tensor]) -> s
     """The encoded program of `combine`. Its states have the form of `xs`, which is one of `parts`, or holds them."""
     record, count = _Trace(tuple([part.dtype for part in parts]), parts[0].device), len(parts)
     earlier, later = ([Symbol(record, first + at) for at in range(count)] for first in (0, count))
-    result = combine(like(xs, earlier), like(xs, later))
+    result = combine(packed_like(xs, earlier), packed_like(xs, later))
     results = result if isinstance(result, (tuple, list)) else (result,)
     if len(results) != count or not all(isinstance(each, Symbol) and each.trace is record for each in results):
         raise TypeError(
             f"combine must return a state like xs: {count} tensor{'s' * (count > 1)} made from its arguments"
         )
     return lower(record.dtypes, tuple(record.steps), tuple([each.number for each in results]))
-
-
-def like(xs: Any, parts: Any) -> Any:
-    if isinstance(xs, Tensor):
-        return parts[0]
-    return type(xs)(*parts) if hasattr(xs, "_fields") else list(parts) if isinstance(xs, list) else tuple(parts)
