@@ -127,6 +127,7 @@ def ways(length):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_segments(dtype, width, monkeypatch):
     monkeypatch.setattr(scatter, "CACHED_ITEMS", 16)
+    monkeypatch.setattr(scatter, "MAX_WIDENED_ITEMS", 16)
     hard = hard_rows(dtype, 4 * width).view(-1, width)
     for x, way in itertools.product((hard, torch.randn(hard.shape).mul(4).exp().to(dtype)), ways(len(hard))):
         for reduce in ("sum", "mean", "max", "logsumexp"):

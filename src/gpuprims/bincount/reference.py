@@ -26,7 +26,7 @@ def slots_of(ids: Tensor, count: int) -> Tensor:
 
 
 def _count_line(ids: Tensor, weights: Tensor | None, bins: int) -> Tensor:
-    """torch's 1-D kernels take a third of the time of its others."""
+    """torch's bincount would add float32 weights in float32."""
     if weights is None:
         return torch.bincount(ids, minlength=bins)
     return ids.new_zeros(bins, dtype=torch.float64).scatter_add_(0, ids.long(), weights.double())
@@ -38,12 +38,13 @@ def bincount(problem: Count, input: Tensor, weights: Tensor | None) -> Tensor:
         ids = input if are_known_inside(input, bins) else slots_of(input, bins)
         totals = _count_line(ids.flatten(), None if weights is None else weights.flatten(), bins + 1)
         return totals[:-1].to(result.dtype).reshape(result.shape)
-    slots = slots_of(input, bins).reshape(problem.outer, problem.items, problem.inner)
+    # On the CPU a last dimension of size 1 would make the scatter five times as slow.
+    slots = slots_of(input, bins).reshape(problem.outer, problem.items, problem.inner).squeeze(2)
     if weights is None:
         addends = slots.new_ones(()).expand(slots.shape)
     else:
         addends = weights.to(widest_float(input)).reshape(slots.shape)
-    totals = addends.new_zeros(problem.outer, bins + 1, problem.inner).scatter_add(1, slots, addends)
+    totals = addends.new_zeros(problem.outer, bins + 1, *slots.shape[2:]).scatter_add(1, slots, addends)
     return totals[:, :-1].to(result.dtype).reshape(result.shape)
 
 
@@ -65,7 +66,7 @@ def find_bins(problem: Binning | Histogram, input: Tensor, edges: Tensor) -> Ten
     if can_read(items, edges) and edges.is_floating_point():
         passed = _edges_passed_by_guess(items.flatten(), edges).view(items.shape)
     else:
-        passed = torch.searchsorted(edges[:-1], items, right=True, out_int32=True)
+        passed = torch.searchsorted(edges[:-1].contiguous(), items, right=True, out_int32=True)
     return passed * (items <= edges[-1]) - 1
 
 

@@ -25,7 +25,8 @@ Results = tuple[Tensor, ...]
 
 # For the CPU; measured on an AMD EPYC.
 MIN_SCATTERED_WIDTH = 16  # torch.segment_reduce is quicker on narrower rows
-CACHED_ITEMS = 2**17  # are widened at a time
+CACHED_ITEMS = 2**17  # are widened for each scatter
+MAX_WIDENED_ITEMS = 2**20  # for each torch.segment_reduce, on average
 
 _TOP_BIT = torch.iinfo(torch.int64).min  # int64 orders uint64 rightly once this is flipped
 
@@ -56,6 +57,17 @@ def _known_span(offsets: Tensor | None, length: int) -> slice | None:
         return None
     first, last = int(offsets[0]), int(offsets[-1])
     return slice(first, last) if first >= 0 and last <= length else None
+
+
+def _by_segment_reduce(rows: Tensor, offsets: Tensor, dtype: torch.dtype, reduce: str, start: float) -> Tensor:
+    """Widens some segments at a time, since a large copy takes fresh pages from the system."""
+    count, parts = len(offsets) - 1, []
+    step = max(count * MAX_WIDENED_ITEMS // max(rows.numel(), 1), 1)
+    for first in range(0, count, step):
+        edges = offsets[first : first + step + 1]
+        items = rows[int(edges[0]) : int(edges[-1])].to(dtype)
+        parts.append(torch.segment_reduce(items, reduce, offsets=edges - edges[0], unsafe=True, initial=start))
+    return torch.cat(parts) if len(parts) > 1 else parts[0]
 
 
 class Scatter:
@@ -102,15 +114,15 @@ class Scatter:
         if self.outer == 1 and self._is_readable and can_read(items):
             return self._scatter_line(items[0], name, start)[None]
         wide, starts = self._widened_with_starts(items, start)
-        return starts.scatter_reduce(1, self.ids.expand(items.shape), wide, name)[:, :-1]
+        ids = self.ids.expand(items.shape).squeeze(2)
+        return starts.squeeze(2).scatter_reduce(1, ids, wide.squeeze(2), name).reshape(starts.shape)[:, :-1]
 
     def _scatter_line(self, rows: Tensor, name: str, start: float) -> Tensor:
         """torch's CPU kernels are quicker without dimensions of size 1. They join the items in the same order."""
         width, is_float = rows.shape[1], rows.is_floating_point()
         dtype = at_least_float32(rows.dtype) if is_float and name != "sum" else _widest(rows)
         if self._offsets is not None and is_float and 0 < width < MIN_SCATTERED_WIDTH and not self.has_initials:
-            reduce = name.removeprefix("a")
-            return torch.segment_reduce(rows.to(dtype), reduce, offsets=self._offsets, unsafe=True, initial=start)
+            return _by_segment_reduce(rows, self._offsets, dtype, name.removeprefix("a"), start)
         totals = rows.new_full((self.count + 1, width), start, dtype=dtype)
         step = max(CACHED_ITEMS // max(width, 1), self.count)  # a call on wide rows takes time for each segment
         for ids, block in zip(self.ids[0].split(step or 1), rows.split(step or 1), strict=True):

@@ -39,10 +39,11 @@ def _leading_places(keys: Tensor, count: int, descending: bool) -> Tensor:
     values, places = values[:, :-1], places[:, :-1]
     if len(tied):
         keys, values = (keys, values) if len(tied) == len(keys) else (keys[tied], values[tied])
-        ties, starts = _find_ties(keys, values[:, -1:])
-        before = _is_before(values, values[:, -1:], descending).sum(1, keepdim=True)
-        among_ties = torch.arange(count, device=keys.device) - before
-        chosen = torch.where(among_ties < 0, places[tied], ties[starts + among_ties.clamp(min=0)]).sort().values
+        own, is_before = places[tied], _is_before(values, values[:, -1:], descending)
+        reach = int(own.masked_fill(is_before, 0).max()) + 1  # the first ties come no later than torch's choice
+        ties, starts = _find_ties(keys[:, :reach], values[:, -1:])
+        among_ties = torch.arange(count, device=keys.device) - is_before.sum(1, keepdim=True)
+        chosen = torch.where(is_before, own, ties[starts + among_ties.clamp(min=0)]).sort().values
         places[tied] = chosen.gather(1, keys.gather(1, chosen).argsort(descending=descending, stable=True))
     return places
 

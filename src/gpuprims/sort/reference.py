@@ -27,7 +27,8 @@ def comparable(input: Tensor) -> Tensor:
 def items_at(lines: Tensor, places: Tensor) -> Tensor:
     """`lines.gather(1, places)` of [outer, length, inner]. On the CPU, gather would rewrite 16-bit NaNs' payloads."""
     if can_read(lines, places) and lines.itemsize <= 8:
-        return as_integers(lines).gather(1, places).view(lines.dtype)
+        # A last dimension of size 1 would make it three times as slow.
+        return as_integers(lines).squeeze(2).gather(1, places.squeeze(2)).view(lines.dtype).reshape(places.shape)
     if twin := SIGNED_TWINS.get(lines.dtype):
         return items_at(lines.view(twin), places).view(lines.dtype)
     rows, columns = (torch.arange(places.shape[dim], device=places.device) for dim in (0, 2))
