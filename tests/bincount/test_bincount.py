@@ -1,4 +1,7 @@
+import dataclasses
+from contextlib import ExitStack
 from fractions import Fraction
+from unittest import mock
 
 import pytest
 import torch
@@ -19,8 +22,9 @@ from support import (
 )
 
 import gpuprims
-from gpuprims.bincount import bincount
+from gpuprims.bincount import bincount, policy
 from gpuprims.runtime.architecture import MODELS, describe_gpu
+from gpuprims.runtime.dispatch.operation import forget_plans
 from gpuprims.runtime.dispatch.preparation import dry_run
 from gpuprims.vectoradd import copying
 
@@ -63,6 +67,25 @@ def test_bins_around_the_limits_of_shared_memory(backend, length, hot_share):
     if length < backend.size(2000, inf):
         for dtype in (torch.float32, torch.float64):
             check(backend, x, random(size, dtype), length, "on_chip" if length < 58_000 else None)
+
+
+@pytest.mark.gpu
+@pytest.mark.all_cases
+@pytest.mark.parametrize("gpu_backend", ["triton"], indirect=True)
+@pytest.mark.parametrize("length", [3, 2048, 2049, 8192, 8193, 100_000])
+def test_private_bins_give_the_bits_of_global_ones(gpu_backend, length):
+    x = (length ** torch.rand(2, 300_000, device="cuda")).long() * 4097 % (length + 1) - 1
+    weights = torch.randn(x.shape, dtype=torch.float64, device="cuda")
+    weights[0] = -2 + weights[0].abs() * 1e-15  # every addition carries
+    x[1, :5], weights[1, :5] = torch.tensor([0, 0, 1, 2, 2]), torch.tensor([inf, -inf, -inf, nan, 1])
+    results = [gpu_backend.run(bincount, x, each, length=length, dim=1) for each in (None, weights)]
+    assert_equal(results[0], torch.stack([oracle(row, None, length) for row in x]))
+    with ExitStack() as stack:
+        stack.callback(forget_plans)
+        no_table = dataclasses.replace(policy.TRITON_SUMS.default, min_private_items=2**40)
+        stack.enter_context(mock.patch.object(policy.TRITON_SUMS, "default", no_table))
+        forget_plans()
+        assert_same_bits(results[1], gpu_backend.run(bincount, x, weights, length=length, dim=1))
 
 
 DISTRIBUTIONS = {

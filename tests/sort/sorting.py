@@ -41,6 +41,8 @@ def check(backend, x, dim=-1, descending=False, offsets=None, kernel=None, value
     sorted_keys, indices = backend.run(sort, x, **options)
     assert_same_bits(indices, order)
     assert_same_bits(sorted_keys, expected)
+    if kernel == "radix":  # which only takes keys with values
+        options["kernel"] = None
     alone = backend.run(sort_values, x, **options).to(x.device)
     assert ((alone == expected) | (alone.isnan() & expected.isnan())).all()
     assert_equal(_as_integers(alone).sort(dim).values, _as_integers(x).sort(dim).values)

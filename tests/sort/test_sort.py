@@ -10,8 +10,6 @@ from gpuprims.runtime.dispatch.operation import forget_plans
 from gpuprims.sort import argsort, group_by, sort, sort_by_key, sort_values
 from gpuprims.vectoradd import copying
 
-TRITON_LONGEST = 4096
-
 
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -58,10 +56,17 @@ def test_keys_without_a_view_as_rows(backend, monkeypatch, dim, copies_by_adding
     assert [(call.name, call.depth) for call in calls] == [("argsort", 0)] + [("add", 1)] * copies
 
 
-@pytest.mark.parametrize("length", [TRITON_LONGEST + 1, 300_000])
-def test_long_rows_leave_triton(backend, length):
-    x = torch.randint(1000, (2, length)).float()
-    assert_equal(backend.run_anywhere(argsort, x), x.argsort(stable=True))
+@pytest.mark.all_cases
+@pytest.mark.parametrize("backend", ["triton"], indirect=True)
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int32, torch.float16, torch.float64], ids=str)
+def test_triton_hands_long_rows_to_torch(backend, dtype):
+    for length in backend.size([513], [513, 4097, 300_000]):
+        x = any_bits((3, length), dtype)
+        assert gpuprims.explain(sort, backend.put(x)).kernel == "sort.triton.by_torch"
+        check(backend, x)
+        check(backend, random((length, 2), dtype), 0, True)
+        check(backend, x, descending=True, values=any_bits(x.shape, torch.float16))
+        assert_equal(backend.run(argsort, x, index_dtype=torch.int32), oracle(x, -1, False, None).int())
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.float16, torch.int32, torch.float64], ids=str)

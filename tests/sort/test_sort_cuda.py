@@ -18,6 +18,10 @@ CUDA = Backend("cuda", torch.device("cuda:0"))
 LONG = 1_300_003  # takes the policies of the largest inputs
 
 
+def long_kernel(dtype):
+    return "radix" if dtype.itemsize == 2 else "long_rows"
+
+
 def below(limit, count):
     return torch.randint(limit, (count,), device="cuda")
 
@@ -84,7 +88,7 @@ def set_policy():
 def test_every_bit_pattern(dtype):
     for descending in (False, True):
         check(CUDA, any_bits((3, 3001), dtype), descending=descending, kernel="block_rows")
-        check(CUDA, any_bits((2, 50_001), dtype), descending=descending, kernel="long_rows")
+        check(CUDA, any_bits((2, 50_001), dtype), descending=descending, kernel=long_kernel(dtype))
 
 
 @each_hostile
@@ -99,7 +103,30 @@ def test_hostile_keys(generate, dtype):
 def test_long_floats(dtype):
     normal = random((2, 3 * LONG), dtype).cuda()
     for x in (normal, normal.relu(), normal.where(normal > 2, -inf), any_bits((2, 3 * LONG), dtype).cuda()):
-        check(CUDA, x, kernel="long_rows")
+        check(CUDA, x, kernel=long_kernel(dtype))
+
+
+@pytest.mark.all_cases
+@pytest.mark.parametrize("shape", [(16_385,), (3, 66_666), (200_001,), (2**21,), (2**21 + 1,), (300, 17_001)], ids=str)
+def test_16_bit_keys_with_values(shape):
+    keys = any_bits(shape, torch.float16).cuda()
+    for x in (keys, keys.abs().clamp(max=1e-7), torch.ones_like(keys)):
+        check(CUDA, x, descending=len(shape) > 1, kernel="radix")
+    assert_same_bits(
+        CUDA.run(argsort, keys, index_dtype=torch.int32, kernel="radix").long(), oracle(keys, -1, False, None)
+    )
+    check(CUDA, keys.t(), 0, kernel="radix")
+    for dtype in (torch.uint8, torch.int64):
+        check(CUDA, keys.view(torch.int16), values=random(shape, dtype).cuda(), kernel="radix")
+
+
+def test_16_bit_keys_into_misaligned_outputs():
+    keys = any_bits(3 * LONG + 1, torch.float16).cuda()[1:]
+    values, indices = keys.new_ones(len(keys) + 2), keys.new_ones(len(keys) + 2, dtype=torch.int64)
+    CUDA.run(sort, keys, out=(values[1:-1], indices[1:-1]), kernel="radix")
+    assert_same_bits(indices[1:-1], oracle(keys, 0, False, None))
+    assert_same_bits(values[1:-1], keys[indices[1:-1]])
+    assert values[[0, -1]].tolist() == indices[[0, -1]].tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int64], ids=str)

@@ -1,5 +1,6 @@
 """bincount's kernels in the order that they are tried. Values are measured on an H100 unless they say otherwise."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,8 +59,12 @@ class Programs:
     warps: int
     items: int  # that a program loads at once
     programs_per_sm: int
-    max_bins: int = 0  # that a program counts in a private histogram
-    replicated_bins: int = 0  # a smaller global histogram is replicated up to this size, to reduce atomic contention
+
+
+@dataclass(frozen=True)
+class Histograms(Programs):
+    min_private_items: int = 8192  # of a row, which repay bins in shared memory
+    items_per_slot: int = 4  # that a program should have for each of those bins
 
 
 IN_MEMORY = PolicyTable(InMemory(threads=1024, vectors=4, blocks_per_sm=2, min_block_bytes=16 * KIB))
@@ -72,14 +77,12 @@ ON_CHIP_SUMS = PolicyTable(
     OnChip(threads=1024, vectors=4, blocks_per_sm=1, min_block_bytes=16 * KIB, max_replica_bytes=200 * KIB)
 )
 BANDS = PolicyTable(Bands(threads=1024, tile_threads=512, tile_blocks_per_sm=2))
-TRITON_COUNTS = PolicyTable(
-    Programs(warps=4, items=2048, programs_per_sm=8, max_bins=1024),
-    interpreter=Programs(warps=1, items=64, programs_per_sm=3, max_bins=32),
+_INTERPRETED = Histograms(warps=1, items=64, programs_per_sm=3, min_private_items=sys.maxsize)
+TRITON_FEW_COUNTS = PolicyTable(
+    Histograms(warps=16, items=4096, programs_per_sm=4, items_per_slot=64), interpreter=_INTERPRETED
 )
-TRITON_SUMS = PolicyTable(
-    Programs(warps=4, items=1024, programs_per_sm=16, replicated_bins=65536),
-    interpreter=Programs(warps=1, items=64, programs_per_sm=3, replicated_bins=16),
-)
+TRITON_COUNTS = PolicyTable(Histograms(warps=8, items=1024, programs_per_sm=6), interpreter=_INTERPRETED)
+TRITON_SUMS = PolicyTable(Histograms(warps=8, items=1024, programs_per_sm=6), interpreter=_INTERPRETED)
 
 # These are derived, and have not been tuned.
 EDGES = PolicyTable(RowSlices(threads=512, vectors=4, blocks_per_sm=4, min_block_bytes=32 * KIB))
@@ -131,8 +134,9 @@ register("bincount.cuda.bands", BANDS, _of_ids)
 register("bincount.cuda.by_bins", where=of_kind(Histogram))
 register("bincount.cuda.find_bins", FIND_BINS, of_kind(Binning))
 register("bincount.cuda.edges", EDGES, of_kind(EvenEdges))
-register("bincount.triton.counts", TRITON_COUNTS, _of_ids)
-register("bincount.triton.weighted", TRITON_SUMS, _of_ids)
+register("bincount.triton.counts", TRITON_FEW_COUNTS, _counts_ids, lambda problem: problem.possible_bins <= 8192)
+register("bincount.triton.counts", TRITON_COUNTS, _counts)
+register("bincount.triton.weighted", TRITON_SUMS, _sums_by_ids)
 register("bincount.triton.by_bins", where=of_kind(Histogram))
 register("bincount.triton.find_bins", TRITON_EDGES, of_kind(Binning))
 register("bincount.triton.edges", TRITON_EDGES, of_kind(EvenEdges))

@@ -46,6 +46,10 @@ class Histogram(Count):
     edge_dtype: torch.dtype
     dim: int
 
+    @property
+    def possible_bins(self) -> int:
+        return self.bins
+
 
 @dataclass
 class Binning(FastCopyProblem):

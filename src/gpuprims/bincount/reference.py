@@ -7,8 +7,8 @@ from torch import Tensor
 
 from gpuprims.bincount.length import extremes
 from gpuprims.bincount.problem import Binning, Count, Histogram
+from gpuprims.runtime.dispatch.modes import can_read
 from gpuprims.runtime.problem import INTEGERS, widest_float
-from gpuprims.scan.reference import can_read
 
 
 def are_known_inside(ids: Tensor, count: int) -> bool:

@@ -21,11 +21,14 @@ class Tiles:
 @dataclass(frozen=True)
 class Programs:
     warps: int
-    items: int
+    items: int  # of a tile
+    max_slices: int  # one for each program; a power of two
 
 
 TILES = PolicyTable(Tiles())
-TRITON_TILES = PolicyTable(Programs(warps=4, items=2048), interpreter=Programs(warps=1, items=32))
+TRITON_TILES = PolicyTable(
+    Programs(warps=4, items=1024, max_slices=2048), interpreter=Programs(warps=1, items=32, max_slices=4)
+)
 
 
 def _permutes_only_the_inverse(problem: Any) -> bool:

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from gpuprims.bincount.reference import are_known_inside
 from gpuprims.compact.problem import Compress, Nonzero, Runs
+from gpuprims.runtime.dispatch.modes import can_read
 from gpuprims.runtime.dispatch.plan import as_tuple
 from gpuprims.runtime.problem import FLOATS, INTEGERS, KERNEL_DTYPES
-from gpuprims.scan.reference import can_read
 from gpuprims.sort.reference import SIGNED_TWINS
 
 

@@ -1,6 +1,6 @@
 """scan's kernels in the order that they are tried. Values are measured on an H100; other GPUs inherit them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuprims.runtime.architecture import MIB
@@ -51,13 +51,14 @@ class Lines:
 class Boxes:
     warps: int
     items: int  # of a box
-    columns: int  # the most that one box spans
+    runs: int  # that a box is cut into: one for each item, or for each thread of a single warp
+    columns: int = 32  # the most that one box spans
     boxes_per_program: int  # where several programs divide a chain
-    light_boxes_per_program: int  # the same for integers and float64, whose second reads would otherwise miss the cache
-    bytes_per_word: int  # the least input for each word of the look-back tree, which bounds the scratch
-    fan_in: int  # words of the look-back tree that a program reads at once
-    min_radix: int
-    min_chains_per_sm: int  # with this many, one program scans a whole chain
+    light_boxes_per_program: int = 2  # the same for integers and float64, whose second reads would miss the cache
+    bytes_per_word: int = 1024  # the least input for each word of the look-back tree, which bounds the scratch
+    fan_in: int  # states of the look-back tree that a program reads at once; at least its threads
+    min_radix: int = 8
+    min_chains_per_sm: int = 3  # with this many, one program scans a whole chain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,29 +77,26 @@ CUDA_COLUMNS = PolicyTable(Columns(radix=8))
 CUDA_WIDE_ROWS = PolicyTable(Rows(radix=64, threads=64))
 CUDA_WIDE_COLUMNS = PolicyTable(Columns(radix=8, heavy_blocks_per_sm=2))
 CUDA_POINTWISE = PolicyTable(Flat(threads=256, thread_bytes=32))
-TRITON_BOXES = PolicyTable(
-    Boxes(
-        warps=2,
-        items=1024,
-        columns=32,
-        boxes_per_program=4,
-        light_boxes_per_program=2,
-        bytes_per_word=1024,
-        fan_in=64,
-        min_radix=8,
-        min_chains_per_sm=3,
-    ),
-    interpreter=Boxes(
-        warps=1,
-        items=32,
-        columns=4,
-        boxes_per_program=2,
-        light_boxes_per_program=2,
-        bytes_per_word=0,
-        fan_in=8,
-        min_radix=2,
-        min_chains_per_sm=3,
-    ),
+_INTERPRETED_BOXES = Boxes(
+    warps=1, items=32, runs=32, columns=4, boxes_per_program=2, bytes_per_word=0, fan_in=4, min_radix=2
+)
+TRITON_SMALL_ROWS = PolicyTable(
+    Boxes(warps=8, items=4096, runs=4096, boxes_per_program=1, fan_in=256), interpreter=_INTERPRETED_BOXES
+)
+TRITON_ROWS = PolicyTable(
+    Boxes(warps=4, items=2048, runs=2048, boxes_per_program=4, fan_in=128), interpreter=_INTERPRETED_BOXES
+)
+TRITON_COLUMNS = PolicyTable(
+    Boxes(warps=2, items=1024, runs=1024, boxes_per_program=4, fan_in=64), interpreter=_INTERPRETED_BOXES
+)
+# With more warps, Triton would copy every run to each of them to pass the totals on.
+TRITON_ROW_RUNS = PolicyTable(
+    Boxes(warps=1, items=256, runs=32, boxes_per_program=16, light_boxes_per_program=8, fan_in=32),
+    interpreter=replace(_INTERPRETED_BOXES, runs=8),
+)
+TRITON_COLUMN_RUNS = PolicyTable(
+    Boxes(warps=1, items=512, runs=32, boxes_per_program=8, light_boxes_per_program=4, fan_in=32),
+    interpreter=replace(_INTERPRETED_BOXES, runs=8),
 )
 TRITON_POINTWISE = PolicyTable(Flat(threads=128, thread_bytes=32), interpreter=Flat(threads=32, thread_bytes=8))
 
@@ -123,6 +121,15 @@ def _has_narrow_items(problem: Any) -> bool:
     return _is_scan(problem) and not _has_wide_items(problem)
 
 
+def _is_plain_sum(problem: Any) -> bool:
+    """Vector loads gain it more than serial runs do."""
+    return _is_scan(problem) and not (problem.has_pair_state or problem.offsets)
+
+
+def _has_long_rows(problem: Scan) -> bool:
+    return problem.inner == 1 and problem.length > 16
+
+
 register("scan.cuda.rows", CUDA_MONOTONE_ROWS, _is_monotone_logsumexp)
 register("scan.cuda.rows", CUDA_WIDE_ROWS, _has_wide_items)
 register(
@@ -133,6 +140,15 @@ register("scan.cuda.columns", CUDA_WIDE_COLUMNS, _has_wide_items)
 register("scan.cuda.columns", CUDA_COLUMNS, _has_narrow_items)
 register("scan.cuda.pointwise", CUDA_POINTWISE, _is_pointwise)
 register("scan.cuda.slope_gradient", CUDA_POINTWISE, _is_slope_gradient)
-register("scan.triton.boxes", TRITON_BOXES, _is_scan)
+register(
+    "scan.triton.boxes",
+    TRITON_SMALL_ROWS,
+    _is_plain_sum,
+    lambda problem: _has_long_rows(problem) and problem.input_rows <= 2**20,
+)
+register("scan.triton.boxes", TRITON_ROWS, _is_plain_sum, when=_has_long_rows)
+register("scan.triton.boxes", TRITON_COLUMNS, _is_plain_sum, when=lambda problem: problem.inner > 1)
+register("scan.triton.boxes", TRITON_ROW_RUNS, _is_scan, when=lambda problem: problem.inner == 1)
+register("scan.triton.boxes", TRITON_COLUMN_RUNS, _is_scan)
 register("scan.triton.pointwise", TRITON_POINTWISE, _is_pointwise)
 register("scan.triton.slope_gradient", TRITON_POINTWISE, _is_slope_gradient)

@@ -7,18 +7,13 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import assert_on_device
-from gpuprims.runtime.dispatch.modes import is_eager, is_plain
+from gpuprims.runtime.dispatch.modes import can_read, is_eager
 from gpuprims.runtime.offsets import assert_offsets, segment_heads
 from gpuprims.runtime.operators import Combine
 from gpuprims.runtime.operators import State as State
 from gpuprims.runtime.problem import FLOATS, INTEGERS, is_integral, widest_float
 from gpuprims.scan.operators import AFFINE, AFFINE_OR_STEP, nonfinite_part
 from gpuprims.scan.problem import LengthsScan, Scan
-
-
-def can_read(*operands: Tensor | None) -> bool:
-    """Whether the torch backend may branch on their values: that neither waits for a device nor breaks a transform."""
-    return is_eager() and all(each is None or (each.is_cpu and is_plain(each)) for each in operands)
 
 
 def scan_in_pairs(state: State, heads: Tensor, combine: Combine) -> State:

@@ -13,8 +13,8 @@ from torch.nn.functional import embedding_bag
 from gpuprims import sort
 from gpuprims.bincount.reference import are_known_inside
 from gpuprims.runtime.checks import assert_on_device, check_tensor, is_known_to_be_zero, require
+from gpuprims.runtime.dispatch.modes import can_read
 from gpuprims.runtime.problem import Launch, TensorSpec, at_least_float32
-from gpuprims.scan.reference import can_read
 from gpuprims.segment_reduce.boundaries import (
     GATHER_OUT_OF_RANGE,
     Boundaries,

@@ -170,6 +170,7 @@ register(
     "segment_reduce.cuda.spread", SPREAD_NARROW_ROWS, _spreads, when=lambda problem: problem.row_bytes < SECTOR_BYTES
 )
 register("segment_reduce.cuda.spread", SPREAD, _spreads)
+register("segment_reduce.triton.counting", TRITON_IDS, _is_weighted_count)
 register("segment_reduce.triton.levels", TRITON_LEVELS, of_kind(Reduction, Softmax))
 register("segment_reduce.triton.weight_gradients", TRITON_DOTS, of_kind(WeightGradients))
 register("segment_reduce.triton.ids", TRITON_IDS, of_kind(Screening))

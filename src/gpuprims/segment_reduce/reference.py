@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpuprims.runtime.dispatch.modes import can_read
 from gpuprims.runtime.problem import at_least_float32
-from gpuprims.scan.reference import can_read
 from gpuprims.segment_reduce import formulas
 from gpuprims.segment_reduce.boundaries import Boundaries, without_lengths
 from gpuprims.segment_reduce.problem import Reduction, Softmax

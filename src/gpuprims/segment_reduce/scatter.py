@@ -13,11 +13,10 @@ import torch
 from torch import Tensor
 
 from gpuprims.bincount.reference import are_known_inside, slots_of
-from gpuprims.runtime.dispatch.modes import is_eager
+from gpuprims.runtime.dispatch.modes import can_read, is_eager
 from gpuprims.runtime.offsets import boundaries_passed
 from gpuprims.runtime.operators import highest, lowest
 from gpuprims.runtime.problem import KERNEL_DTYPES, at_least_float32, is_integral, widest_float
-from gpuprims.scan.reference import can_read
 from gpuprims.segment_reduce import products
 from gpuprims.segment_reduce.boundaries import Boundaries, assert_contents
 

@@ -44,8 +44,7 @@ def pick_ranks(
             is_padding = (places >= offsets[1:, None]).view(-1, 1)
             picked = padded(problem, picked[0], is_padding), picked[1].masked_fill(is_padding, -1)
     if problem.propagates_nan and values.is_floating_point():
-        numbers = (values == values).sum(1, keepdim=True)
-        has_nan, first_nan = numbers < problem.length, numbers.clamp(max=problem.length - 1)
+        has_nan, first_nan = values[:, -1:].isnan(), values.isnan().max(1, keepdim=True).indices
         pairs = zip((values, indices), picked, strict=True)
         picked = tuple(torch.where(has_nan, each.gather(1, first_nan), own) for each, own in pairs)
     return picked[0], picked[1]

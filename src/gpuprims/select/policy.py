@@ -55,6 +55,12 @@ class Chunks:
     min_gain: int  # the least factor by which it must shorten the sort
 
 
+@dataclass(frozen=True)
+class RowsInRegisters:
+    max_length: int  # below 2^15
+    thread_items: int
+
+
 WARP_ROWS = PolicyTable(WarpRows(threads=128, min_length=17, max_count=16))
 ROWS = PolicyTable(Rows(max_threads=512, thread_items=32, min_length=65, max_length=2**15, max_cached_length=2**18))
 SAMPLED = PolicyTable(
@@ -62,6 +68,9 @@ SAMPLED = PolicyTable(
 )
 TOP_P = PolicyTable(
     SlicedRows(max_threads=1024, thread_items=16, min_length=17, min_slice=8192, min_slices_length=49152)
+)
+TRITON_ROWS = PolicyTable(
+    RowsInRegisters(max_length=16384, thread_items=32), interpreter=RowsInRegisters(max_length=128, thread_items=2)
 )
 TRITON_CHUNKS = PolicyTable(Chunks(warps=4, items=4096, min_gain=4), interpreter=Chunks(warps=1, items=64, min_gain=2))
 
@@ -84,5 +93,6 @@ register("select.cuda.leading", SAMPLED, _is_topk)
 register("select.cuda.top_p", TOP_P, _masks)
 register("select.cuda.quantiles", where=of_kind(Quantiles))
 register("select.cuda.by_sort", where=of_kind(Selection, TopP))
+register("select.triton.rows", TRITON_ROWS, lambda problem: _has_whole_rows(problem) and problem.ranks is None)
 register("select.triton.chunks", TRITON_CHUNKS, _is_topk)
 register("select.triton.by_sort")

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from gpuprims import sort
+from gpuprims.runtime.dispatch.modes import can_read
 from gpuprims.runtime.problem import widest_float
-from gpuprims.scan.reference import can_read
 from gpuprims.select.from_sorted import mask_by_sums, pick_ranks
 from gpuprims.select.problem import Quantiles, Selection, TopP
 from gpuprims.select.quantiles import quantiles_along

@@ -26,6 +26,14 @@ class SampleSort(Block):
 
 
 @dataclass(frozen=True)
+class Radix(Block):
+    thread_items: int = 16
+    sector_items: int = 16  # that are written together; 1 turns write-combining off
+    min_slice_items: int = 4096
+    max_items: int = 2**31 - 1
+
+
+@dataclass(frozen=True)
 class Counting:
     min_items_per_key: int  # for each value that the dtype can hold
 
@@ -45,6 +53,13 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Passes:
+    warps: int
+    items: int  # that a program loads at once
+    programs_per_sm: int
+
+
+@dataclass(frozen=True)
 class Groups:
     max_groups: int
     tile: int
@@ -60,6 +75,10 @@ COUNTING = PolicyTable(Counting(min_items_per_key=16))
 BLOCK_1_WORD = PolicyTable(Block(threads=1024))
 BLOCK_2_WORDS = PolicyTable(Block(threads=768))
 BLOCK_3_WORDS = PolicyTable(Block(threads=512))
+
+RADIX_TINY = PolicyTable(Radix(threads=256, thread_items=4, sector_items=1, min_slice_items=1024, max_items=200_000))
+RADIX_SMALL = PolicyTable(Radix(threads=512, thread_items=8, sector_items=1, max_items=2**21))
+RADIX_LARGE = PolicyTable(Radix(threads=512, blocks_per_sm=2))
 
 TINY = PolicyTable(SampleSort(threads=512, thread_items=4, max_items=TINY_ITEMS, leaf_fill=0.62))
 SMALL = PolicyTable(SampleSort(threads=768, thread_items=8, max_items=SMALL_ITEMS, leaf_fill=0.62))
@@ -84,7 +103,9 @@ GROUPS_MEDIUM = PolicyTable(FewGroups(threads=256, blocks_per_sm=2, max_items=2*
 GROUPS_LARGE = PolicyTable(FewGroups(threads=256, blocks_per_sm=2, max_groups=256))
 
 TRITON_SHORT_ROWS = PolicyTable(Rows(max_length=4096, min_items=1024, thread_items=8))
-TRITON_ROWS = PolicyTable(Rows(max_length=4096, min_items=1024, thread_items=16))
+TRITON_ROWS = PolicyTable(Rows(max_length=512, min_items=1024, thread_items=16))
+TRITON_SEGMENTS = PolicyTable(Rows(max_length=4096, min_items=1024, thread_items=16))
+TRITON_BY_TORCH = PolicyTable(Passes(warps=8, items=4096, programs_per_sm=8))
 TRITON_GROUPS = PolicyTable(
     Groups(max_groups=1024, tile=1024, warps=4), interpreter=Groups(max_groups=1024, tile=32, warps=4)
 )
@@ -104,8 +125,17 @@ def _sorts_narrow_keys_alone(problem: Any) -> bool:
     return _sorts(has_values=False)(problem) and problem.dtype.itemsize <= 2
 
 
+def _sorts_16_bit_keys_with_values(problem: Any) -> bool:
+    return _sorts(has_values=True)(problem) and problem.dtype.itemsize == 2
+
+
 def _register_sample_sort(policies: PolicyTable, *words: int, has_values: bool | None = None) -> None:
-    register("sort.cuda.long_rows", policies, _sorts(*words, has_values=has_values))
+    takes_rows, is_small = _sorts(*words, has_values=has_values), policies.default.max_items < 2**31  # type: ignore[attr-defined]
+    register(
+        "sort.cuda.long_rows",
+        policies,
+        lambda problem: takes_rows(problem) and not (is_small and _sorts_16_bit_keys_with_values(problem)),
+    )
     register("sort.cuda.segments", policies, _sorts(*words, segmented=True, has_values=has_values))
 
 
@@ -116,6 +146,9 @@ register("sort.cuda.counting", COUNTING, _sorts_narrow_keys_alone)
 register("sort.cuda.block_rows", BLOCK_1_WORD, _sorts(1))
 register("sort.cuda.block_rows", BLOCK_2_WORDS, _sorts(2))
 register("sort.cuda.block_rows", BLOCK_3_WORDS, _sorts(3))
+register("sort.cuda.radix", RADIX_TINY, _sorts_16_bit_keys_with_values)
+register("sort.cuda.radix", RADIX_SMALL, _sorts_16_bit_keys_with_values)
+register("sort.cuda.radix", RADIX_LARGE, _sorts_16_bit_keys_with_values)
 
 _register_sample_sort(TINY)
 _register_sample_sort(SMALL, 1, 2)
@@ -131,5 +164,7 @@ register("sort.cuda.few_groups", GROUPS_LARGE, _groups)
 register("sort.cuda.many_groups", where=_groups)
 
 register("sort.triton.rows", TRITON_SHORT_ROWS, _sorts(segmented=None), when=lambda problem: problem.length <= 64)
-register("sort.triton.rows", TRITON_ROWS, _sorts(segmented=None))
+register("sort.triton.rows", TRITON_ROWS, _sorts())
+register("sort.triton.rows", TRITON_SEGMENTS, _sorts(segmented=True))
+register("sort.triton.by_torch", TRITON_BY_TORCH, _sorts())
 register("sort.triton.groups", TRITON_GROUPS, _groups)

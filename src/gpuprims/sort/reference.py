@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from gpuprims.runtime.dispatch.modes import can_read, is_eager
 from gpuprims.runtime.offsets import assert_offsets, boundaries_passed
-from gpuprims.scan.reference import can_read
 from gpuprims.sort.problem import GroupBy, Sort
 from gpuprims.vectoradd.copying import as_integers
 
@@ -41,11 +41,16 @@ def _stable_order(keys: Tensor, descending: bool = False) -> Tensor:
     return keys.argsort(dim=1, descending=descending, stable=True)
 
 
+def _narrowed(ids: Tensor, largest: int) -> Tensor:
+    """A radix sort of int32 takes half the passes."""
+    return ids.int() if is_eager() and largest < 2**31 else ids
+
+
 def sort(problem: Sort, input: Tensor, payload: Tensor | None, offsets: Tensor | None) -> Tensor | tuple[Tensor, ...]:
     order = _stable_order(comparable(input.reshape(problem.outer, problem.length, problem.inner)), problem.descending)
     if offsets is not None:
         assert_offsets(offsets, problem.length)
-        segments = boundaries_passed(offsets, problem.length)[order]
+        segments = _narrowed(boundaries_passed(offsets, problem.length), offsets.shape[0])[order]
         order = order.gather(1, _stable_order(segments))
 
     moved = (input if problem.gives_keys else None, payload)
@@ -57,6 +62,7 @@ def sort(problem: Sort, input: Tensor, payload: Tensor | None, offsets: Tensor |
 
 def group_by(problem: GroupBy, ids: Tensor) -> tuple[Tensor, Tensor]:
     ids = ids.long()
-    groups, order = torch.where((ids >= 0) & (ids < problem.groups), ids, problem.groups).sort(stable=True)
-    offsets = torch.searchsorted(groups, torch.arange(problem.groups + 1, device=ids.device))
+    groups = _narrowed(torch.where((ids >= 0) & (ids < problem.groups), ids, problem.groups), problem.groups + 1)
+    groups, order = groups.sort(stable=True)
+    offsets = torch.searchsorted(groups, torch.arange(problem.groups + 1, dtype=groups.dtype, device=ids.device))
     return order.to(problem.index_dtype), offsets.to(problem.index_dtype)

@@ -62,6 +62,7 @@ SAMPLES = [
             RandomCase(values=lambda count: torch.randn(count).relu()),
             RandomCase(dtype=torch.int64, values=_narrow_or_wide, options={"descending": False}),
             RandomCase(dtype=torch.int64, values=_sparse_bits),
+            RandomCase((2, -1), torch.float16, torch.randn),
             RandomCase((-1, 30), options={"descending": False}),
         ],
     ),

@@ -10,7 +10,7 @@ import torch
 from support import assert_equal
 
 import gpuprims
-from gpuprims import bincount, scan, segment_reduce, sort, vectoradd
+from gpuprims import bincount, scan, segment_reduce, select, sort, vectoradd
 from gpuprims.runtime import cuda
 from gpuprims.runtime.architecture import MODELS, describe_gpu
 from gpuprims.runtime.compiler import build, cache, fallback
@@ -93,6 +93,12 @@ def test_a_nested_call_falls_back_by_itself(monkeypatch):
     choice = gpuprims.explain(sort.group_by, IDS, 10**6)
     assert [call.backend for call in choice.walk()] == ["cuda", "triton"]
     assert "declines: it cannot be built" in str(choice.children[0])
+
+
+@pytest.mark.filterwarnings("ignore:gpuprims cannot build")
+def test_a_composition_of_cuda_kernels_gives_way_to_tritons_own():
+    assert gpuprims.explain(select.topk, torch.ones(10**5), 5).kernel == "select.triton.chunks"
+    assert gpuprims.explain(bincount.histogram, X, [0, 1, 2]).kernel == "bincount.triton.counts"
 
 
 @pytest.mark.filterwarnings("ignore:gpuprims cannot build")

@@ -1,57 +1,76 @@
-"""A histogram in one pass: privatised in each program when the bins are few, and otherwise by atomics on the output.
+"""A histogram in one pass, by atomics on each program's private bins, and on the output for those that it lacks.
 
 It clears the output and reads the input once. No program waits for another. Counts are integers, so they do not depend
 on the order of the atomics.
 """
 
-import torch
 import triton
 import triton.language as tl
 
-from gpuprims.bincount.policy import Programs
-from gpuprims.bincount.problem import Count
+from gpuprims.bincount.policy import Histograms
+from gpuprims.bincount.problem import Count, Histogram
+from gpuprims.bincount.triton import private_bins
+from gpuprims.bincount.triton.find_bins import bins_of
 from gpuprims.bincount.triton.rows import load_bins, program_slice, programs_per_row, through_rows
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.problem import Launch, next_power_of_two
+from gpuprims.runtime.problem import Launch
 from gpuprims.runtime.triton.launch import launcher
 
 
 @triton.jit(do_not_specialize=["bins", "row_programs"])
 def count_values(
     X: tl.tensor,
+    Edges: tl.tensor,  # None for ids
     Counts: tl.tensor,
     items: tl.tensor,
     bins: tl.tensor,
     row_programs: tl.tensor,
     ITEMS: tl.constexpr,
-    COUNTERS: tl.constexpr,  # the bins of the private histogram, or 0 for none
+    SLOTS: tl.constexpr,
+    IS_CACHE: tl.constexpr,
 ) -> None:
     row, first, stride = program_slice(row_programs, ITEMS)
     Counts += row * bins
-    counters = tl.zeros([max(COUNTERS, 1)], tl.int32)
+    if SLOTS:
+        table = private_bins.new_table(SLOTS, 1 + IS_CACHE)
     while first < items:
-        values, counted = load_bins(X + row * items, tl.multiple_of(first, ITEMS) + tl.arange(0, ITEMS), items, bins)
-        if COUNTERS:
-            counters += tl.histogram(tl.where(counted, values, 0).to(tl.int32), COUNTERS, counted)
+        at = tl.multiple_of(first, ITEMS) + tl.arange(0, ITEMS)
+        if Edges is None:
+            values, counted = load_bins(X + row * items, at, items, bins)
         else:
+            values, counted = bins_of(tl.load(X + row * items + at, at < items, 0), at < items, Edges, bins)
+        if SLOTS:
+            address, is_private = private_bins.find_slots(table, values, counted, SLOTS, 1, IS_CACHE)
+            private_bins.increment(address, is_private)
+            counted &= ~is_private
+        if IS_CACHE:
             tl.atomic_add(Counts + values, 1, counted, sem="relaxed")
         first += stride
-    if COUNTERS:
-        tl.atomic_add(Counts + tl.arange(0, COUNTERS), counters.to(tl.int64), counters > 0, sem="relaxed")
+    if SLOTS:
+        bin, words = private_bins.read_table(table, SLOTS, 1, IS_CACHE)
+        tl.atomic_add(Counts + bin, words[0].to(tl.int64), words[0] > 0, sem="relaxed")
 
 
-def declines(problem: Count, policy: Programs, gpu: Gpu) -> str | None:
-    return "it takes no weights" if problem.weight_dtype else None
+def declines(problem: Count, policy: Histograms, gpu: Gpu) -> str | None:
+    return (
+        "it takes edges along the innermost dimension" if isinstance(problem, Histogram) and problem.inner > 1 else None
+    )
 
 
-def prepare(problem: Count, policy: Programs, gpu: Gpu) -> Launch:
+def prepare(problem: Count, policy: Histograms, gpu: Gpu) -> Launch:
     return through_rows(problem, lambda rows: _prepare_rows(rows, policy, gpu))
 
 
-def _prepare_rows(problem: Count, policy: Programs, gpu: Gpu) -> Launch:
-    possible = min(problem.bins, torch.iinfo(problem.dtype).max + 1)
-    counters = max(next_power_of_two(possible), 32) if possible <= policy.max_bins else 0
-    row_programs = programs_per_row(problem, policy, gpu)
-    constants = (problem.items, problem.bins, row_programs, policy.items, counters)
+def _prepare_rows(problem: Count, policy: Histograms, gpu: Gpu) -> Launch:
+    table = private_bins.plan_table(problem, policy, words=1)
+    row_programs = programs_per_row(problem, policy, table.slots, gpu)
+    items = (
+        policy.items
+        if table.is_cache or isinstance(problem, Histogram)
+        else policy.items * max(4 // problem.dtype.itemsize, 1)
+    )
+    constants = (problem.items, problem.bins, row_programs, items, *table)
     kernel = launcher(count_values, problem.outer * row_programs, policy.warps, *constants)
-    return lambda input, weights, out: kernel(input, out.zero_())
+    if isinstance(problem, Histogram):
+        return lambda input, weights, edges, out: kernel(input, edges, out.zero_())
+    return lambda input, weights, out: kernel(input, None, out.zero_())

@@ -14,14 +14,12 @@ from gpuprims.runtime.triton import count_offsets_up_to
 from gpuprims.runtime.triton.launch import launcher
 
 
-@triton.jit(do_not_specialize=["bins"])
-def find_bins(
-    X: tl.tensor, Edges: tl.tensor, Bins: tl.tensor, count: tl.tensor, bins: tl.tensor, ITEMS: tl.constexpr
-) -> None:
-    at = tl.program_id(0).to(tl.int64) * ITEMS + tl.arange(0, ITEMS)
+@triton.jit
+def bins_of(x: tl.tensor, mask: tl.tensor, Edges: tl.tensor, bins: tl.tensor) -> tl.tuple:
+    """Each item's bin, and whether it has one."""
     low, high = tl.load(Edges), tl.load(Edges + bins)
-    x = tl.load(X + at, at < count, 0).to(low.dtype)
-    is_inside = (at < count) & (low <= x) & (x <= high)
+    x = x.to(low.dtype)
+    is_inside = mask & (low <= x) & (x <= high)
     place = (x - low).to(tl.float32) * (bins / (high - low).to(tl.float32))
     guess = tl.minimum(tl.where((place >= 0) & (place <= bins), place, 0).to(tl.int64), bins - 1).to(tl.int32)
     is_below = x < tl.load(Edges + guess)
@@ -33,6 +31,15 @@ def find_bins(
     is_wrong = has_moved & tl.where(is_above, (found + 1 < bins) & (far <= x), x < far)
     if tl.max(is_wrong.to(tl.int32)) > 0:
         found = count_offsets_up_to(Edges + 1, x, 0, bins - 1).to(tl.int32)
+    return found, is_inside
+
+
+@triton.jit(do_not_specialize=["bins"])
+def find_bins(
+    X: tl.tensor, Edges: tl.tensor, Bins: tl.tensor, count: tl.tensor, bins: tl.tensor, ITEMS: tl.constexpr
+) -> None:
+    at = tl.program_id(0).to(tl.int64) * ITEMS + tl.arange(0, ITEMS)
+    found, is_inside = bins_of(tl.load(X + at, at < count, 0), at < count, Edges, bins)
     tl.store(Bins + at, tl.where(is_inside, found, -1), at < count)
 
 

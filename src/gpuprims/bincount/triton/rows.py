@@ -9,19 +9,18 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gpuprims.bincount.policy import Programs
+from gpuprims.bincount.policy import Histograms
 from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div
 from gpuprims.runtime.symbolic import later, sym_max, sym_min
 
-MAX_PROGRAM_ITEMS = 2**30  # a program's counters are int32
+MAX_PROGRAM_ITEMS = 2**27  # so that no count of a program's overflows its limb
 
 
-def programs_per_row(problem: Count, policy: Programs, gpu: Gpu) -> int:
-    wanted = sym_min(
-        gpu.multiprocessors * policy.programs_per_sm // problem.outer, ceil_div(problem.items, policy.items)
-    )
+def programs_per_row(problem: Count, policy: Histograms, slots: int, gpu: Gpu) -> int:
+    min_items = max(policy.items, policy.items_per_slot * slots)
+    wanted = sym_min(gpu.multiprocessors * policy.programs_per_sm // problem.outer, ceil_div(problem.items, min_items))
     return sym_max(wanted, ceil_div(problem.items, MAX_PROGRAM_ITEMS), 1)
 
 
@@ -71,7 +70,7 @@ def program_slice(row_programs: tl.tensor, ITEMS: tl.constexpr) -> tl.tuple:
 @triton.jit
 def load_bins(Row: tl.tensor, at: tl.tensor, items: tl.tensor, bins: tl.tensor) -> tl.tuple:
     """The values, and which of them have a bin."""
-    values = tl.load(Row + at, at < items, 0)
+    values = tl.load(Row + at, at < items, 0, eviction_policy="evict_first")
     if values.dtype != tl.int64:
         values = values.to(tl.int32)
     return values, (at < items) & (values >= 0) & (values < bins)

@@ -1,10 +1,9 @@
-"""A stream compaction by reduce-then-scan: count each tile's flags, scan the counts, and list the kept positions. A
-last kernel writes the results from that list, and pads them.
+"""A stream compaction by reduce-then-scan. Each program counts the flags of its slice; in a second kernel it adds up
+the counts before its own, and writes what it keeps and a share of the padding. Runs get their lengths from a third.
 
 The flags are read twice. No program waits for another, and all counts are integers, so every run gives the same bits.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,16 +16,23 @@ from gpuprims.compact.problem import Compaction, Compress, Nonzero, Runs
 from gpuprims.compact.sizes import fill_bits
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div
-from gpuprims.runtime.symbolic import sym_max
+from gpuprims.runtime.symbolic import sym_max, sym_min
 from gpuprims.runtime.triton import from_bits
 from gpuprims.runtime.triton.launch import launcher
-from gpuprims.scan import operations as scans
 
 
 @triton.jit
-def _read_flags(X: tl.tensor, count: tl.tensor, FINDS_HEADS: tl.constexpr, ITEMS: tl.constexpr) -> tl.tuple:
-    """This program's positions, and 1 where one is kept."""
-    at = tl.program_id(0).to(tl.int64) * ITEMS + tl.arange(0, ITEMS)
+def _own_slice(count: tl.tensor, slice_tiles: tl.tensor, ITEMS: tl.constexpr) -> tl.tuple:
+    first = tl.program_id(0).to(tl.int64) * slice_tiles * ITEMS
+    return first, tl.minimum(first + slice_tiles.to(tl.int64) * ITEMS, count)
+
+
+@triton.jit
+def _read_flags(
+    X: tl.tensor, first: tl.tensor, count: tl.tensor, FINDS_HEADS: tl.constexpr, ITEMS: tl.constexpr
+) -> tl.tuple:
+    """A tile's positions, and 1 where one is kept."""
+    at = tl.multiple_of(first, ITEMS) + tl.arange(0, ITEMS)
     x = tl.load(X + at, at < count, 0)
     if FINDS_HEADS:
         is_kept = (at < count) & ((at == 0) | (x != tl.load(X + at - 1, (at > 0) & (at < count), 0)))
@@ -35,72 +41,122 @@ def _read_flags(X: tl.tensor, count: tl.tensor, FINDS_HEADS: tl.constexpr, ITEMS
     return at, is_kept.to(tl.int32)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["slice_tiles"])
 def count_flags(
-    X: tl.tensor, Totals: tl.tensor, count: tl.tensor, FINDS_HEADS: tl.constexpr, ITEMS: tl.constexpr
-) -> None:
-    _, flags = _read_flags(X, count, FINDS_HEADS, ITEMS)
-    tl.store(Totals + tl.program_id(0), tl.sum(flags))
-
-
-@triton.jit(do_not_specialize=["size"])
-def list_positions(
     X: tl.tensor,
-    Ends: tl.tensor,  # how many are kept up to each tile's end
-    Order: tl.tensor,
-    Kept: tl.tensor,  # it has room for one more, which ends the last run
-    Inverse: tl.tensor,
+    Totals: tl.tensor,
     count: tl.tensor,
-    size: tl.int64,
+    slice_tiles: tl.tensor,
     FINDS_HEADS: tl.constexpr,
     ITEMS: tl.constexpr,
 ) -> None:
-    at, flags = _read_flags(X, count, FINDS_HEADS, ITEMS)
-    rank = tl.load(Ends + tl.program_id(0)) + (tl.cumsum(flags, 0) - tl.sum(flags) - 1)
-    tl.store(Kept + rank, at, (flags != 0) & (rank <= size))
-    if Inverse is not None:
-        position = at if Order is None else tl.load(Order + at, at < count, -1).to(tl.int64)
-        tl.store(Inverse + position, rank, (position >= 0) & (position < count))
+    first, end = _own_slice(count, slice_tiles, ITEMS)
+    totals = tl.zeros([ITEMS], tl.int32)
+    while first < end:
+        totals += _read_flags(X, first, count, FINDS_HEADS, ITEMS)[1]
+        first += ITEMS
+    tl.store(Totals + tl.program_id(0), tl.sum(totals.to(tl.int64)))
 
 
-@triton.jit(do_not_specialize=["fill", "index_fill", "count", "size", "tiles"])
-def write_results(
-    Kept: tl.tensor,
-    Ends: tl.tensor,
+@triton.jit
+def _store_positions(
+    Positions: tl.tensor,
+    slot: tl.tensor,
+    at: tl.tensor,
+    mask: tl.tensor,
+    extents: tl.tuple,
+    size: tl.tensor,
+    IS_FLAT: tl.constexpr,
+) -> None:
+    """A column for each dimension. A flat position is divided among them, and padding is not."""
+    for dim in tl.static_range(len(extents)):
+        tl.store(
+            Positions + (len(extents) - dim) * size.to(tl.int64) + slot, at % extents[dim] if IS_FLAT else at, mask
+        )
+        if IS_FLAT:
+            at //= extents[dim]
+    tl.store(Positions + slot, at, mask)
+
+
+@triton.jit(do_not_specialize=["fill", "index_fill", "size", "slices", "slice_tiles"])
+def write_kept(
+    X: tl.tensor,
+    Totals: tl.tensor,
     Items: tl.tensor,
     Order: tl.tensor,
     Values: tl.tensor,
-    Counts: tl.tensor,
+    Inverse: tl.tensor,
+    Starts: tl.tensor,  # of the runs, with room for one more, which ends the last
     Positions: tl.tensor,
     Total: tl.tensor,
     fill: tl.int64,
     index_fill: tl.int64,
     extents: tl.tuple,  # of the dimensions after the first, from the last one
+    count: tl.tensor,
+    size: tl.int64,
+    slices: tl.int64,
+    slice_tiles: tl.tensor,
+    FINDS_HEADS: tl.constexpr,
+    PADS: tl.constexpr,
+    MAX_SLICES: tl.constexpr,
+    ITEMS: tl.constexpr,
+) -> None:
+    program, other = tl.program_id(0), tl.arange(0, MAX_SLICES)
+    totals = tl.load(Totals + other, other < slices, 0)
+    kept, total = tl.sum(tl.where(other < program, totals, 0)), tl.sum(totals)
+    tl.store(Total, total, program == 0)
+
+    first, end = _own_slice(count, slice_tiles, ITEMS)
+    if Inverse is None and Starts is None:  # nothing is written past the size
+        end = tl.where(kept < size, end, first)
+    while first < end:
+        at, flags = _read_flags(X, first, count, FINDS_HEADS, ITEMS)
+        if Values is not None:
+            values = tl.load(Items + at, at < count)
+        slot = kept + (tl.cumsum(flags, 0) - 1)
+        is_written, position = (flags != 0) & (slot < size), at
+        if Order is not None:
+            position = tl.load(Order + at, at < count, -1).to(tl.int64)
+        if Values is not None:
+            tl.store(Values + slot, values, is_written)
+        if Inverse is not None:
+            tl.store(Inverse + position, slot, (position >= 0) & (position < count))
+        if Starts is not None:
+            tl.store(Starts + slot, at, (flags != 0) & (slot <= size))
+        if Positions is not None:
+            _store_positions(Positions, slot, position, is_written, extents, size, True)
+        kept += tl.sum(flags)
+        first += ITEMS
+
+    first = total + program.to(tl.int64) * ITEMS
+    while first < (size if PADS else 0):
+        padding = first + tl.arange(0, ITEMS)
+        if Values is not None:
+            tl.store(Values + padding, from_bits(fill.to(tl.int64), Values.dtype.element_ty), padding < size)
+        if Positions is not None:
+            _store_positions(Positions, padding, index_fill, padding < size, extents, size, False)
+        first += tl.num_programs(0) * ITEMS
+
+
+@triton.jit(do_not_specialize=["count", "size"])
+def measure_runs(
+    Starts: tl.tensor,
+    Total: tl.tensor,
+    Counts: tl.tensor,
     count: tl.int64,
     size: tl.int64,
-    tiles: tl.int64,
     PADS: tl.constexpr,
     ITEMS: tl.constexpr,
 ) -> None:
-    total = tl.load(Ends + tiles - 1)
-    tl.store(Total, total, tl.program_id(0) == 0)
-    slot = tl.program_id(0).to(tl.int64) * ITEMS + tl.arange(0, ITEMS)
-    is_real = (slot < size) & (slot < total)
-    is_written = slot < size if PADS else is_real
-    at = tl.load(Kept + slot, is_real, count)
-    if Values is not None:
-        values = tl.load(Items + at, is_real, 0)
-        tl.store(Values + slot, tl.where(is_real, values, from_bits(fill.to(tl.int64), values.dtype)), is_written)
-    if Counts is not None:
-        tl.store(Counts + slot, tl.load(Kept + slot + 1, is_real & (slot + 1 < total), count) - at, is_written)
-    if Positions is not None:
-        if Order is not None:
-            at = tl.load(Order + at, is_real, 0).to(tl.int64)
-        for dim in tl.static_range(len(extents)):
-            Column = Positions + (len(extents) - dim) * size.to(tl.int64)
-            tl.store(Column + slot, tl.where(is_real, at % extents[dim], index_fill), is_written)
-            at //= extents[dim]
-        tl.store(Positions + slot, tl.where(is_real, at, index_fill), is_written)
+    total, first = tl.load(Total), tl.program_id(0).to(tl.int64) * ITEMS
+    end = size.to(tl.int64) if PADS else tl.minimum(size, total)
+    while first < end:
+        slot = first + tl.arange(0, ITEMS)
+        start = tl.load(Starts + slot, (slot < end) & (slot < total), count)
+        tl.store(
+            Counts + slot, tl.load(Starts + slot + 1, (slot < end) & (slot + 1 < total), count) - start, slot < end
+        )
+        first += tl.num_programs(0) * ITEMS
 
 
 def declines(problem: Compaction, policy: Programs, gpu: Gpu) -> str | None:
@@ -108,47 +164,37 @@ def declines(problem: Compaction, policy: Programs, gpu: Gpu) -> str | None:
     return "it keeps single items" if is_of_rows else None
 
 
-def _prepare_listing(problem: Compaction, policy: Programs, tiles: int) -> Callable[..., tuple[Tensor, Tensor]]:
-    """The launch takes the flags or items, the order and the inverse, and gives `Kept` and `Ends`."""
-    mode = (isinstance(problem, Runs), policy.items)
-    count = launcher(count_flags, tiles, policy.warps, problem.count, *mode)
-    totals = TensorSpec.contiguous((tiles,), torch.int32)
-    add_up = scans.cumsum.nest(input=totals, dim=0, reverse=False, exclusive=False)
-    list_kept = launcher(list_positions, tiles, policy.warps, problem.count, problem.size, *mode)
-    kept = TensorSpec.contiguous((problem.size + 1,), torch.int64)
-    allocate_totals, allocate_kept, has_room = problem.allocator(totals), problem.allocator(kept), bool(problem.size)
-
-    def launch(flags: Tensor, order: Tensor | None = None, inverse: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        count(flags, totals := allocate_totals())
-        kept, ends = allocate_kept(), add_up(totals)
-        if has_room or inverse is not None:
-            list_kept(flags, ends, order, kept, inverse)
-        return kept, ends
-
-    return launch
-
-
 def prepare(problem: Nonzero | Compress | Runs, policy: Programs, gpu: Gpu) -> Launch:
-    tiles, (shape, _, dtype) = sym_max(ceil_div(problem.count, policy.items), 1), problem.input
-    listing, pads = _prepare_listing(problem, policy, tiles), not isinstance(problem, Runs) or problem.pads
+    (shape, _, dtype), tiles = problem.input, sym_max(ceil_div(problem.count, policy.items), 1)
+    slice_tiles, finds_heads = ceil_div(tiles, policy.max_slices), isinstance(problem, Runs)
+    slices, pads = ceil_div(tiles, slice_tiles), not isinstance(problem, Runs) or problem.pads
+    writers = sym_max(slices, sym_min(ceil_div(problem.size, policy.items), policy.max_slices))
     extents = tuple([sym_max(extent, 1) for extent in shape[:0:-1]]) if isinstance(problem, Nonzero) else ()
-    programs = sym_max(ceil_div(problem.size, policy.items), 1)
-    write = launcher(
-        write_results, programs, policy.warps, extents, problem.count, problem.size, tiles, pads, policy.items
-    )
+    count = launcher(count_flags, slices, policy.warps, problem.count, slice_tiles, finds_heads, policy.items)
+    sizes = (extents, problem.count, problem.size, slices, slice_tiles)
+    write = launcher(write_kept, writers, policy.warps, *sizes, finds_heads, pads, policy.max_slices, policy.items)
+    measure = launcher(measure_runs, writers, policy.warps, problem.count, problem.size, pads, policy.items)
+    allocate_totals = problem.allocator(TensorSpec.contiguous((slices,), torch.int64))
+    allocate_starts = problem.allocator(TensorSpec.contiguous((problem.size + 1,), torch.int64))
+
+    def compact(flags: Tensor, *arguments: Any) -> None:
+        count(flags, totals := allocate_totals())
+        write(flags, totals, *arguments)
 
     def nonzero(input: Tensor, fill_value: Any, positions: Tensor, total: Tensor) -> None:
         columns = positions if shape else None
-        write(*listing(input), None, None, None, None, columns, total, 0, fill_bits(fill_value, torch.int64))
+        compact(input, None, None, None, None, None, columns, total, 0, fill_bits(fill_value, torch.int64))
 
     def compress(input: Tensor, mask: Tensor, fill_value: Any, kept: Tensor, total: Tensor) -> None:
-        write(*listing(mask), input, None, kept, None, None, total, fill_bits(fill_value, dtype), 0)
+        compact(mask, input, None, kept, None, None, None, total, fill_bits(fill_value, dtype), 0)
 
     def runs(input: Tensor, order: Any, fill_value: Any, values: Tensor, *others: Tensor) -> None:
         assert isinstance(problem, Runs)
-        inverse, counts, first = problem.asked_for(*others[:-1])
-        fill = fill_bits(fill_value, dtype)
-        write(*listing(input, order, inverse), input, order, values, counts, first, others[-1], fill, -1)
+        (inverse, counts, first), total = problem.asked_for(*others[:-1]), others[-1]
+        starts = None if counts is None else allocate_starts()
+        compact(input, input, order, values, inverse, starts, first, total, fill_bits(fill_value, dtype), -1)
+        if counts is not None:
+            measure(starts, total, counts)
 
     launches: dict[type, Launch] = {Nonzero: nonzero, Compress: compress, Runs: runs}
     return launches[type(problem)]

@@ -36,6 +36,11 @@ def is_eager() -> bool:
     return not (is_dynamo_compiling() or is_in_a_mode() or torch.jit.is_tracing() or are_transforms_active())
 
 
+def can_read(*operands: Tensor | None) -> bool:
+    """Whether the torch backend may branch on their values: that neither waits for a device nor breaks a transform."""
+    return is_eager() and all(each is None or (each.is_cpu and is_plain(each)) for each in operands)
+
+
 def needs_gradient(values: tuple[Any, ...]) -> bool:
     for value in values:  # any() of a generator takes three times as long
         if isinstance(value, Tensor) and value.requires_grad:

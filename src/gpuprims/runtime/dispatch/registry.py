@@ -183,10 +183,16 @@ def _try_kernel(
             return reason
         with preparing(preparation):
             launch = _prepare(entry, problem, gpu)
+            if not (is_triton or preparation.builds or any(map(_runs_cuda, preparation.children))):
+                require_available("cuda")  # a composition of CUDA kernels is no choice for Triton's
             return launch if operands is None else copying_inputs(problem, launch, operands)
     except BuildError as error:
         fall_back(error, preparation.preferred)
         return f"it cannot be built: {error.cause}"
+
+
+def _runs_cuda(call: Call) -> bool:
+    return any(each.builds for each in call.walk())
 
 
 def _prepare(entry: Entry, problem: Problem, gpu: Gpu) -> Launch:

@@ -85,7 +85,7 @@ class TritonForm:
 
     # The last part is an int32 of flags, all 0 in the identity. Its lowest bit is kept for a scan's head flag.
     has_flags: bool = False
-    # A cheaper form with the same state. A scan takes it for a tile unless `leaves_fast_path(extra, carry)`, a scalar.
+    # A cheaper form with the same state. A scan takes it for a tile unless `leaves_fast_path(extras, carry)`, a scalar.
     fast_path: "TritonForm | None" = None
     leaves_fast_path: JitFunction = None
 
@@ -152,3 +152,12 @@ def pick_state(state: tl.tuple, chosen: tl.tensor, AXIS: tl.constexpr) -> tl.tup
     for part in tl.static_range(len(state)):
         picked += (pick(state[part], chosen, AXIS),)
     return picked
+
+
+@triton.jit
+def gather_state(state: tl.tuple, index: tl.tensor, AXIS: tl.constexpr) -> tl.tuple:
+    """tl.gather for states."""
+    gathered: tl.tuple = ()
+    for part in tl.static_range(len(state)):
+        gathered += (tl.gather(state[part], tl.broadcast_to(index, state[part].shape), AXIS),)
+    return gathered

@@ -47,3 +47,34 @@ def store_items(Y: tl.tensor, at: tl.tensor, values: tl.tensor, mask: tl.tensor,
     else:
         for part in tl.static_range(len(Y)):
             tl.store(Y[part] + at * STRIDES[part], values[part], mask)
+
+
+@triton.jit
+def _interleave(steps: tl.tuple) -> tl.tensor:
+    SHAPE: tl.constexpr = steps[0].shape
+    RUN: tl.constexpr = len(steps)
+    box = steps[0]
+    if RUN > 1:
+        for _ in tl.static_range(RUN.bit_length() - 1):
+            pairs: tl.tuple = ()
+            for at in tl.static_range(len(steps) // 2):
+                both = tl.join(steps[at], steps[at + len(steps) // 2])
+                pairs += (tl.reshape(both, (SHAPE[0], SHAPE[1], SHAPE[2], 2 * RUN // len(steps))),)
+            steps = pairs
+        box = tl.reshape(tl.permute(steps[0], (0, 1, 3, 2)), (SHAPE[0], SHAPE[1] * RUN, SHAPE[2]))
+    return box
+
+
+@triton.jit
+def interleave_steps(steps: tl.tuple, STRIDES: tl.constexpr) -> tl.tensor:
+    """From items of [rows, runs, columns] for each step of the runs, to those of [rows, steps, columns]."""
+    if STRIDES is None:
+        box = _interleave(steps)
+    else:
+        box = ()
+        for part in tl.static_range(len(STRIDES)):
+            own: tl.tuple = ()
+            for turn in tl.static_range(len(steps)):
+                own += (steps[turn][part],)
+            box += (_interleave(own),)
+    return box

@@ -5,9 +5,17 @@ carrying its state from box to box. Where the chains are too few to fill the GPU
 program reduces its boxes, gets its prefix from lookback.py, and reads the boxes again, from the cache, to scan them.
 So each item moves from and to memory once.
 
+tl.associative_scan shuffles between lanes for every few items, which only a cheap operator can afford. So a box is cut
+into runs of consecutive steps, with a tensor for each step of the runs. A thread reduces its run serially, only the
+runs' totals are scanned, and the thread then scans its run from the total before it.
+
 A program waits only for programs with a lower index, which start first. The order of combination depends on the shape
 alone, so every run gives the same bits.
 """
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 import triton
@@ -15,11 +23,10 @@ import triton.language as tl
 from torch import Tensor
 
 from gpuprims.runtime.architecture import INTERPRETER, Gpu
-from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.symbolic import later, pin, sym_max, sym_min
-from gpuprims.runtime.triton import count_offsets_up_to, count_tiles, number_bits, number_from_bits, triton_dtype
-from gpuprims.runtime.triton.forms import TritonForm, identity, pick_state, reduce, scan, select
+from gpuprims.runtime.triton import count_tiles, number_bits, number_from_bits, triton_dtype
+from gpuprims.runtime.triton.forms import TritonForm, gather_state, identity, pick_state, reduce, scan, select
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.scan.associative import TupleScan
 from gpuprims.scan.combine.triton import is_long, needs_libdevice
@@ -27,89 +34,191 @@ from gpuprims.scan.policy import Boxes
 from gpuprims.scan.problem import Scan
 from gpuprims.scan.reference import assert_lengths
 from gpuprims.scan.triton import lookback
-from gpuprims.scan.triton.arrays import load_items, pointers_of, store_items, strides_of
-from gpuprims.scan.triton.heads import mark_heads, with_head_flags
+from gpuprims.scan.triton.arrays import interleave_steps, load_items, pointers_of, store_items, strides_of
+from gpuprims.scan.triton.heads import load_head_bits, mark_heads, prepare_head_bits, with_head_flags
+
+
+@dataclass(frozen=True)
+class ScanTraits:
+    """A scan's options, as one constexpr argument."""
+
+    identity: float
+    commutes: bool
+    cast: Any  # the type that items take before they are widened, if any
+    has_indices: bool
+    overflow_result: int | None
+    accumulator: Any
+    step: Any  # a type that holds any step
+    strides: tuple[int, ...] | None  # of items of several numbers, as arrays.py describes
+    exclusive: bool
+    reverse: bool
+    adjoint: bool
+
+    def __repr__(self) -> str:
+        """Triton puts it into the names of functions."""
+        return f"scan_{hashlib.sha256(repr(vars(self)).encode()).hexdigest()[:24]}"
 
 
 @triton.jit
-def _segment_heads(Offsets: tl.tensor, count: tl.tensor, edges: tl.tensor) -> tl.tensor:
-    """Whether an offset equals each of `edges`."""
-    low = count_offsets_up_to(Offsets, tl.min(edges) - 1, 0, count)
-    high = count_offsets_up_to(Offsets, tl.max(edges), low, count)
-    passed = count_offsets_up_to(Offsets, edges, low, high)
-    return tl.load(Offsets + passed - 1, passed > 0, -1) == edges
-
-
-@triton.jit
-def _widened(items: tl.tensor, ACCUMULATOR: tl.constexpr, STRIDES: tl.constexpr) -> tl.tensor:
+def _widened(items: tl.tensor, SCAN: tl.constexpr) -> tl.tensor:
     """An operator over several numbers widens them itself."""
-    if STRIDES is None:
-        items = items.to(ACCUMULATOR)
+    if SCAN.strides is None:
+        items = items.to(SCAN.accumulator)
     return items
 
 
 @triton.jit
-def _scan_box(
-    items: tl.tensor,
-    extra: tl.tensor,
-    heads: tl.tensor,
-    is_identity: tl.tensor,
-    start: tl.tuple,  # the state before each of `heads`, if that is not the identity
-    carry: tl.tuple,
-    OPERATOR: tl.constexpr,
-    IDENTITY: tl.constexpr,
-    REDUCES: tl.constexpr,
+def _locate(row: tl.tensor, step: tl.tensor, column: tl.tensor, sizes: tl.tuple, SCAN: tl.constexpr) -> tl.tuple:
+    """The items' places in memory, whether they exist, and their positions along the line."""
+    outer, length, inner = sizes
+    position = (length - 1 - step if SCAN.reverse else step).to(tl.int64)
+    return (row * length + position) * inner + column, (row < outer) & (column < inner) & (step < length), position
+
+
+@triton.jit
+def _load_runs(
+    X: tl.tensor,
+    Slopes: tl.tensor,
+    slope: tl.tensor,
+    slope_strides: tl.tuple,
+    row: tl.tensor,
+    first_step: tl.tensor,
+    column: tl.tensor,
+    sizes: tl.tuple,
+    head_bits: tl.tensor,
+    SCAN: tl.constexpr,
+    RUN: tl.constexpr,
+    EVICTION: tl.constexpr,
 ) -> tl.tuple:
-    """Returns the results, their states and the next carry. REDUCES asks for the carry alone, in any order."""
-    state = OPERATOR.lift(items, extra)
-    if is_identity is not None:
-        state = select(is_identity, identity(state, IDENTITY, OPERATOR), state)
-    if heads is not None:
-        if start is not None:
-            state = select(heads, OPERATOR.combine(start, state), state)
-        state = mark_heads(state, heads)
-    if REDUCES and heads is None:
-        carry = OPERATOR.combine(carry, reduce(state, 1, OPERATOR))
+    """Items and extras for each step. An exclusive scan reads each item a step late, and an adjoint each slope."""
+    STRIDES: tl.constexpr = SCAN.strides
+    BACK: tl.constexpr = 1 if SCAN.reverse else -1
+    items: tl.tuple = ()
+    extras: tl.tuple = ()
+    for turn in tl.static_range(RUN):
+        step = first_step + turn
+        at, inside, position = _locate(row, step, column, sizes, SCAN)
+        if SCAN.exclusive:
+            loaded = load_items(X, at + BACK * sizes[2], inside & (step > 0), STRIDES, EVICTION)
+        else:
+            loaded = load_items(X, at, inside, STRIDES, EVICTION)
+        if SCAN.cast is not None:
+            loaded = loaded.to(SCAN.cast)
+        items += (_widened(loaded, SCAN),)
+        if Slopes is not None:
+            own = (
+                row * slope_strides[0] + column * slope_strides[2] + (position + BACK * SCAN.adjoint) * slope_strides[1]
+            )
+            if SCAN.adjoint:
+                inside &= step > 0
+                if head_bits is not None:
+                    inside &= head_bits >> turn & 1 == 0
+            extras += (_widened(load_items(Slopes, own, inside, STRIDES, ""), SCAN),)
+        else:
+            extras += (tl.broadcast_to(step if SCAN.has_indices else slope, at.shape),)
+    return items, extras
+
+
+@triton.jit
+def _lift_runs(
+    items: tl.tuple,
+    extras: tl.tuple,
+    first_step: tl.tensor,
+    head_bits: tl.tensor,
+    start: tl.tuple,  # the state before each head, if that is not the identity
+    OPERATOR: tl.constexpr,
+    SCAN: tl.constexpr,
+) -> tl.tuple:
+    states: tl.tuple = ()
+    for turn in tl.static_range(len(items)):
+        state = OPERATOR.lift(items[turn], extras[turn])
+        is_head = head_bits >> turn & 1 != 0 if head_bits is not None else first_step + turn == 0
+        if SCAN.exclusive:
+            state = select(is_head, identity(state, SCAN.identity, OPERATOR), state)
+        if head_bits is not None:
+            if start is not None:
+                state = select(is_head, OPERATOR.combine(start, state), state)
+            state = mark_heads(state, is_head)
+        states += (state,)
+    return states
+
+
+@triton.jit
+def _scan_runs(
+    states: tl.tuple, carry: tl.tuple, OPERATOR: tl.constexpr, STORES: tl.constexpr, COMMUTES: tl.constexpr
+) -> tl.tuple:
+    """The inclusive state of each step if they are to be stored, and the next carry."""
+    total = states[0]
+    scanned: tl.tuple = ()
+    for turn in tl.static_range(1, len(states)):
+        total = OPERATOR.combine(total, states[turn])
+    RUNS: tl.constexpr = total[0].shape[1]
+    if COMMUTES and not STORES:
+        last = OPERATOR.combine(carry, reduce(total, 1, OPERATOR))
     else:
-        state = OPERATOR.combine(carry, scan(state, 1, OPERATOR))
-        carry = pick_state(state, (tl.arange(0, state[0].shape[1]) == state[0].shape[1] - 1)[None, :, None], 1)
-    return OPERATOR.result(state), state, carry
+        run, through = tl.arange(0, RUNS)[None, :, None], OPERATOR.combine(carry, scan(total, 1, OPERATOR))
+        last = pick_state(through, run == RUNS - 1, 1)
+        if STORES and len(states) > 1:
+            state = carry
+            if RUNS > 1:
+                state = select(run == 0, carry, gather_state(through, tl.maximum(run - 1, 0), 1))
+            for turn in tl.static_range(len(states) - 1):
+                state = OPERATOR.combine(state, states[turn])
+                scanned += (state,)
+        scanned += (through,)
+    return scanned, last
 
 
-@triton.jit(do_not_specialize=["outer", "boxes", "own_boxes", "programs", "chain_words", "offset_count", "slope"])
+@triton.jit
+def _store_runs(
+    Y: tl.tensor,
+    Indices: tl.tensor,
+    states: tl.tuple,
+    place: tl.tuple,
+    length: tl.tensor,
+    OPERATOR: tl.constexpr,
+    SCAN: tl.constexpr,
+) -> None:
+    STRIDES: tl.constexpr = SCAN.strides
+    values: tl.tuple = ()
+    winners: tl.tuple = ()
+    for turn in tl.static_range(len(states)):
+        value = OPERATOR.result(states[turn])
+        if SCAN.overflow_result is not None:
+            value = tl.where(value == value.to(Y.dtype.element_ty), value, SCAN.overflow_result)
+        values += (value.to(Y.dtype.element_ty) if SCAN.strides is None else value,)
+        if Indices is not None:
+            winners += (length - 1 - states[turn][1] if SCAN.reverse else states[turn][1],)
+    store_items(Y, place[0], interleave_steps(values, STRIDES), place[1], STRIDES)
+    if Indices is not None:
+        tl.store(Indices + place[0], interleave_steps(winners, None), place[1])
+
+
+@triton.jit(do_not_specialize=["outer", "boxes", "own_boxes", "programs", "chain_words", "slope_bits"])
 def scan_boxes(
     X: tl.tensor,
-    Offsets: tl.tensor,
+    Heads: tl.tensor,
     Slopes: tl.tensor,
     Initial: tl.tensor,
     Y: tl.tensor,
     Indices: tl.tensor,
     Nodes: tl.tensor,
-    slope: tl.int64,
+    slope_bits: tl.int64,
     outer: tl.tensor,
     length: tl.tensor,
     inner: tl.tensor,
     slope_strides: tl.tuple,
-    offset_count: tl.tensor,
     boxes: tl.tensor,  # of a chain
     own_boxes: tl.tensor,  # of a program
     programs: tl.tensor,  # of a chain
     chain_words: tl.tensor,
     OPERATOR: tl.constexpr,
-    IDENTITY: tl.constexpr,
     FAST_PATH: tl.constexpr,  # OPERATOR.fast_path, which Triton cannot pass on as an argument
-    COMMUTES: tl.constexpr,
-    CASTS_ITEMS: tl.constexpr,
-    OVERFLOW_RESULT: tl.constexpr,
-    ACCUMULATOR: tl.constexpr,
-    STRIDES: tl.constexpr,  # of items of several numbers, as arrays.py describes
-    STEP: tl.constexpr,
-    EXCLUSIVE: tl.constexpr,
-    REVERSE: tl.constexpr,
-    ADJOINT: tl.constexpr,
+    SCAN: tl.constexpr,
     ROWS: tl.constexpr,
     STEPS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    RUN: tl.constexpr,
     RADIX: tl.constexpr,
     WORDS: tl.constexpr,
 ) -> None:
@@ -117,75 +226,50 @@ def scan_boxes(
     strip, place_in_chain, row_tile = program % strips, program // strips % programs, program // strips // programs
     row = row_tile.to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None, None]
     column = (strip.to(tl.int64) * COLUMNS if COLUMNS > 1 else 0) + tl.arange(0, COLUMNS)[None, None, :]
-    is_line = (row < outer) & (column < inner)
-    BACK: tl.constexpr = 1 if REVERSE else -1
+    sizes = (outer, length, inner)
+    STRIDES: tl.constexpr = SCAN.strides
+    COMMUTES: tl.constexpr = SCAN.commutes and Heads is None
 
-    zeros = tl.zeros([ROWS, 1, COLUMNS], ACCUMULATOR)
+    zeros, slope = tl.zeros([ROWS, 1, COLUMNS], SCAN.accumulator), number_from_bits(slope_bits, SCAN.accumulator)
     nothing, one = zeros, zeros + 1
-    if STRIDES is not None:
+    if SCAN.strides is not None:
         nothing, one = (zeros,) * len(X), (zeros + 1, zeros)
-    carry = identity(OPERATOR.lift(nothing, zeros.to(STEP) if Indices is not None else nothing), IDENTITY, OPERATOR)
-    start = None
+    carry = OPERATOR.lift(nothing, zeros.to(SCAN.step) if SCAN.has_indices else nothing)
+    carry, start = identity(carry, SCAN.identity, OPERATOR), None
     if Initial is not None:
-        start = OPERATOR.lift(
-            _widened(load_items(Initial, row * inner + column, is_line, STRIDES, ""), ACCUMULATOR, STRIDES), one
-        )
+        start = load_items(Initial, row * inner + column, (row < outer) & (column < inner), STRIDES, "")
+        start = OPERATOR.lift(_widened(start, SCAN), one)
     # Where programs divide a chain, a first sweep that stores nothing finds each one's total.
     for STORES in tl.static_range(1 if Nodes is None else 0, 2):
         if STORES and Nodes is not None:
             Own = Nodes + (row_tile * strips + strip).to(tl.int64) * chain_words
-            carry = lookback.exclusive_prefix(Own, place_in_chain, programs, carry, OPERATOR, IDENTITY, RADIX, WORDS)
+            carry = lookback.exclusive_prefix(
+                Own, place_in_chain, programs, carry, OPERATOR, SCAN.identity, RADIX, WORDS
+            )
         if STORES and Initial is not None:
             carry = OPERATOR.combine(start, carry)
 
+        # A total in any order needs no runs, which along a row would make the loads strided.
+        OWN_RUN: tl.constexpr = 1 if COMMUTES and COLUMNS == 1 and not STORES else RUN
         box = place_in_chain * own_boxes
         while box < tl.minimum(place_in_chain * own_boxes + own_boxes, boxes):
-            # Load. An exclusive scan reads each item a step late, and an adjoint each slope.
-            step = box.to(tl.int64) * STEPS + tl.arange(0, STEPS)[None, :, None]
-            position = length - 1 - step if REVERSE else step
-            at, inside = (row * length + position) * inner + column, is_line & (step < length)
-            heads = _segment_heads(Offsets, offset_count, position + REVERSE) if Offsets is not None else None
-            is_identity = None
-            if EXCLUSIVE:
-                is_identity = step == 0
-                if Offsets is not None:
-                    heads |= is_identity
-                    is_identity = heads
-            EVICTION: tl.constexpr = "evict_first" if STORES else ""
-            source, is_read = at + BACK * inner if EXCLUSIVE else at, inside & (step > 0) if EXCLUSIVE else inside
-            items = load_items(X, source, is_read, STRIDES, EVICTION)
-            if CASTS_ITEMS:
-                items = items.to(Y.dtype.element_ty)
-            items = _widened(items, ACCUMULATOR, STRIDES)
-            if Slopes is not None:
-                own = (
-                    row * slope_strides[0] + column * slope_strides[2] + (position + BACK * ADJOINT) * slope_strides[1]
-                )
-                has_slope = inside & (step > 0) if ADJOINT else inside
-                if ADJOINT and heads is not None:
-                    has_slope &= ~heads
-                extra = _widened(load_items(Slopes, own, has_slope, STRIDES, ""), ACCUMULATOR, STRIDES)
+            first_step = box.to(SCAN.step) * STEPS + OWN_RUN * tl.arange(0, STEPS // OWN_RUN)[None, :, None]
+            head_bits = load_head_bits(Heads, first_step, length) if Heads is not None else None
+            EVICTION: tl.constexpr = "evict_first" if STORES and (RUN == 1 or COLUMNS > 1) else ""
+            items, extras = _load_runs(
+                X, Slopes, slope, slope_strides, row, first_step, column, sizes, head_bits, SCAN, OWN_RUN, EVICTION
+            )
+            place = _locate(row, box.to(SCAN.step) * STEPS + tl.arange(0, STEPS)[None, :, None], column, sizes, SCAN)
+            if FAST_PATH is None or OPERATOR.leaves_fast_path(extras, carry):
+                states = _lift_runs(items, extras, first_step, head_bits, start, OPERATOR, SCAN)
+                states, carry = _scan_runs(states, carry, OPERATOR, STORES, COMMUTES)
+                if STORES:
+                    _store_runs(Y, Indices, states, place, length, OPERATOR, SCAN)
             else:
-                extra = step.to(STEP) if Indices is not None else number_from_bits(slope, ACCUMULATOR)
-                extra = tl.broadcast_to(extra, at.shape)
-
-            # Scan.
-            if FAST_PATH is None or OPERATOR.leaves_fast_path(extra, carry):
-                values, state, carry = _scan_box(
-                    items, extra, heads, is_identity, start, carry, OPERATOR, IDENTITY, COMMUTES and not STORES
-                )
-            else:
-                values, state, carry = _scan_box(
-                    items, extra, heads, is_identity, start, carry, FAST_PATH, IDENTITY, COMMUTES and not STORES
-                )
-
-            # Store.
-            if STORES:
-                if OVERFLOW_RESULT is not None:
-                    values = tl.where(values == values.to(Y.dtype.element_ty), values, OVERFLOW_RESULT)
-                store_items(Y, at, values, inside, STRIDES)
-                if Indices is not None:
-                    tl.store(Indices + at, length - 1 - state[1] if REVERSE else state[1], inside)
+                states = _lift_runs(items, extras, first_step, head_bits, start, FAST_PATH, SCAN)
+                states, carry = _scan_runs(states, carry, FAST_PATH, STORES, COMMUTES)
+                if STORES:
+                    _store_runs(Y, Indices, states, place, length, FAST_PATH, SCAN)
             box += 1
 
 
@@ -206,18 +290,38 @@ def _form(problem: Scan) -> TritonForm:
     return with_head_flags(form) if problem.offset_count else form
 
 
+def _traits(problem: Scan) -> ScanTraits:
+    operator = problem.operator
+    return ScanTraits(
+        identity=operator.identity(problem.accumulator),
+        commutes=operator.commutes,
+        cast=triton_dtype(problem.outputs[0].dtype) if operator.casts_items else None,
+        has_indices=operator.has_indices,
+        overflow_result=operator.overflow_result,
+        accumulator=triton_dtype(problem.accumulator.to_real()),
+        step=tl.int64 if problem.is_long else tl.int32,
+        strides=_strides(problem),
+        exclusive=problem.exclusive,
+        reverse=problem.reverse,
+        adjoint=problem.adjoint,
+    )
+
+
 def prepare(problem: Scan, policy: Boxes, gpu: Gpu) -> Launch:
-    operator, form, strides = problem.operator, _form(problem), _strides(problem)
+    form, strides = _form(problem), _strides(problem)
     words = lookback.count_words(form)
     # A wide state takes more registers. The operator is inlined for each item, so a costly one takes long to compile.
-    width, is_costly = max(words // 4, 1), isinstance(problem, TupleScan) and is_long(problem.program)
+    width, is_costly = (
+        max(next_power_of_two(words) // 4, 1),
+        isinstance(problem, TupleScan) and is_long(problem.program),
+    )
     max_columns = max(policy.columns // width, 2)
     items = max(policy.items // max(width, 4 * is_costly), 2 * max_columns)
     columns = pin(min(next_power_of_two(problem.inner), max_columns))
     steps = pin(min(max(next_power_of_two(problem.length), 2), items // columns))
     if columns == max_columns:  # short lines leave room for a wider box
         columns = pin(min(next_power_of_two(problem.inner), items // steps))
-    rows = items // columns // steps
+    rows, run = items // columns // steps, min(max(items // policy.runs, 1), steps)
     boxes, chains = ceil_div(problem.length, steps), ceil_div(problem.outer, rows) * ceil_div(problem.inner, columns)
     own_boxes = boxes
     if chains < policy.min_chains_per_sm * gpu.multiprocessors or boxes > problem.max_serial_steps:
@@ -227,37 +331,30 @@ def prepare(problem: Scan, policy: Boxes, gpu: Gpu) -> Launch:
         own_boxes = max(own_boxes, policy.bytes_per_word * words // (steps * size))
         own_boxes = sym_max(sym_min(own_boxes, boxes * chains // gpu.multiprocessors), 1)
     programs = ceil_div(boxes, own_boxes)
-    radix = max(policy.fan_in // words // columns, policy.min_radix)
+    radix = max(policy.fan_in // columns, policy.min_radix)
     chain_words = lookback.count_nodes(programs, radix) * columns * words
     kernel = launcher(
         scan_boxes,
         chains * programs,
         policy.warps,
-        *(problem.outer, problem.length, problem.inner, problem.slope_strides, problem.offset_count),
-        *(boxes, own_boxes, programs, chain_words),
-        *(form, operator.identity(problem.accumulator), form.fast_path, operator.commutes),
-        *(operator.casts_items, operator.overflow_result),
-        *(triton_dtype(problem.accumulator.to_real()), strides, tl.int64 if problem.is_long else tl.int32),
-        *(problem.exclusive, problem.reverse, problem.adjoint),
-        *(rows, steps, columns, radix, words),
+        *(problem.outer, problem.length, problem.inner, problem.slope_strides, boxes, own_boxes, programs, chain_words),
+        *(form, form.fast_path, _traits(problem), rows, steps, columns, run, radix, words),
     )
+    find_heads = prepare_head_bits(problem) if problem.offset_count else lambda offsets: None
     sizes = later((problem, chains * chain_words if programs > 1 else 0))
 
     def launch(
         input: Tensor, offsets: Tensor, slopes: Tensor | float, initial: Tensor | None, *outputs: Tensor
     ) -> None:
         problem, node_words = sizes()
-        if problem.offset_count:
-            assert_offsets(offsets, problem.length)
         if problem.exclusive and input.data_ptr() == outputs[0].data_ptr():
             input = input.clone()  # a box reads the last item of the box before it, which may be overwritten by then
         nodes = torch.zeros(node_words, dtype=torch.int64, device=problem.device) if node_words else None
-        boundaries = offsets if problem.offset_count else None
         slope, arrays = 0, [input, slopes, initial, outputs[0]]
         if not isinstance(slopes, Tensor):
             slope, arrays[1] = number_bits(slopes, problem.accumulator.to_real()), None
         items, *others = map(pointers_of, arrays) if strides else arrays
-        kernel(items, boundaries, *others, outputs[1], nodes, slope)
+        kernel(items, find_heads(offsets), *others, outputs[1], nodes, slope)
         assert_lengths(problem, outputs[0])
 
     return launch

@@ -166,8 +166,11 @@ def _apply_map_to_zero(state: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def _has_infinite_slope(slopes: tl.tensor, carry: tl.tuple) -> tl.tensor:
-    return tl.max((tl.abs(slopes) == float("inf")) | (carry[2] & INFINITE_SLOPE != 0)) != 0
+def _has_infinite_slope(slopes: tl.tuple, carry: tl.tuple) -> tl.tensor:
+    is_infinite = carry[2] & INFINITE_SLOPE != 0
+    for turn in tl.static_range(len(slopes)):
+        is_infinite |= tl.abs(slopes[turn]) == float("inf")
+    return tl.max(is_infinite) != 0
 
 
 _FINITE_AFFINE = TritonForm(

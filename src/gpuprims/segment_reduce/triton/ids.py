@@ -27,7 +27,8 @@ def screen_ids(
     at = tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE)
     ids = tl.load(Ids + at, at < count, 0).to(tl.int64)
     is_inside, is_ignored = (ids >= 0) & (ids < limit), (ids == ignored) & IGNORES
-    tl.store(Out + at, tl.where(is_inside & ~is_ignored, ids, -1), at < count)
+    if Out is not None:
+        tl.store(Out + at, tl.where(is_inside & ~is_ignored, ids, -1), at < count)
     if Valid is not None:
         tl.store(Valid + 0 * at, 0, (at < count) & ~is_inside & ~is_ignored)
 

@@ -118,7 +118,8 @@ struct Queries {
         __syncthreads();
       }
       auto collect = [&](Entry entry) {
-        if (bracket.holds(entry)) entries[min(atomicAdd(&collected, 1), bracket.count - 1)] = entry;
+        if (!bracket.holds(entry)) return;
+        if (uint32_t place = atomicAdd(&collected, 1); place < bracket.count) entries[place] = entry;
       };
       if (kIsFloat && shape.propagates_nan) {
         uint32_t own_nan = kNoNan;

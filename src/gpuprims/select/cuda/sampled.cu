@@ -123,7 +123,8 @@ __device__ void append_entries(const Source& tile, Entry low, Entry high, uint32
   __syncthreads();
   tile.for_each([&](Entry entry) {
     see(entry);
-    if (entry - low <= high - low) staged[atomicAdd(&taken, 1) % kStagedEntries] = entry;
+    if (entry - low > high - low) return;
+    if (uint32_t place = atomicAdd(&taken, 1); place < kStagedEntries) staged[place] = entry;
   });
   __syncthreads();
   uint32_t count = taken;

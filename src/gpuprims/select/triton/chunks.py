@@ -1,7 +1,7 @@
 """A top-k from the best item of each chunk of a row, in one read.
 
 An item outside the k chunks with the best leaders has those k leaders before it. So a nested top-k picks the chunks,
-and a short sort of their items finishes. No program waits for another, and no step depends on timing.
+and another picks from their items. No program waits for another, and no step depends on timing.
 """
 
 import torch
@@ -12,15 +12,16 @@ from torch import Tensor
 from gpuprims import select
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div, previous_power_of_two
-from gpuprims.runtime.symbolic import isqrt, later, pin, sym_max, sym_min
+from gpuprims.runtime.symbolic import isqrt, pin, sym_max, sym_min
+from gpuprims.runtime.triton import count_tiles
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.select.policy import Chunks
-from gpuprims.select.positions import prepare_finish
 from gpuprims.select.problem import Selection
 from gpuprims.sort import operations as sorts
 from gpuprims.sort.triton.rows import ordered_keys
 
 MIN_CHUNK, MAX_CHUNK = 4, 1024
+GATHERED_ITEMS = 512  # by one program
 
 
 @triton.jit(do_not_specialize=["count", "chunks"])
@@ -46,8 +47,32 @@ def find_leaders(
     tl.store(Leaders + chunk, tl.min(keys, 1, keep_dims=True), chunk < count)
 
 
+@triton.jit(do_not_specialize=["chosen", "candidates", "length", "row_stride"])
+def gather_chunks(
+    X: tl.tensor,
+    Chosen: tl.tensor,  # ascending
+    Values: tl.tensor,
+    Positions: tl.tensor,
+    chosen: tl.int64,
+    candidates: tl.int64,  # of a row: the items of its chosen chunks, and those after its last chunk
+    length: tl.int64,
+    row_stride: tl.int64,
+    CHUNK: tl.constexpr,
+    ITEMS: tl.constexpr,
+) -> None:
+    tiles = count_tiles(candidates, ITEMS)
+    row, place = (
+        (tl.program_id(0) // tiles).to(tl.int64),
+        (tl.program_id(0) % tiles).to(tl.int64) * ITEMS + tl.arange(0, ITEMS),
+    )
+    is_chosen, inside = place // CHUNK < chosen, place < candidates
+    position = tl.load(Chosen + row * chosen + place // CHUNK, is_chosen, length // CHUNK) * CHUNK + place % CHUNK
+    tl.store(Values + row * candidates + place, tl.load(X + row * row_stride + position, inside), inside)
+    tl.store(Positions + row * candidates + place, position, inside)
+
+
 def _chunk_length(problem: Selection, policy: Chunks) -> int:
-    """It makes the two sorts about as long as each other."""
+    """It makes the two selections about as long as each other."""
     balanced = previous_power_of_two(isqrt(problem.length // problem.count))
     return sym_min(sym_max(balanced, MIN_CHUNK), min(MAX_CHUNK, policy.items))
 
@@ -68,17 +93,26 @@ def prepare(problem: Selection, policy: Chunks, gpu: Gpu) -> Launch:
     choose = select.operations.topk.nest(input=leaders, **options)
     chosen = TensorSpec.contiguous((problem.rows, problem.count), torch.int64)
     sort = sorts.sort_values.nest(input=chosen, dim=1, descending=False)
-    finish = prepare_finish(problem, problem.count * size + problem.length % size)
-    allocate, loose_end = problem.allocator(leaders), later((chunks * size, problem.length))
+    candidates = problem.count * size + problem.length % size
+    layout = (problem.count, candidates, problem.length, problem.row_stride, size, GATHERED_ITEMS)
+    gather = launcher(gather_chunks, problem.rows * ceil_div(candidates, GATHERED_ITEMS), policy.warps, *layout)
+    items = TensorSpec.contiguous((problem.outer, problem.inner, candidates), problem.dtype).permute(0, 2, 1)
+    options = {"k": problem.count, "largest": problem.descending, "sorted": problem.is_sorted}
+    finish = select.operations.topk.nest(input=items, dim=1, index_dtype=torch.int64, **options)
+    specs = (leaders, items, items._replace(dtype=problem.outputs[1].dtype))
+    allocate_leaders, *allocators = map(problem.allocator, specs)
 
-    def find_candidates(input: Tensor) -> Tensor:
-        """Its scratch is freed before the candidates are sorted."""
-        keys = allocate()
-        kernel(input, keys)
-        positions = (
-            torch.arange(size, device=input.device).add(sort(choose(keys)[1])[:, :, None], alpha=size).flatten(1)
-        )
-        loose = torch.arange(*loose_end(), device=input.device).expand(len(positions), -1)
-        return torch.cat([positions, loose], 1)
+    def choose_chunks(input: Tensor) -> Tensor:
+        """Its scratch is freed before the candidates are gathered."""
+        kernel(input, keys := allocate_leaders())
+        return sort(choose(keys)[1])
 
-    return lambda input, ranks, offsets, *outputs: finish(input, find_candidates(input), *outputs)
+    def launch(input: Tensor, ranks: None, offsets: None, values: Tensor, indices: Tensor) -> None:
+        chunks = choose_chunks(input)
+        items, positions = (allocate() for allocate in allocators)
+        gather(input, chunks, items, positions)
+        best, places = finish(items)
+        values.view(best.shape).copy_(best)
+        torch.gather(positions, 1, places, out=indices.view(best.shape))
+
+    return launch

@@ -141,7 +141,8 @@ __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void sample
   if (threadIdx.x == 0) round = first_phase > 0 ? first_round_of_rows(params.sizes) : Round{~0u};
   params.progress->tasks.run_phases([&](const Task& task) {
     uint32_t phase = first_phase + task.phase, number = phase / Sort::kSteps, step = phase % Sort::kSteps;
-    if (threadIdx.x == 0 && round.number != number) {
+    // Volatile, or the compiler would have every thread read it while thread 0 writes.
+    if (threadIdx.x == 0 && static_cast<volatile Round&>(round).number != number) {
       round = step == Sort::kSample ? Sort::begin_round(params, number) : params.progress->rounds[number % 2];
     }
     __syncthreads();
@@ -167,11 +168,11 @@ __global__ __launch_bounds__(Config::kMaxLeafThreads) void sort_deferred_leaves(
   }
 }
 
-// An earlier kernel must have set up the progress and the work queue, for a start at `first_step` of the first round.
+// An earlier kernel must have set up the progress and the work queue, for a start at `first_phase` of the first round.
 template <class Config>
-cudaError_t launch_sample_sort(const SampleSortParams<Config>& params, uint32_t first_step, cudaStream_t stream) {
+cudaError_t launch_sample_sort(const SampleSortParams<Config>& params, uint32_t first_phase, cudaStream_t stream) {
   Grid grid{params.sizes.blocks, Config::kThreads, SampleSort<Config>::kSharedBytes, true};
-  GPUPRIMS_TRY(launch<sample_sort<Config>>(grid, stream, params, first_step));
+  GPUPRIMS_TRY(launch<sample_sort<Config>>(grid, stream, params, first_phase));
   if constexpr (Config::kMaxLeafThreads > 0) {
     for (int leaf_class = 0; leaf_class < kLeafClasses; leaf_class++) {
       int threads = int(params.sizes.deferred[leaf_class].threads);
