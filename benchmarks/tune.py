@@ -49,7 +49,7 @@ CANDIDATES: dict[type, dict[str, Sequence[Any]]] = {
     sort.Block: {"blocks_per_sm": (1, 2, 3, 4)},
     sort.SampleSort: {"threads": (352, 384, 448, 512), "leaf_fill": (0.62, 0.8, 0.85, 0.9)},
     sort.FewGroups: {"threads": (256, 512), "blocks_per_sm": (1, 2)},
-    sort.Radix: {"threads": (256, 384, 512), "min_slice_items": (1024, 2048, 4096)},
+    sort.Radix: {"threads": (256, 512, 1024), "min_slice_items": (1024, 2048, 4096)},
     sort.Passes: {"programs_per_sm": (4, 8, 16)},
     sort.Rows: {"thread_items": (8, 16)},
     vectoradd.Strided: {"threads": (128, 256, 512), "vectors": (1, 2, 4)},

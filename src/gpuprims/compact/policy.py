@@ -27,7 +27,7 @@ class Programs:
 
 TILES = PolicyTable(Tiles())
 TRITON_TILES = PolicyTable(
-    Programs(warps=4, items=1024, max_slices=2048), interpreter=Programs(warps=1, items=32, max_slices=4)
+    Programs(warps=8, items=2048, max_slices=2048), interpreter=Programs(warps=1, items=32, max_slices=4)
 )
 
 

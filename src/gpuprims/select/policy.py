@@ -70,7 +70,7 @@ TOP_P = PolicyTable(
     SlicedRows(max_threads=1024, thread_items=16, min_length=17, min_slice=8192, min_slices_length=49152)
 )
 TRITON_ROWS = PolicyTable(
-    RowsInRegisters(max_length=16384, thread_items=32), interpreter=RowsInRegisters(max_length=128, thread_items=2)
+    RowsInRegisters(max_length=16384, thread_items=16), interpreter=RowsInRegisters(max_length=128, thread_items=2)
 )
 TRITON_CHUNKS = PolicyTable(Chunks(warps=4, items=4096, min_gain=4), interpreter=Chunks(warps=1, items=64, min_gain=2))
 

@@ -26,7 +26,10 @@ class SampleSort(Block):
 
 
 @dataclass(frozen=True)
-class Radix(Block):
+class Radix:
+    """One block to each multiprocessor."""
+
+    threads: int  # fewer are taken where shared memory is short
     thread_items: int = 16
     sector_items: int = 16  # that are written together; 1 turns write-combining off
     min_slice_items: int = 4096
@@ -78,7 +81,7 @@ BLOCK_3_WORDS = PolicyTable(Block(threads=512))
 
 RADIX_TINY = PolicyTable(Radix(threads=256, thread_items=4, sector_items=1, min_slice_items=1024, max_items=200_000))
 RADIX_SMALL = PolicyTable(Radix(threads=512, thread_items=8, sector_items=1, max_items=2**21))
-RADIX_LARGE = PolicyTable(Radix(threads=512, blocks_per_sm=2))
+RADIX_LARGE = PolicyTable(Radix(threads=1024))
 
 TINY = PolicyTable(SampleSort(threads=512, thread_items=4, max_items=TINY_ITEMS, leaf_fill=0.62))
 SMALL = PolicyTable(SampleSort(threads=768, thread_items=8, max_items=SMALL_ITEMS, leaf_fill=0.62))

@@ -249,10 +249,10 @@ def scan_boxes(
         if STORES and Initial is not None:
             carry = OPERATOR.combine(start, carry)
 
-        # A total in any order needs no runs, which along a row would make the loads strided.
-        OWN_RUN: tl.constexpr = 1 if COMMUTES and COLUMNS == 1 and not STORES else RUN
         box = place_in_chain * own_boxes
         while box < tl.minimum(place_in_chain * own_boxes + own_boxes, boxes):
+            # A total in any order needs no runs, which along a row would make the loads strided.
+            OWN_RUN: tl.constexpr = 1 if COMMUTES and COLUMNS == 1 and not STORES else RUN
             first_step = box.to(SCAN.step) * STEPS + OWN_RUN * tl.arange(0, STEPS // OWN_RUN)[None, :, None]
             head_bits = load_head_bits(Heads, first_step, length) if Heads is not None else None
             EVICTION: tl.constexpr = "evict_first" if STORES and (RUN == 1 or COLUMNS > 1) else ""

@@ -17,6 +17,8 @@ from gpuprims.select.problem import Selection
 from gpuprims.sort import operations as sorts
 from gpuprims.sort.triton.rows import ordered_keys
 
+MAX_WARPS = 16  # more would leave a thread too few registers
+
 
 @triton.jit(do_not_specialize=["rows", "inner", "rank", "count"])
 def select_in_rows(
@@ -84,7 +86,7 @@ def prepare(problem: Selection, policy: RowsInRegisters, gpu: Gpu) -> Launch:
     order = (problem.sign_bit, problem.infinity_bits, problem.descending)
     sizes = (problem.rows, problem.length, problem.row_stride, problem.inner, problem.first + problem.count - 1)
     mode = (problem.is_leading, propagates_nan, 8 * problem.dtype.itemsize)
-    programs, warps = ceil_div(problem.rows, rows), rows * padded // warp_items
+    programs, warps = ceil_div(problem.rows, rows), min(rows * padded // warp_items, MAX_WARPS)
     kernel = launcher(select_in_rows, programs, warps, *sizes, problem.count, *order, *mode, rows, padded)
     if not problem.is_sorted or problem.count == 1:
         return lambda input, ranks, offsets, *outputs: kernel(input, *outputs)

@@ -49,7 +49,7 @@ struct BlockSlice {
   __device__ int items_from(uint32_t at) const { return at < end ? min(end - at, BlockPartition::kTileItems) : 0; }
 };
 
-__global__ __launch_bounds__(kThreads, kBlocksPerSm) void count_digits(const __grid_constant__ RadixPass pass) {
+__global__ __launch_bounds__(kThreads) void count_digits(const __grid_constant__ RadixPass pass) {
   extern __shared__ uint4 shared[];
   BlockPartition& partition = reinterpret_cast<Storage*>(shared)->partition;
   BlockSlice slice(pass);
@@ -66,7 +66,7 @@ __global__ __launch_bounds__(kThreads, kBlocksPerSm) void count_digits(const __g
   partition.finish_count(pass.counts + blockIdx.x * kDigits);
 }
 
-__global__ __launch_bounds__(kThreads, kBlocksPerSm) void scatter_digits(const __grid_constant__ RadixPass pass) {
+__global__ __launch_bounds__(kThreads) void scatter_digits(const __grid_constant__ RadixPass pass) {
   extern __shared__ uint4 shared[];
   Storage& storage = *reinterpret_cast<Storage*>(shared);
   BlockPartition& partition = storage.partition;

@@ -1,5 +1,7 @@
 """Launches radix.cu."""
 
+import itertools
+
 from gpuprims.runtime.architecture import KIB, WARP_SIZE, Gpu
 from gpuprims.runtime.compiler.spec import Parameter
 from gpuprims.runtime.cuda import entry_point, specialize, with_scratch
@@ -21,26 +23,19 @@ def _variant(problem: Sort, policy: Radix, gpu: Gpu) -> dict[str, Parameter]:
     """The nearest to the policy that fits, by a bound on the kernel's Storage. Each build asserts that it fits."""
     value_bytes = items.value_bytes(problem)
 
-    def fits(threads: int, sector: int, blocks_per_sm: int) -> bool:
+    def fits(threads: int, sector: int) -> bool:
         slots = threads * policy.thread_items + 2 * DIGITS * (sector - 1)
         digit_bytes = 4 * (threads // WARP_SIZE + 1) + 25 + sector * (2 + value_bytes)
-        block_bytes = slots * max(value_bytes, 2) + slots // sector + DIGITS * digit_bytes
-        return blocks_per_sm * (block_bytes + KIB) <= gpu.shared_bytes + KIB
+        return slots * max(value_bytes, 2) + slots // sector + DIGITS * digit_bytes + KIB <= gpu.shared_bytes
 
-    sectors = [min(policy.sector_items, each) for each in (16, 8, 4)]
-    shapes = [(policy.threads, sector, blocks) for blocks in (policy.blocks_per_sm, 1) for sector in sectors]
-    threads, sector, blocks_per_sm = next((shape for shape in shapes if fits(*shape)), (256, sectors[-1], 1))
-    return {
-        "kThreads": threads,
-        "kBlocksPerSm": blocks_per_sm,
-        "kTileItemsPerThread": policy.thread_items,
-        "kSectorItems": sector,
-    }
+    shapes = itertools.product((policy.threads, 512, 256), (policy.sector_items, 8, 4))
+    threads, sector = next(shape for shape in shapes if fits(*shape))
+    return {"kThreads": threads, "kTileItemsPerThread": policy.thread_items, "kSectorItems": sector}
 
 
 def prepare(problem: Sort, policy: Radix, gpu: Gpu) -> Launch:
     policies = zip(policies_of("sort.cuda.radix", problem, gpu))  # they share a unit
-    slices = sym_max(gpu.multiprocessors * policy.blocks_per_sm // problem.rows, 1)
+    slices = sym_max(gpu.multiprocessors // problem.rows, 1)
     warp_items = WARP_SIZE * policy.thread_items
     slice_items = sym_max(ceil_div(problem.length, slices * warp_items) * warp_items, policy.min_slice_items)
     run = entry_point(

@@ -24,7 +24,7 @@ from gpuprims.vectoradd.copying import as_integers
 
 @triton.jit
 def merge_ties(
-    Bits: tl.tensor,
+    Keys: tl.tensor,
     Merged: tl.tensor,
     Changes: tl.tensor,
     count: tl.tensor,
@@ -35,13 +35,14 @@ def merge_ties(
     first, is_changed = tl.program_id(0).to(tl.int64) * ITEMS, tl.zeros([ITEMS], tl.int1)
     while first < count:
         at = tl.multiple_of(first, ITEMS) + tl.arange(0, ITEMS)
-        bits = tl.load(Bits + at, at < count, 0)
+        keys = tl.load(Keys + at, at < count, 0)
+        bits = keys.to(tl.core.get_int_dtype(keys.dtype.primitive_bitwidth, True), bitcast=True)
         if INFINITY == 0:
             merged = (bits != 0).to(bits.dtype)
         else:
             magnitude = bits & bits.dtype.get_int_max_value()
             merged = tl.where(magnitude > INFINITY, INFINITY | INFINITY >> 1, tl.where(magnitude == 0, 0, bits))
-        tl.store(Merged + at, merged, at < count)
+        tl.store(Merged + at, merged.to(bits.dtype).to(keys.dtype, bitcast=True), at < count)
         is_changed |= merged != bits
         first += tl.num_programs(0) * ITEMS
     tl.store(Changes + tl.program_id(0), tl.max(is_changed.to(tl.int32)))
@@ -49,7 +50,7 @@ def merge_ties(
 
 @triton.jit(do_not_specialize=["count", "length"])
 def restore_bits(
-    Bits: tl.tensor,
+    Keys: tl.tensor,
     Order: tl.tensor,
     Changes: tl.tensor,
     Sorted: tl.tensor,
@@ -63,7 +64,7 @@ def restore_bits(
         while first < count:
             at = first + tl.arange(0, ITEMS)
             source = at - at % length + tl.load(Order + at, at < count, 0)
-            tl.store(Sorted + at, tl.load(Bits + source, at < count), at < count)
+            tl.store(Sorted + at, tl.load(Keys + source, at < count), at < count)
             first += tl.num_programs(0) * ITEMS
 
 
@@ -84,11 +85,12 @@ def _prepare_rows(problem: Sort, policy: Passes, gpu: Gpu) -> Launch:
     allocate_keys, allocate_order = problem.allocator(keys), problem.allocator(keys._replace(dtype=torch.int64))
     allocate_changes = problem.allocator(TensorSpec.contiguous((programs,), torch.int32))
     layout, descending, gives_order = later(keys[:2]), problem.descending, problem.index_dtype == torch.int64
+    with_raw_bools = as_integers if keys.dtype == torch.bool else lambda tensor: tensor
 
     def launch(input: Tensor, payload: Any, offsets: Any, sorted_keys: Any, sorted_values: Any) -> None:
         rows = merged = input.detach().as_strided(*layout())
         if has_ties:
-            merge(as_integers(rows), as_integers(merged := allocate_keys()), changes := allocate_changes())
+            merge(with_raw_bools(rows), with_raw_bools(merged := allocate_keys()), changes := allocate_changes())
         result = allocate_keys() if sorted_keys is None else sorted_keys.view(rows.shape)
         order = sorted_values.view(rows.shape) if gives_order else allocate_order()
         with use_backend("torch"):  # so that under accelerate() it reaches torch's own kernel
@@ -99,6 +101,6 @@ def _prepare_rows(problem: Sort, policy: Passes, gpu: Gpu) -> Launch:
             elif sorted_values is not None and not gives_order:
                 sorted_values.view(rows.shape).copy_(order)
         if has_ties and sorted_keys is not None:
-            restore(as_integers(rows), order, changes, as_integers(result))
+            restore(with_raw_bools(rows), order, changes, with_raw_bools(result))
 
     return launch
