@@ -23,6 +23,8 @@ from gpuprims.runtime import cuda
 from gpuprims.runtime.compiler import build, cache, toolkit
 from gpuprims.runtime.dispatch import registry
 
+DEFAULT_SHARED_BYTES, RESERVED_BYTES = 48 * 1024, 1024
+
 # load_inline hides what the compiler says.
 REPORTING_NVCC = """#!/bin/sh
 "{nvcc}" -Xptxas=-v -include "{header}" '-DLAUNCH_LOG="{folder}/launches"' "$@" 2> "{folder}/report"
@@ -74,7 +76,13 @@ def _compile_triton(function, gpu, args, kwargs):
     kernel = triton.compile(ASTSource(function, signature, constants, attributes), target, options.__dict__)
     cubin = next(path for name, path in kernel.metadata_group.items() if name.endswith(".cubin"))
     report = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin], text=True)
-    return Launch(kernel.name, 32 * options.num_warps, int(re.search(r"REG:(\d+)", report)[1]), kernel.metadata.shared)
+    registers, static = map(int, re.search(r"REG:(\d+).*SHARED:(\d+)", report).groups())
+    # Triton asks for more than the default only by its own share, and knows nothing of what inline PTX declares.
+    assert (
+        kernel.metadata.shared > DEFAULT_SHARED_BYTES
+        or kernel.metadata.shared + static <= DEFAULT_SHARED_BYTES + RESERVED_BYTES
+    )
+    return Launch(kernel.name, 32 * options.num_warps, registers, kernel.metadata.shared)
 
 
 def empty_meta(shape, strides, dtype):

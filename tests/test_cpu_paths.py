@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 import gpuprims
 from benchmarks import cpu
 from gpuprims import bincount, compact, scan, select, sort
+from gpuprims.runtime.dispatch import modes
 from gpuprims.segment_reduce import prepare_segments, scatter, segment_expand, segment_reduce, segment_softmax
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16]
@@ -27,7 +28,7 @@ def _torch_backend():
 
 def check(function, *arguments, same=assert_same_bits, **keywords):
     quick = function(*arguments, **keywords)
-    with mock.patch.object(scan.reference, "is_eager", return_value=False):  # which `can_read` asks
+    with mock.patch.object(modes, "is_eager", return_value=False):  # which `can_read` asks
         general = function(*arguments, **keywords)
     for pair in zip(tree_leaves(quick), tree_leaves(general), strict=True):
         same(*pair)
@@ -177,3 +178,16 @@ def test_the_benchmark_runs(capsys, monkeypatch):
     assert cpu.main(["--items", "1000"]) == 0
     names = [line.split("float32")[0].strip() for line in capsys.readouterr().out.splitlines()[1:]]
     assert names == [case.name for case in cpu.cases(1000, torch.float32)]
+
+
+def test_a_rank_avoids_torchs_quadratic_selection():
+    """torch's kthvalue takes seconds on these, and minutes on ten times as many."""
+    x = torch.arange(1e5).roll(1)
+    with torch.profiler.profile() as profile:
+        assert select.median(x) == 49_999
+    assert {event.name for event in profile.events()} & {"aten::kthvalue", "aten::topk"} == {"aten::topk"}
+
+
+def test_narrow_gathered_rows_are_summed_in_float64():
+    data, graph = torch.tensor([1e8, 1, -1e8]), {"offsets": torch.tensor([0, 3]), "gather": torch.arange(3)}
+    assert segment_reduce(data, "sum", **graph) == 1

@@ -238,6 +238,23 @@ def test_huge_scan(huge):
     assert_equal(scan.cumsum(columns.view(3, -1), 0, dtype=torch.uint8)[:, -1], [1, 2, 3])
 
 
+def test_huge_ragged_scan(huge):
+    offsets = torch.tensor([5, 2**31 - 1, 2**31 + 1], device="cuda")
+    result = scan.cumsum(huge, dtype=torch.uint8, offsets=offsets)
+    assert result[[4, 5, 2**31 - 1, 2**31, 2**31 + 1, 2**31 + 2]].tolist() == [5, 1, 1, 2, 1, 2]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("gpu_backend", ["cuda"], indirect=True)
+@pytest.mark.parametrize(("count", "kernel"), [(2**31 - 1, "radix"), (2**31, "long_rows")])
+def test_huge_16_bit_keys_with_values(huge, count, kernel):
+    keys, values = huge[:count].short(), huge[:count]
+    keys[-1], keys[5], values[-1], values[5] = -300, 300, 7, 9
+    assert gpuprims.explain(sort.sort_by_key, keys, values).kernel.endswith(kernel)
+    ends = [each[[0, 1, -2, -1]].tolist() for each in sort.sort_by_key(keys, values)]
+    assert ends == [[-300, 1, 1, 300], [7, 1, 1, 9]]
+
+
 def test_huge_cummax(huge):
     huge[-3] = 2
     assert scan.cummax(huge).indices[[5, -4, -1]].tolist() == [5, HUGE - 4, HUGE - 3]

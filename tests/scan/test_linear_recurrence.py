@@ -105,6 +105,11 @@ def test_a_slope_that_is_infinite_along_a_whole_line(backend, kernel):
         assert_equal(actual, serially(a, b, 1, initial=-1).float())
 
 
+def test_a_nan_slope_at_a_head_reaches_its_own_segment(backend):
+    a, offsets = torch.tensor([nan, 1, 1, 1, nan, 1]), torch.tensor([0, 2, 4, 6])
+    assert_equal(backend.run(linear_recurrence, a, torch.ones(6), offsets=offsets), [nan, nan, 1, 2, nan, nan])
+
+
 def test_an_infinite_slope_times_a_state_of_zero_is_nan(backend):
     a, b = torch.tensor([inf, 1, 0, 1]), torch.ones(4)
     assert_equal(backend.run(linear_recurrence, a, b), [nan, nan, 1, 2])

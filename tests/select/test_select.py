@@ -51,6 +51,17 @@ def check_kth(backend, x, k, kernel=None):
     assert_equal(values, expected.values[..., k - 1])
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("gpu_backend", ["cuda"], indirect=True)
+@pytest.mark.parametrize(("repeats", "kernel"), [(1, "rows"), (5000, "by_sort")])
+def test_short_rows(gpu_backend, repeats, kernel):
+    for length in (1, 2, 9, 16, 64):
+        x = hard_rows(length).repeat(repeats, 1)
+        check_topk(gpu_backend, x, length, kernel=kernel)
+        check_kth(gpu_backend, x, (length + 1) // 2, kernel)
+        assert_equal(gpu_backend.run(median, x, 1, kernel=kernel).values, x.median(1).values)
+
+
 def test_the_examples(backend):
     x = torch.tensor([7, 9, 9, 1])
     assert_equal(backend.run(topk, x, 1).indices, [1])

@@ -6,12 +6,9 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime import torch_internals
-from gpuprims.runtime.architecture import MIB
 from gpuprims.runtime.checks import as_integer, as_number, check_fits
 from gpuprims.runtime.dispatch.jit_trace import traceable_size
 from gpuprims.runtime.dispatch.modes import is_eager
-
-MAX_UNTRIMMED_BYTES = 4 * MIB  # below it, a copy after the synchronisation would be a fifth of the call's time
 
 
 def checked_size(size: Any) -> int:
@@ -46,7 +43,7 @@ def read_count(count: Tensor) -> int:
 
 
 def trim(buffer: Tensor, count: int) -> Tensor:
-    """The start of a 1-D buffer. It is copied if that frees most of a large one."""
-    if is_eager() and (buffer.nbytes <= MAX_UNTRIMMED_BYTES or 2 * count > len(buffer)):
+    """The start of a 1-D buffer. It is copied if that frees most of the memory."""
+    if is_eager() and 2 * count > len(buffer):
         return buffer.resize_(count)
     return buffer.narrow(0, 0, count).clone()

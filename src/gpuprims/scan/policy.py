@@ -147,7 +147,7 @@ register(
     lambda problem: _has_long_rows(problem) and problem.input_rows <= 2**20,
 )
 register("scan.triton.boxes", TRITON_ROWS, _is_plain_sum, when=_has_long_rows)
-register("scan.triton.boxes", TRITON_COLUMNS, _is_plain_sum, when=lambda problem: problem.inner > 1)
+register("scan.triton.boxes", TRITON_COLUMNS, _is_plain_sum, when=lambda problem: problem.inner > 4)
 register("scan.triton.boxes", TRITON_ROW_RUNS, _is_scan, when=lambda problem: problem.inner == 1)
 register("scan.triton.boxes", TRITON_COLUMN_RUNS, _is_scan)
 register("scan.triton.pointwise", TRITON_POINTWISE, _is_pointwise)

@@ -175,9 +175,9 @@ def _sum_bags(table: Tensor, rows: Tensor, weights: Tensor | None, offsets: Tens
 def _fits_embedding_bag(problem: Aggregation, scatter: Scatter) -> bool:
     is_sum = problem.operator in (SUM, MEAN) and problem.dtype.is_floating_point and not problem.has_initials
     has_work = 0 not in (problem.length, problem.inner, scatter.count)
-    # Narrow rows would not repay the sort of their indices.
-    is_grouped = scatter.span is not None or (problem.segments.has_indices_alone and problem.has_wide_rows)
-    return is_sum and has_work and is_grouped and problem.outer == problem.heads == 1
+    is_grouped = scatter.span is not None or problem.segments.has_indices_alone
+    # Narrow rows would not repay the sort of their indices, and prepared segments must give the same sums.
+    return is_sum and has_work and is_grouped and problem.has_wide_rows and problem.outer == problem.heads == 1
 
 
 def _by_embedding_bag(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gpuprims.runtime.architecture import MIB, SECTOR_BYTES
+from gpuprims.runtime.architecture import INTERPRETER, MIB, SECTOR_BYTES
 from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
 from gpuprims.segment_reduce.ids import Screening
 from gpuprims.segment_reduce.item_gradients import RowGradients, WeightGradients
@@ -110,6 +110,9 @@ TRITON_LEVELS = PolicyTable(
     Levels(warps=1, items=512, columns=128, ranges=128, steps=16),
     interpreter=Levels(warps=1, items=256, columns=4, ranges=32, steps=2),
 )
+TRITON_NARROW_LEVELS = PolicyTable(
+    Levels(warps=1, items=256, columns=16, ranges=128, steps=16), interpreter=TRITON_LEVELS[INTERPRETER.key]
+)
 TRITON_SPREAD = PolicyTable(Tiles(warps=2, items=512, columns=128), interpreter=Tiles(warps=1, items=32, columns=4))
 TRITON_DOTS = PolicyTable(Tiles(warps=4, items=2048, columns=128), interpreter=Tiles(warps=1, items=64, columns=4))
 TRITON_IDS = PolicyTable(Tiles(warps=4, items=1024, columns=1), interpreter=Tiles(warps=1, items=32, columns=1))
@@ -148,6 +151,10 @@ def _is_mostly_empty(problem: Any) -> bool:
     return 0 < reduction.length < reduction.segments.count and not needs_every_aux
 
 
+def _has_narrow_rows(problem: Any) -> bool:
+    return reduction_of(problem).inner < 16 and not reduction_of(problem).has_wide_rows
+
+
 def _has_many_results(problem: Any) -> bool:
     """So many that a thread for each beats a warp for each."""
     return reduction_of(problem).outputs[0].numel > 2**13
@@ -171,6 +178,7 @@ register(
 )
 register("segment_reduce.cuda.spread", SPREAD, _spreads)
 register("segment_reduce.triton.counting", TRITON_IDS, _is_weighted_count)
+register("segment_reduce.triton.levels", TRITON_NARROW_LEVELS, of_kind(Reduction, Softmax), when=_has_narrow_rows)
 register("segment_reduce.triton.levels", TRITON_LEVELS, of_kind(Reduction, Softmax))
 register("segment_reduce.triton.weight_gradients", TRITON_DOTS, of_kind(WeightGradients))
 register("segment_reduce.triton.ids", TRITON_IDS, of_kind(Screening))

@@ -14,6 +14,7 @@ class Rows:
     max_threads: int
     thread_items: int  # that a thread should have of a row
     min_length: int  # a sorting network takes shorter rows
+    max_short_rows: int  # unless they are so few that the sort's further launches take longer
     max_length: int  # of a few rows, which would leave the other multiprocessors idle
     max_cached_length: int  # of any number of rows
 
@@ -62,7 +63,11 @@ class RowsInRegisters:
 
 
 WARP_ROWS = PolicyTable(WarpRows(threads=128, min_length=17, max_count=16))
-ROWS = PolicyTable(Rows(max_threads=512, thread_items=32, min_length=65, max_length=2**15, max_cached_length=2**18))
+ROWS = PolicyTable(
+    Rows(
+        max_threads=512, thread_items=32, min_length=65, max_short_rows=2**15, max_length=2**15, max_cached_length=2**18
+    )
+)
 SAMPLED = PolicyTable(
     Sampled(filter_threads=256, filter_blocks_per_sm=4, max_tile_bytes=2**16, max_samples=8192, max_last_list=2**16)
 )

@@ -49,7 +49,8 @@ def _leading_places(keys: Tensor, count: int, descending: bool) -> Tensor:
 
 
 def _place_of_rank(keys: Tensor, rank: int, propagates_nan: bool) -> Tensor:
-    bounds = keys.kthvalue(rank + 1, keepdim=True).values
+    # torch's kthvalue takes quadratic time on some orders, such as a rotated sorted one.
+    bounds = keys.topk(rank + 1, largest=False, sorted=False).values.amax(1, keepdim=True)
     has_nan = keys.amax(1, keepdim=True).isnan() if propagates_nan and keys.is_floating_point() else None
     ties, starts = _find_ties(keys, bounds if has_nan is None else bounds.masked_fill(has_nan, torch.nan))
     if len(ties) == len(keys):

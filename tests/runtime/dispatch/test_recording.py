@@ -50,7 +50,7 @@ def test_explain_prints_the_tree():
         ("sort.cuda.block_rows", 2),
     ]
     assert "\n  nests sort:\n    backend: cuda\n    kernel:  sort.cuda.block_rows\n" in str(call)
-    assert [each.backend for each in mixed.walk()] == ["triton", "cuda", "cuda"]
+    assert [each.backend for each in mixed.walk()] == ["triton", "cuda", "triton"]
 
 
 def test_it_holds_only_calls_that_run_in_its_block():

@@ -31,7 +31,7 @@ from gpuprims.runtime.triton.launch import launcher
 from gpuprims.scan.associative import TupleScan
 from gpuprims.scan.combine.triton import is_long, needs_libdevice
 from gpuprims.scan.policy import Boxes
-from gpuprims.scan.problem import Scan
+from gpuprims.scan.problem import Recurrence, Scan
 from gpuprims.scan.reference import assert_lengths
 from gpuprims.scan.triton import lookback
 from gpuprims.scan.triton.arrays import interleave_steps, load_items, pointers_of, store_items, strides_of
@@ -52,6 +52,7 @@ class ScanTraits:
     strides: tuple[int, ...] | None  # of items of several numbers, as arrays.py describes
     exclusive: bool
     reverse: bool
+    is_recurrence: bool
     adjoint: bool
 
     def __repr__(self) -> str:
@@ -125,7 +126,7 @@ def _lift_runs(
     extras: tl.tuple,
     first_step: tl.tensor,
     head_bits: tl.tensor,
-    start: tl.tuple,  # the state before each head, if that is not the identity
+    start: tl.tuple,  # the state before each head of a recurrence
     OPERATOR: tl.constexpr,
     SCAN: tl.constexpr,
 ) -> tl.tuple:
@@ -239,6 +240,8 @@ def scan_boxes(
     if Initial is not None:
         start = load_items(Initial, row * inner + column, (row < outer) & (column < inner), STRIDES, "")
         start = OPERATOR.lift(_widened(start, SCAN), one)
+    elif SCAN.is_recurrence and Heads is not None:  # a head's slope meets a state of zero, and so a NaN shows
+        start = carry
     # Where programs divide a chain, a first sweep that stores nothing finds each one's total.
     for STORES in tl.static_range(1 if Nodes is None else 0, 2):
         if STORES and Nodes is not None:
@@ -303,6 +306,7 @@ def _traits(problem: Scan) -> ScanTraits:
         strides=_strides(problem),
         exclusive=problem.exclusive,
         reverse=problem.reverse,
+        is_recurrence=isinstance(problem, Recurrence),
         adjoint=problem.adjoint,
     )
 

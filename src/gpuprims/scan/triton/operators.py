@@ -71,7 +71,8 @@ def _combine_monotone(earlier: tl.tuple, later: tl.tuple) -> tl.tuple:
 @triton.jit
 def _result_of_monotone(state: tl.tuple) -> tl.tensor:
     peak, own, others = state[0], _weight(state[0]), state[1].to(tl.float32)
-    z = 1 / (1 + 2 * own / others)
+    # Left to itself, the assembler fuses these in some copies and not in others, and a result may then step down.
+    z = 1 / tl.fma(2 * own, 1 / others, 1.0)
     series = tl.full(z.shape, 2 / 13, tl.float32)
     for power in tl.static_range(11, 0, -2):
         series = series * (z * z) + 2 / power

@@ -20,6 +20,8 @@ def declines(problem: Selection, policy: Rows, gpu: Gpu) -> str | None:
     length = _mean_length(problem)
     if reason := why_unfit(problem):
         return reason
+    if not problem.offsets and length < policy.min_length and problem.rows * problem.queries <= policy.max_short_rows:
+        return None
     if length < (MIN_SEGMENT_LENGTH if problem.offsets else policy.min_length):
         return "the rows or segments are so short that a sort is faster"
     if problem.count > MAX_COUNT or 2 * problem.count > length:
