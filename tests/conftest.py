@@ -17,7 +17,7 @@ if not HAS_GPU:
     if has_triton():
         import quick_interpreter  # Triton reads the variable as it is imported
 
-        quick_interpreter.patch_once_for_each_launch()
+        quick_interpreter.speed_up()
 os.environ["GPUPRIMS_BACKGROUND_JOBS"] = "0"  # each test builds just what it needs, and waits for it
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)

@@ -49,7 +49,7 @@ def test_a_wheel_holds_everything_and_runs_elsewhere(tmp_path):
 
 
 def test_build_reaches_every_cuda_kernel():
-    specs = list_builds([describe_gpu(*MODELS["sm_86"], 80)], function_names(), [torch.uint8, torch.float32])
+    specs = list_builds([describe_gpu(*MODELS["sm_86"], 80)], function_names(), [torch.uint8, torch.float16])
     kernels = {kernel for primitive in REGISTRY for kernel in kernels_with_source(primitive, "cuda")}
     assert {".".join(spec.source.with_suffix("").parts[-3:]) for spec in specs} == kernels
 

@@ -92,11 +92,11 @@ TRITON_COLUMNS = PolicyTable(
 # With more warps, Triton would copy every run to each of them to pass the totals on.
 TRITON_ROW_RUNS = PolicyTable(
     Boxes(warps=1, items=256, runs=32, boxes_per_program=16, light_boxes_per_program=8, fan_in=32),
-    interpreter=replace(_INTERPRETED_BOXES, runs=8),
+    interpreter=replace(_INTERPRETED_BOXES, runs=16),
 )
 TRITON_COLUMN_RUNS = PolicyTable(
     Boxes(warps=1, items=512, runs=32, boxes_per_program=8, light_boxes_per_program=4, fan_in=32),
-    interpreter=replace(_INTERPRETED_BOXES, runs=8),
+    interpreter=replace(_INTERPRETED_BOXES, runs=16),
 )
 TRITON_POINTWISE = PolicyTable(Flat(threads=128, thread_bytes=32), interpreter=Flat(threads=32, thread_bytes=8))
 
