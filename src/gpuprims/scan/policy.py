@@ -6,9 +6,9 @@ from typing import Any
 from gpuprims.runtime.architecture import MIB
 from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
 from gpuprims.scan.associative import MAX_KERNEL_SCALARS, TupleScan
-from gpuprims.scan.operators import MONOTONE_LOGSUMEXP
+from gpuprims.scan.operators import AFFINE, MONOTONE_LOGSUMEXP
 from gpuprims.scan.pointwise import Pointwise
-from gpuprims.scan.problem import Scan
+from gpuprims.scan.problem import Recurrence, Scan
 from gpuprims.scan.slope_gradient import SlopeGradient
 
 
@@ -86,15 +86,15 @@ TRITON_SMALL_ROWS = PolicyTable(
 TRITON_ROWS = PolicyTable(
     Boxes(warps=4, items=2048, runs=2048, boxes_per_program=4, fan_in=128), interpreter=_INTERPRETED_BOXES
 )
-TRITON_COLUMNS = PolicyTable(
+TRITON_BOXES = PolicyTable(
     Boxes(warps=2, items=1024, runs=1024, boxes_per_program=4, fan_in=64), interpreter=_INTERPRETED_BOXES
 )
 # With more warps, Triton would copy every run to each of them to pass the totals on.
-TRITON_ROW_RUNS = PolicyTable(
+TRITON_SHORT_RUNS = PolicyTable(
     Boxes(warps=1, items=256, runs=32, boxes_per_program=16, light_boxes_per_program=8, fan_in=32),
     interpreter=replace(_INTERPRETED_BOXES, runs=16),
 )
-TRITON_COLUMN_RUNS = PolicyTable(
+TRITON_LONG_RUNS = PolicyTable(
     Boxes(warps=1, items=512, runs=32, boxes_per_program=8, light_boxes_per_program=4, fan_in=32),
     interpreter=replace(_INTERPRETED_BOXES, runs=16),
 )
@@ -126,6 +126,16 @@ def _is_plain_sum(problem: Any) -> bool:
     return _is_scan(problem) and not (problem.has_pair_state or problem.offsets)
 
 
+def _is_ragged_recurrence(problem: Any) -> bool:
+    """With runs, Triton would take over a minute to compile it."""
+    return isinstance(problem, Recurrence) and problem.offsets is not None
+
+
+def _takes_short_runs(problem: Scan) -> bool:
+    """Along rows, long runs make the loads too strided. A real recurrence would take three times as long to compile."""
+    return problem.inner == 1 or problem.operator is AFFINE
+
+
 def _has_long_rows(problem: Scan) -> bool:
     return problem.inner == 1 and problem.length > 16
 
@@ -147,8 +157,9 @@ register(
     lambda problem: _has_long_rows(problem) and problem.input_rows <= 2**20,
 )
 register("scan.triton.boxes", TRITON_ROWS, _is_plain_sum, when=_has_long_rows)
-register("scan.triton.boxes", TRITON_COLUMNS, _is_plain_sum, when=lambda problem: problem.inner > 4)
-register("scan.triton.boxes", TRITON_ROW_RUNS, _is_scan, when=lambda problem: problem.inner == 1)
-register("scan.triton.boxes", TRITON_COLUMN_RUNS, _is_scan)
+register("scan.triton.boxes", TRITON_BOXES, _is_plain_sum, when=lambda problem: problem.inner > 4)
+register("scan.triton.boxes", TRITON_BOXES, _is_ragged_recurrence)
+register("scan.triton.boxes", TRITON_SHORT_RUNS, _is_scan, when=_takes_short_runs)
+register("scan.triton.boxes", TRITON_LONG_RUNS, _is_scan)
 register("scan.triton.pointwise", TRITON_POINTWISE, _is_pointwise)
 register("scan.triton.slope_gradient", TRITON_POINTWISE, _is_slope_gradient)
