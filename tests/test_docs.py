@@ -35,9 +35,9 @@ def test_example_runs(code):
 
 
 def test_the_api_examples_print_what_they_show():
-    session = doctest.DocTestParser().get_doctest("\n".join(blocks(API, "pycon")), {}, "api.md", None, 0)
+    examples = doctest.DocTestParser().get_doctest("\n".join(blocks(API, "pycon")), {}, "api.md", None, 0)
     report = []
-    assert not doctest.DocTestRunner(verbose=False).run(session, out=report.append).failed, "".join(report)
+    assert not doctest.DocTestRunner(verbose=False).run(examples, out=report.append).failed, "".join(report)
 
 
 def test_every_function_has_its_signature_and_an_example():
