@@ -1,8 +1,10 @@
 """Complex sums, products and recurrences."""
 
+import math
+
 import pytest
 import torch
-from support import SCAN_KERNELS, assert_equal, inf, random, random_offsets, scan_shape
+from support import SCAN_KERNELS, assert_equal, inf, nan, random, random_offsets, scan_shape
 from torch.testing import assert_close
 
 import gpuprims
@@ -59,6 +61,20 @@ def test_zeros_outlast_an_overflow(backend):
     assert_equal(backend.run(cumprod, x), [0] * len(x))
     a, b = torch.tensor([1, 0, 2j]), torch.tensor([complex(inf, 0), 1, 1])
     assert_equal(backend.run(linear_recurrence, a, b)[1:], [1, 1 + 2j])
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("kernel", SCAN_KERNELS)
+def test_a_slope_that_is_not_finite_spoils_even_a_state_of_zero(backend, kernel):
+    shape = scan_shape(backend, kernel)
+    choices = torch.tensor([1, 0, complex(nan, 0), complex(0, nan), complex(inf, 0)])
+    rare = backend.size(0.05, 0.002)
+    a = choices[torch.tensor([1, rare, rare, rare, rare]).multinomial(math.prod(shape), True)].view(shape)
+    is_spoilt, expected = torch.zeros(shape[::2], dtype=torch.bool), []
+    for slope in a.unbind(1):
+        expected.append(is_spoilt := (is_spoilt & (slope != 0)) | ~slope.isfinite())
+    result = backend.run(linear_recurrence, a, torch.zeros_like(a), 1, kernel=kernel)
+    assert_equal(~result.isfinite(), torch.stack(expected, 1))
 
 
 FUNCTIONS = {

@@ -156,6 +156,8 @@ def linear_recurrence(
         and (finite := _finite_recurrence(values, slopes, start, None if offsets is None else heads)) is not None
     ):
         return _restore(problem, finite, problem.outputs[0].dtype)
+    if slopes.is_complex():  # an infinite or NaN slope leaves no finite state, not even of zero
+        values = values.masked_fill(~slopes.isfinite(), complex(math.nan, math.nan))
     maps: State = (values, slopes.contiguous(), slopes == 0)
     has_tails = not slopes.is_complex() and not (is_readable and slopes.isfinite().all())
     if has_tails:

@@ -162,7 +162,11 @@ struct Affine<Complex<T>> {
 
   __device__ static State identity() { return {0, 1}; }
   __device__ static Complex<T> result(State map) { return map.value; }
-  __device__ static State lift(Complex<T> slope, Complex<T> item) { return {item, slope}; }
+
+  // A slope that is itself infinite or NaN leaves no finite state, not even of zero.
+  __device__ static State lift(Complex<T> slope, Complex<T> item) {
+    return {isfinite(slope) ? item : Complex<T>(NAN, NAN), slope};
+  }
 
   // A state of zero outlasts a slope that overflowed.
   __device__ static State combine(State earlier, State later) {

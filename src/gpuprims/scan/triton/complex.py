@@ -58,7 +58,10 @@ PROD = replace(SUM, lift=_lift_factor, combine=_multiply, rest_of_identity=(0, 0
 @triton.jit
 def _lift_map(items: tl.tuple, slopes: tl.tuple) -> tl.tuple:
     """The state is the value, the slope and the flags. A zero slope is a head."""
-    return _widen(items, slopes) + _widen(slopes, items) + (tl.where(_is_zero(slopes), HEAD, 0),)
+    real, imag = _widen(items, slopes)
+    slope = _widen(slopes, items)
+    zero_or_nan = slope[0] * 0 + slope[1] * 0  # an infinite or NaN slope leaves no finite state, not even of zero
+    return real + zero_or_nan, imag + zero_or_nan, slope[0], slope[1], tl.where(_is_zero(slopes), HEAD, 0)
 
 
 @triton.jit
