@@ -70,6 +70,7 @@ CANDIDATES: dict[type, dict[str, Sequence[Any]]] = {
         "max_last_list": (2**14, 2**16, 2**18),
     },
     selection.Chunks: {**_WARPS, "items": (2048, 4096, 8192)},
+    segments.Owners: {"threads": (256, 512), "blocks_per_sm": (1, 2), "strip_bytes": (64, 128, 256)},
     segments.MergePath: {
         "threads": (128, 256),
         "thread_bytes": (96, 128, 176),

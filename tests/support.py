@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 from torch.utils._pytree import tree_map_only
 
 import gpuprims
+from gpuprims.runtime.dispatch.operation import forget_plans
 from gpuprims.runtime.dispatch.registry import REGISTRY
 
 HAS_GPU = torch.cuda.is_available()
@@ -70,6 +73,16 @@ class Backend:
 
 def registered_kernels(primitive, backend=None):
     return sorted({entry.kernel for entry in REGISTRY[primitive] if backend in (None, entry.backend)})
+
+
+@contextmanager
+def without_kernel(kernel):
+    """Calls then go on to the next one, so that inputs that are quick to check reach the kernels of large ones."""
+    primitive = kernel.partition(".")[0]
+    with mock.patch.dict(REGISTRY, {primitive: [entry for entry in REGISTRY[primitive] if entry.kernel != kernel]}):
+        forget_plans()
+        yield
+    forget_plans()
 
 
 def kernels_with_source(primitive, backend):

@@ -52,6 +52,8 @@ FORMS = {
     "scatter_reduce mean": lambda t, i, s: t.scatter_reduce(0, rows(i, s), s, "mean"),
     "scatter_reduce mean alone": lambda t, i, s: t.scatter_reduce(0, elements(i, s), s, "mean", include_self=False),
     "scatter_reduce_ amax alone": lambda t, i, s: t.scatter_reduce_(0, rows(i, s), s, "amax", include_self=False),
+    "scatter_reduce_ mean alone": lambda t, i, s: t.scatter_reduce_(0, rows(i, s), s, "mean", include_self=False),
+    "scatter_reduce_ prod": lambda t, i, s: t.scatter_reduce_(0, rows(i, s), s, "prod"),
     "scatter_reduce amin": lambda t, i, s: t.long().scatter_reduce(0, rows(i, s), s.long(), "amin"),
     "scatter_reduce prod out": lambda t, i, s: torch.scatter_reduce(t, 0, rows(i, s), s, "prod", out=t.clone()),
     "index_put": lambda t, i, s: t.index_put((i - 2,), s, accumulate=True),
@@ -136,14 +138,20 @@ def test_a_few_rows_of_a_large_target_are_updated_alone(deterministic, monkeypat
     assert max(call.problem.outputs[0].numel for call in calls if call.name.startswith("segment_")) <= source.numel()
 
 
-@pytest.mark.parametrize(("count", "items", "width"), [(9, 9000, 17), (9000, 9000, 1), (10**5, 500, 16)])
+@pytest.mark.parametrize(
+    ("count", "items", "width"), [(9, 9000, 17), (9, 40_000, 17), (9, 300_000, 17), (9000, 40_000, 1), (10**6, 500, 4)]
+)
+@pytest.mark.parametrize(("reduce", "include_self"), [("sum", True), ("amax", True), ("amin", False), ("mean", False)])
 @pytest.mark.gpu
-def test_each_kernel_adds_in_place(deterministic, count, items, width):
-    values = random((count, width)).round(), torch.randint(9, (items,)) * (count // 9), random((items, width)).round()
-    expected = in_torch(lambda target, *others: target.index_add_(0, *others), *values)
+def test_each_kernel_reduces_in_place(deterministic, count, items, width, reduce, include_self):
+    def update(target, ids, source):
+        return target.scatter_reduce_(0, rows(ids, source), source, reduce, include_self=include_self)
+
+    values = random((count, width)).round(), torch.randint(8, (items,)) * (count // 9), random((items, width)).round()
+    expected = in_torch(update, *values)
     target, *others = deterministic.put(values)
-    assert calls_of(target.index_add_, 0, *others)[1]
-    assert_equal(target, expected)
+    assert calls_of(update, target, *others)[1]
+    assert_close(target.cpu(), expected, rtol=1e-6 * (reduce == "mean"), atol=0)
 
 
 def test_special_values_and_autograds_view_of_an_update(deterministic):

@@ -9,6 +9,8 @@ from gpuprims.runtime.dispatch.operation import forget_plans
 from gpuprims.segment_reduce import aggregation, prepare_segments, segment_expand, segment_reduce, segment_softmax
 
 WEIGHTED = ["sum", "mean", "max", "min"]
+pytestmark = pytest.mark.usefixtures("without_owners")
+
 DIFFERENTIABLE = [*WEIGHTED, "prod", "logsumexp"]
 WAYS = ["offsets", "indices", "prepared offsets", "prepared indices"]
 FILL = -7

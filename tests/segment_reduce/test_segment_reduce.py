@@ -6,6 +6,8 @@ from support import FLOATS, assert_equal, assert_within, inf, nan, random, rando
 
 from gpuprims.segment_reduce import segment_reduce
 
+pytestmark = pytest.mark.usefixtures("without_owners")
+
 REDUCTIONS = ["sum", "mean", "prod", "max", "min"]
 
 

@@ -9,6 +9,8 @@ from support import assert_equal, inf, nan, random, random_offsets
 from gpuprims import explain, record_calls, use_backend
 from gpuprims.segment_reduce import segment_reduce, segment_softmax
 
+pytestmark = pytest.mark.usefixtures("without_owners")
+
 DIFFERENTIABLE = ["sum", "mean", "prod", "max", "min", "logsumexp", "softmax"]
 WAYS = ["offsets", "rows of offsets", "sorted indices", "indices"]
 

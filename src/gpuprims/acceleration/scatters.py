@@ -16,6 +16,7 @@ from gpuprims.runtime.problem import TensorSpec, at_least_float32
 from gpuprims.segment_reduce import operations, segment_reduce
 from gpuprims.segment_reduce.arguments import flattened, without_expansion
 from gpuprims.segment_reduce.ids import screened
+from gpuprims.segment_reduce.operators import OPERATORS
 from gpuprims.segment_reduce.problem import WIDE_ROW_BYTES
 
 # Narrow float rows repay their grouping from this many ids, if as many meet in each row that torch's atomics queue.
@@ -23,6 +24,8 @@ MANY_IDS, CROWDED = 2**19, 8
 STALLING_TERMS = 256  # equal ones, after which a bfloat16 sum stays as it is
 # An update reads and writes only the rows that it names if the target has this many numbers, and rows for each id.
 LARGE_TARGET, SPARSE = 2**24, 8
+# To leave the target out, up to this many numbers reset their rows first, in fewer launches than counting the ids.
+MAX_RESET_NUMBERS = 2**22
 
 _REDUCTIONS = ("sum", "mean", "prod", "amax", "amin")
 
@@ -32,17 +35,40 @@ def _counts(ids: Tensor, dim: int, target: Tensor) -> Tensor:
     return bincount.bincount(ids, length=target.shape[dim]).view(-1, *[1] * (target.dim() - dim - 1))
 
 
+def _starting_from(
+    target: Tensor, dim: int, ids: Tensor, items: Tensor, reduce: str, out: Tensor | None = None
+) -> Tensor:
+    """`segment_reduce(..., initial=target)`, less the host's time for checks that have been made."""
+    return operations.aggregate.call(
+        data=items,
+        initials=target,
+        indices=ids,
+        reduce=reduce,
+        axis=dim,
+        unsafe=False,
+        num_segments=target.shape[dim],
+        indices_are_sorted=False,
+        out=out,
+    )
+
+
 def _reduced(target: Tensor, dim: int, ids: Tensor, items: Tensor, reduce: str, include_self: bool) -> Tensor:
     """By 1-D ids."""
-    options: dict[str, Any] = {"indices": ids, "axis": dim, "num_segments": target.shape[dim]}
     if not include_self:
-        result = segment_reduce(items, reduce, **options).to(target.dtype)
+        result = segment_reduce(items, reduce, indices=ids, axis=dim, num_segments=target.shape[dim]).to(target.dtype)
         return torch.where(_counts(ids, dim, target) > 0, result, target).contiguous()
     if reduce != "mean":
-        return segment_reduce(items, reduce, initial=target, **options).to(target.dtype)
+        result = _starting_from(target, dim, ids, items, reduce)
+        return result if result.dtype == target.dtype else result.to(target.dtype)
     wide = at_least_float32(target.dtype)  # torch counts the target as an item
-    sums = segment_reduce(items.to(wide), "sum", initial=target.to(wide), **options)
+    sums = _starting_from(target.to(wide), dim, ids, items.to(wide), "sum")
     return sums.div_(_counts(ids, dim, target) + 1).to(target.dtype)
+
+
+def _can_reduce_in_place(target: Tensor, items: Tensor, reduce: str, include_self: bool) -> bool:
+    """The kernels widen integers, take their results to be aligned, and leave `initial` out of a mean's count."""
+    is_supported = reduce != "mean" if include_self else items.numel() <= MAX_RESET_NUMBERS
+    return is_supported and target.dtype.is_floating_point and target.data_ptr() % VECTOR_BYTES == 0
 
 
 def _is_sparse(target: Tensor, dim: int, ids: Tensor) -> bool:
@@ -65,10 +91,10 @@ def _update(target: Tensor, dim: int, ids: Tensor, items: Tensor, reduce: str, i
         slots = torch.searchsorted(named, ids)
         rows = _reduced(target.index_select(dim, named), dim, slots, items, reduce, include_self)
         target.index_copy_(dim, ids, rows.index_select(dim, slots))
-    elif reduce == "sum" and include_self and target.is_floating_point() and target.data_ptr() % VECTOR_BYTES == 0:
-        # The kernel writes in place, and takes its results to be aligned.
-        options = {"axis": dim, "unsafe": False, "num_segments": count, "indices_are_sorted": False}
-        operations.aggregate.call(data=items, initials=target, indices=ids, reduce=reduce, **options, out=target)
+    elif _can_reduce_in_place(target, items, reduce, include_self):
+        if not include_self:
+            target.index_fill_(dim, ids.long(), OPERATORS[reduce].identity(target.dtype))
+        _starting_from(target, dim, ids, items, reduce, out=target)
     else:
         target.copy_(_reduced(target, dim, ids, items, reduce, include_self))
 

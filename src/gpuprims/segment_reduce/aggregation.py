@@ -45,11 +45,11 @@ class Aggregation(Reduction):
 
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
         find_offsets = prepare_offsets(self.segments) if self.segments.lengths else None
-        launch = prepare(self)
+        launch, defaults = prepare(self), self.numbers(None, None)
 
         def aggregate(data: Tensor, initials: Any, weights: Any, lengths: Any, offsets: Any, *others: Any) -> None:
             indices, order, gather, grouped_gather, _, _, _, initial, fill_value, *outputs = others
-            start, empty = self.numbers(initial, fill_value)
+            start, empty = defaults if initial is None and fill_value is None else self.numbers(initial, fill_value)
             boundaries = find_offsets(lengths)[0] if find_offsets else indices if offsets is None else offsets
             gather = gather if grouped_gather is None else grouped_gather
             launch(data, boundaries, order, gather, weights, start if initials is None else initials, empty, *outputs)

@@ -1,6 +1,6 @@
 """segment_reduce's kernels in the order that they are tried. Values are measured on an H100; others inherit them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuprims.runtime.architecture import INTERPRETER, MIB, SECTOR_BYTES
@@ -57,6 +57,16 @@ class FewIndices:
 
 
 @dataclass(frozen=True)
+class Owners:
+    threads: int
+    blocks_per_sm: int
+    strip_bytes: int  # the most of a row that one block takes
+    max_length: int
+    max_bytes: int  # of the items and the results
+    max_waves: int  # of blocks, each of which reads all the indices
+
+
+@dataclass(frozen=True)
 class ShortAxis:
     """One thread to each vector of results."""
 
@@ -90,6 +100,10 @@ FEW_INDICES = PolicyTable(FewIndices(max_length=2048, max_comparisons=2**23))
 OCCURRING_SEGMENTS = PolicyTable(FewIndices(max_length=2048, max_comparisons=2**23, comparisons_per_segment=32))
 SHORT_AXIS = PolicyTable(ShortAxis(max_length=128, max_stride_bytes=64))
 SMALL = PolicyTable(Small(max_length=2048, max_items=2**18, max_results=2**14))
+OWNERS = PolicyTable(
+    Owners(threads=512, blocks_per_sm=1, strip_bytes=128, max_length=2**15, max_bytes=32 * MIB, max_waves=4)
+)
+OWNERS_BY_OFFSETS = PolicyTable(replace(OWNERS["sm_90"], max_length=2**14, max_bytes=8 * MIB))
 MERGE_PATH = PolicyTable(MergePath(threads=256, thread_bytes=128, blocks_per_sm=6, min_tiles=3))
 CHUNKS = PolicyTable(Chunks(threads=128, blocks_per_sm=8, strip_bytes=512, share=128, min_tiles=4))
 CHUNKS_OF_A_TABLE = PolicyTable(
@@ -161,10 +175,12 @@ def _has_many_results(problem: Any) -> bool:
 
 
 register("segment_reduce.cuda.direct", FEW_INDICES, _reduces_by_unsorted_indices)
+register("segment_reduce.cuda.owners", OWNERS, _reduces_by_unsorted_indices)
 register("segment_reduce.cuda.direct", OCCURRING_SEGMENTS, _reduces_by_unsorted_indices, when=_is_mostly_empty)
 register("segment_reduce.cuda.direct", SHORT_AXIS, _reduces, when=_has_many_results)
 register("segment_reduce.cuda.direct", SMALL, _reduces)
 register("segment_reduce.cuda.direct", SHORT_AXIS, _reduces)
+register("segment_reduce.cuda.owners", OWNERS_BY_OFFSETS, _reduces)
 register("segment_reduce.cuda.counting", where=_is_weighted_count)
 register("segment_reduce.cuda.merge_path", MERGE_PATH, _reduces_in_place)
 register("segment_reduce.cuda.chunks", CHUNKS_OF_A_TABLE, _reduces, when=_rereads_rows)

@@ -46,11 +46,11 @@ class _Matchers:
         tensors = [at for at, value in enumerate(arguments) if isinstance(value, Tensor)]
         scope: dict[str, Any] = {f"type{at}": type(value) for at, value in enumerate(arguments) if at not in tensors}
         conditions = [f"type(a{at}) is type{at}" for at in range(len(arguments)) if at not in tensors]
-        has_duplicates = len({id(arguments[at]) for at in tensors}) < len(tensors)
-        self._groups = [[at] for at in tensors] if has_duplicates else [tensors]  # torch's guard refuses a tensor twice
-        guards = [f"guard{number}" for number in range(len(self._groups))]
-        for guard, group in zip(guards, self._groups, strict=True):
-            conditions.append(f"{guard}({', '.join(f'a{at}' for at in group)})")
+        # torch's guard refuses a tensor twice, so a repeated one is only compared with its first place.
+        firsts = {id(arguments[at]): at for at in reversed(tensors)}
+        conditions += [f"a{at} is a{first}" for at in tensors if (first := firsts[id(arguments[at])]) != at]
+        self._guarded = sorted(firsts.values())
+        conditions.append(f"guard({', '.join(f'a{at}' for at in self._guarded)})")
         if any(is_integral(arguments[at].dtype) for at in tensors):  # which may be promoted to the default dtype
             scope.update(default_dtype=torch.get_default_dtype, dtype=torch.get_default_dtype())
             conditions.append("default_dtype() is dtype")
@@ -58,27 +58,23 @@ class _Matchers:
         parameters = ", ".join(f"a{at}" for at in range(len(arguments) + len(numbers)))
         sizes = ", ".join([f"a{at}.shape, a{at}.stride()" for at in tensors] + [f"a{at}" for at in given])
         is_like, is_same = " and ".join(conditions), "".join(f"a{at} == numbers[{at}] and " for at in given)
-        start = f"lambda {', '.join(guards)}"
         self._for_any_size = eval(
-            f"{start}, target: lambda {parameters}: target({sizes}) if {is_like} else None", scope
+            f"lambda guard, target: lambda {parameters}: target({sizes}) if {is_like} else None", scope
         )
         self._for_same_size = eval(
-            f"{start}, numbers, found, search: lambda {parameters}: "
+            f"lambda guard, numbers, found, search: lambda {parameters}: "
             f"found if {is_same}{is_like} else search({parameters})",
             scope,
         )
 
     def for_any_size(self, arguments: Arguments, target: Callable[..., Any]) -> Callable[..., Any]:
         """A matcher that passes a call's sizes to `target`, or gives None if it differs in more than sizes."""
-        return self._for_any_size(*self._guards(guard_of_any_size, arguments), target)
+        return self._for_any_size(guard_of_any_size(*map(arguments.__getitem__, self._guarded)), target)
 
     def for_same_size(self, call: Arguments, found: Found, search: Callable[..., Any]) -> Callable[..., Any]:
         """A matcher that gives `found` for this call's sizes, without reading them in Python, and else searches."""
         numbers = [value if type(value) is int else None for value in call]  # a tensor must not be kept alive
-        return self._for_same_size(*self._guards(guard_of_these_sizes, call), numbers, found, search)
-
-    def _guards(self, make: Callable[..., Any], arguments: Arguments) -> list[Any]:
-        return [make(*map(arguments.__getitem__, group)) for group in self._groups]
+        return self._for_same_size(guard_of_these_sizes(*map(call.__getitem__, self._guarded)), numbers, found, search)
 
 
 def make_symbolic(trace: Trace, arguments: Arguments, numbers: Arguments) -> tuple[Arguments, Arguments]:

@@ -10,7 +10,7 @@
 // indices instead, and write only the segments that occur, into a result that is already filled.
 #include "chunking.cuh"
 #include "flat_offsets.cuh"
-#include "items.cuh"
+#include "members.cuh"
 #include "operators.cuh"
 
 using namespace gpuprims;
@@ -19,7 +19,6 @@ PARAMETERS
 
 using Config = ReduceConfig<In, Out, Accumulator, Operator, WideOperator, kEpilogue, kWidth>;
 using Source = Items<Config, kWeighting>;
-using VectorOperator = Config::VectorOperator;
 
 constexpr int kThreads = 128, kAtOnce = kLanes == 1 ? 4 : 16;
 static_assert(kLanes == 1 || kLanes == kWarpSize);  // so that the lanes that shuffle leave together
@@ -37,22 +36,6 @@ struct Params : ReduceParams<Config> {
   Outer outer;
   ResultIndexing indexing;
 };
-
-// A segment's items: a range of positions, or of a list of positions.
-struct Members {
-  int begin, end;
-  const uint16_t* list;
-
-  __device__ int position(int at) const { return kReadsIndices ? list[at] : at; }
-};
-
-__device__ inline Members between_offsets(const Params& params, int64_t slot) {
-  const ReduceShape& shape = params.shape;
-  params.check_indices();
-  int64_t first = params.offsets.raw(slot), last = params.offsets.raw(slot + 1);
-  if (shape.checks_offsets) assert_offsets(0 <= first && first <= last && last <= shape.rows);
-  return {int(clamp(first, 0, shape.rows)), int(clamp(last, 0, shape.rows))};
-}
 
 // All the lanes of a warp must call it. Each step loads all its indices first, so that few loads wait.
 __device__ inline Members matching_indices(const Params& params, int64_t segment) {
@@ -80,26 +63,6 @@ __device__ inline Members matching_indices(const Params& params, int64_t segment
   return {0, count, list};
 }
 
-template <bool kIsAligned, bool kGathers>
-__device__ Config::State reduce_serially(const Source& source, const Source::Column& column, const Members& members) {
-  auto state = VectorOperator::identity();
-#pragma unroll 1
-  for (int first = members.begin; first < members.end; first += kAtOnce) {
-    auto position = [&](int i) { return members.position(min(first + i, members.end - 1)); };
-    int64_t rows[kAtOnce];
-    Source::Column::Loaded loaded[kAtOnce];
-#pragma unroll
-    for (int i = 0; i < kAtOnce; i++) rows[i] = kGathers ? source.gather[position(i)] : position(i);
-#pragma unroll
-    for (int i = 0; i < kAtOnce; i++) loaded[i] = column.load<kIsAligned>(rows[i], position(i), 0);
-#pragma unroll
-    for (int i = 0; i < kAtOnce; i++) {
-      if (first + i < members.end) state = VectorOperator::combine(state, column.lift(loaded[i], position(i)));
-    }
-  }
-  return state;
-}
-
 __global__ __launch_bounds__(kThreads) void reduce_directly(const __grid_constant__ Params params) {
   const ReduceShape& shape = params.shape;
   const Source& source = params.source;
@@ -113,16 +76,14 @@ __global__ __launch_bounds__(kThreads) void reduce_directly(const __grid_constan
   bool is_index = kReadsIndices && indexing.has_slot_for_each_index;
   int64_t segment = is_index ? params.offsets.raw(slot) : slot, first_column = vector * kWidth - row * shape.columns;
   auto column = source.column(shape, {outer, first_column}, 0, 0);
-  Members members =
-      kReadsIndices ? matching_indices(params, segment) : between_offsets(params, outer * params.outer.pitch + segment);
+  if (!kReadsIndices) params.check_indices();
+  Members members = kReadsIndices
+                        ? matching_indices(params, segment)
+                        : between_offsets(params.offsets, outer * params.outer.pitch + segment, shape.checks_offsets);
   if (is_index && (uint64_t(segment) >= uint64_t(shape.segments) || members.position(0) != slot)) return;
   int length = members.end - members.begin;
   if (kLanes > 1) members.begin += lane * kChunkItems, members.end = min(members.end, members.begin + kChunkItems);
-  auto reduce = [&](auto gathers) {
-    return source.has_aligned_vectors() ? reduce_serially<true, gathers()>(source, column, members)
-                                        : reduce_serially<false, gathers()>(source, column, members);
-  };
-  auto state = source.gather.data ? reduce(std::true_type()) : reduce(std::false_type());
+  auto state = reduce_members<Config, kAtOnce>(source, column, members);
   if (kLanes > 1 && length > kChunkItems) {
     auto total = Config::WideVectorOperator::identity();
 #pragma unroll 1
