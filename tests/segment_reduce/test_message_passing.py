@@ -239,6 +239,12 @@ def test_fill_value(backend, reduce):
         torch.testing.assert_close(filled, plain.masked_fill((offsets.diff() == 0)[:, None], FILL))
 
 
+def test_equal_fill_values_keep_their_own_sign(backend):
+    for zero in (0.0, -0.0, 0.0):
+        filled = backend.run(segment_reduce, torch.ones(2), "sum", offsets=torch.tensor([0, 0, 2]), fill_value=zero)
+        assert_same_bits(filled, torch.tensor([zero, 2]))
+
+
 def test_fill_value_overrides_initial(backend):
     options = {"lengths": torch.tensor([0, 2]), "initial": 10, "fill_value": 3}
     assert_equal(backend.run(segment_reduce, torch.tensor([1, 2]), "sum", **options), [3, 13])

@@ -25,7 +25,7 @@ from gpuprims.segment_reduce.boundaries import (
     without_lengths,
 )
 from gpuprims.segment_reduce.operators import MEAN, SUM, find_operator
-from gpuprims.segment_reduce.problem import Reduction, choose_operator, plain_reduction
+from gpuprims.segment_reduce.problem import Reduction, choose_operator, plain_reduction, remembered
 from gpuprims.segment_reduce.reference import as_outputs
 from gpuprims.segment_reduce.scatter import Results, Scatter, select_rows
 
@@ -45,11 +45,11 @@ class Aggregation(Reduction):
 
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
         find_offsets = prepare_offsets(self.segments) if self.segments.lengths else None
-        launch, defaults = prepare(self), self.numbers(None, None)
+        launch, numbers = prepare(self), remembered(self.numbers)
 
         def aggregate(data: Tensor, initials: Any, weights: Any, lengths: Any, offsets: Any, *others: Any) -> None:
             indices, order, gather, grouped_gather, _, _, _, initial, fill_value, *outputs = others
-            start, empty = defaults if initial is None and fill_value is None else self.numbers(initial, fill_value)
+            start, empty = numbers(initial, fill_value)
             boundaries = find_offsets(lengths)[0] if find_offsets else indices if offsets is None else offsets
             gather = gather if grouped_gather is None else grouped_gather
             launch(data, boundaries, order, gather, weights, start if initials is None else initials, empty, *outputs)

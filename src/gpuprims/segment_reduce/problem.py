@@ -1,5 +1,6 @@
 """Checks a segment reduction or softmax, and views its data as [outer, length, inner]."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +26,15 @@ from gpuprims.vectoradd.copying import FastCopyProblem
 
 # From this width up, a segment's sum depends on its own items alone.
 WIDE_ROW_BYTES = 64
+
+
+def remembered[Result](function: Callable[..., Result]) -> Callable[..., Result]:
+    """For a launch's function of the call's numbers, since rounding one by torch takes as long as a small launch.
+
+    Their text tells apart those that are equal, such as 0.0 and -0.0.
+    """
+    cached = functools.lru_cache(8)(lambda text, numbers: function(*numbers))
+    return lambda *numbers: cached(repr(numbers), numbers)
 
 
 @dataclass
@@ -109,12 +119,12 @@ class Reduction(SegmentedProblem):
 
     def bind(self, prepare: Callable[[Any], Launch]) -> Launch:
         find_offsets = prepare_offsets(self.segments) if self.segments.lengths else None
-        launch, defaults = prepare(self), self.starting_values(None)
+        launch, defaults, starting_values = prepare(self), self.starting_values(None), remembered(self.starting_values)
 
         def reduce(
             data: Tensor, lengths: Any, offsets: Any, indices: Any, order: Any, initial: Any, *outputs: Tensor
         ) -> None:
-            values = defaults if initial is None else self.starting_values(initial)
+            values = defaults if initial is None else starting_values(initial)
             boundaries = find_offsets(lengths)[0] if find_offsets else indices if offsets is None else offsets
             launch(data, boundaries, order, None, None, *values, *outputs)
 
