@@ -40,6 +40,15 @@ def test_long_rows_in_slices_and_whole(gpu_backend, dtype):
     assert_equal(gpu_backend.run(top_p_mask, probs.repeat(20, 1), p.repeat(20), kernel="top_p"), expected.repeat(20, 1))
 
 
+@pytest.mark.parametrize("copies", [1, 30])
+def test_long_rows_that_do_not_sum_to_one(gpu_backend, copies):
+    """Most of their mass is in items that a row of probabilities could pass over. Some have crowded candidates."""
+    logits = random((5, 70_001)) * torch.tensor([3, 1, 0.3, 0.03, 0])[:, None]
+    for total in (0.2, 0.3001, 0.5, 7):
+        probs = (logits.softmax(1) * total).repeat(copies, 1)
+        assert_equal(gpu_backend.run(top_p_mask, probs, 0.3, kernel="top_p"), oracle(probs, 0.3))
+
+
 def test_sums_keep_small_items(backend):
     count = backend.size(30, 2**16)
     probs = torch.cat([torch.full((count,), 2.0**-38), torch.tensor([0.5])])
