@@ -15,7 +15,8 @@ pytestmark = [pytest.mark.gpu, pytest.mark.parametrize("gpu_backend", ["cuda"], 
 
 @pytest.mark.parametrize("name", [*ways.DIFFERENTIABLE, "argmax", "argmin"])
 def test_every_reduction(gpu_backend, name):
-    for way, shape in [("indices", (1, 5000, 20)), ("offsets", (3, 2500, 4)), ("sorted indices", (1, 3000, 1))]:
+    by_indices = [("indices", shape) for shape in [(1, 5000, 20), (3, 257, 16), (1, 1, 1)]]
+    for way, shape in [*by_indices, ("offsets", (3, 2500, 4)), ("sorted indices", (1, 3000, 1))]:
         ways.check(gpu_backend, name, way, shape, kernel="owners")
 
 

@@ -106,19 +106,23 @@ def test_many_outer_rows_share_a_tile(gpu_backend, name, way, inner, kernel):
     check(gpu_backend, name, way, (7000 // inner, 150, inner), count=5, kernel=kernel)
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 255, 3), (3, 257, 16), (1, 2048, 33)], ids=str)
-@pytest.mark.parametrize("name", [*DIFFERENTIABLE, "argmax", "argmin"])
-def test_few_indices_take_one_launch(gpu_backend, name, shape):
-    check(gpu_backend, name, "indices", shape, kernel="direct")
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 255, 3), (3, 257, 16), (1, 2048, 1)], ids=str)
+@pytest.mark.parametrize("name", ["sum", "mean", "prod", "max", "logsumexp", "argmin"])
+def test_few_indices_among_many_segments_are_not_grouped(gpu_backend, name, shape):
+    data, ids = random(shape).sign(), make_segments("indices", *shape[:2], 7)[0]["indices"]
+    segments = {"indices": ids * 400, "num_segments": 3000, "axis": 1}
+    actual = gpu_backend.run(apply, data, name, **segments, kernel="direct")
+    with use_backend("torch"):
+        torch.testing.assert_close(actual, apply(data, name, **segments), equal_nan=True)
     if gpu_backend.name == "cuda":
-        data, segments = gpu_backend.put((random(shape), make_segments("indices", *shape[:2], 7)[0]))
-        assert "group_by" not in [call.name for call in explain(apply, data, name, axis=1, **segments).walk()]
+        assert not explain(apply, data.cuda(), name, **gpu_backend.put(segments)).children
 
 
 def test_few_unsafe_indices_in_no_segment_are_left_out(gpu_backend):
-    ids = torch.tensor([2, -1, 0, 3, 2**32, 2, -(2**40)])
-    segments = {"indices": ids, "num_segments": 3, "unsafe": True}
-    assert_equal(gpu_backend.run(segment_reduce, torch.arange(7.0), "sum", **segments, kernel="direct"), [2, 0, 5])
+    ids = torch.tensor([2, -1, 0, 9, 2**32, 2, -(2**40)])
+    segments = {"indices": ids, "num_segments": 9, "unsafe": True}
+    sums = gpu_backend.run(segment_reduce, torch.arange(7.0), "sum", **segments, kernel="direct")
+    assert_equal(sums, [2, 0, 5, *[0] * 6])
 
 
 def test_malformed_offsets_of_outer_rows_stay_inside(gpu_backend):

@@ -48,19 +48,18 @@ class Small:
 
 @dataclass(frozen=True)
 class FewIndices:
-    """One warp to each result, which picks its rows from all the indices."""
+    """One warp to each index and column, which picks its segment's rows from all the indices."""
 
     max_length: int
-    max_comparisons: int  # of an index with a segment, over all the results
-    # If positive, the warps go to the indices, and each segment that is so spared allows this many more comparisons.
-    comparisons_per_segment: int = 0
+    max_comparisons: int  # of two indices, over all the warps
+    comparisons_per_segment: int  # that are allowed beyond those, since grouping takes time for each segment
 
 
 @dataclass(frozen=True)
 class Owners:
     threads: int
     blocks_per_sm: int
-    strip_bytes: int  # the most of a row that one block takes
+    strip_bytes: int  # of a row, that one block takes unless there are many segments
     max_length: int
     max_bytes: int  # of the items and the results
     max_waves: int  # of blocks, each of which reads all the indices
@@ -96,12 +95,11 @@ class Levels(Tiles):
     steps: int  # that a program takes through a block
 
 
-FEW_INDICES = PolicyTable(FewIndices(max_length=2048, max_comparisons=2**23))
 OCCURRING_SEGMENTS = PolicyTable(FewIndices(max_length=2048, max_comparisons=2**23, comparisons_per_segment=32))
 SHORT_AXIS = PolicyTable(ShortAxis(max_length=128, max_stride_bytes=64))
 SMALL = PolicyTable(Small(max_length=2048, max_items=2**18, max_results=2**14))
 OWNERS = PolicyTable(
-    Owners(threads=512, blocks_per_sm=1, strip_bytes=128, max_length=2**15, max_bytes=32 * MIB, max_waves=4)
+    Owners(threads=512, blocks_per_sm=1, strip_bytes=128, max_length=2**15, max_bytes=32 * MIB, max_waves=2)
 )
 OWNERS_BY_OFFSETS = PolicyTable(replace(OWNERS["sm_90"], max_length=2**14, max_bytes=8 * MIB))
 MERGE_PATH = PolicyTable(MergePath(threads=256, thread_bytes=128, blocks_per_sm=6, min_tiles=3))
@@ -174,7 +172,7 @@ def _has_many_results(problem: Any) -> bool:
     return reduction_of(problem).outputs[0].numel > 2**13
 
 
-register("segment_reduce.cuda.direct", FEW_INDICES, _reduces_by_unsorted_indices)
+register("segment_reduce.cuda.counting", where=_is_weighted_count, when=lambda problem: problem.length > 2**13)
 register("segment_reduce.cuda.owners", OWNERS, _reduces_by_unsorted_indices)
 register("segment_reduce.cuda.direct", OCCURRING_SEGMENTS, _reduces_by_unsorted_indices, when=_is_mostly_empty)
 register("segment_reduce.cuda.direct", SHORT_AXIS, _reduces, when=_has_many_results)

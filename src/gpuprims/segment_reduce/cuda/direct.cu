@@ -5,9 +5,8 @@
 // segment is long. No block waits for another. Each lane of a warp takes one chunk, so the order of combination is that
 // of chunking.cuh, and a sum has the same bits here as in a larger input.
 //
-// Given a few unsorted indices in place of offsets, each warp compares them all with its segment. That is more work
-// than grouping them first, but saves two launches. Where the segments far outnumber the indices, warps go to the
-// indices instead, and write only the segments that occur, into a result that is already filled.
+// Given a few unsorted indices among many segments, warps go to the indices, and each compares them all with its own.
+// They write only the segments that occur, into a result that is already filled.
 #include "chunking.cuh"
 #include "flat_offsets.cuh"
 #include "members.cuh"
@@ -25,10 +24,9 @@ static_assert(kLanes == 1 || kLanes == kWarpSize);  // so that the lanes that sh
 static_assert(!kReadsIndices || (kLanes == kWarpSize && kWidth == 1));
 static_assert(kMaxSerialLength == kChunkItems && kMaxLength == kFanIn * kChunkItems);
 
-// Splits the index of a vector of results into its outer row, slot and column.
+// Splits the index of a vector of results into its outer row, slot and column. A slot is a segment, or else an index.
 struct ResultIndexing {
   Divisor<uint64_t> by_vectors, by_slots;
-  int64_t has_slot_for_each_index;  // and not for each segment
 };
 
 struct Params : ReduceParams<Config> {
@@ -73,14 +71,14 @@ __global__ __launch_bounds__(kThreads) void reduce_directly(const __grid_constan
   int64_t outer = indexing.by_slots.divide(row), slot = row - outer * indexing.by_slots.value;
   if (outer >= params.outer.count) return;
 
-  bool is_index = kReadsIndices && indexing.has_slot_for_each_index;
-  int64_t segment = is_index ? params.offsets.raw(slot) : slot, first_column = vector * kWidth - row * shape.columns;
+  int64_t segment = kReadsIndices ? params.offsets.raw(slot) : slot,
+          first_column = vector * kWidth - row * shape.columns;
   auto column = source.column(shape, {outer, first_column}, 0, 0);
   if (!kReadsIndices) params.check_indices();
   Members members = kReadsIndices
                         ? matching_indices(params, segment)
                         : between_offsets(params.offsets, outer * params.outer.pitch + segment, shape.checks_offsets);
-  if (is_index && (uint64_t(segment) >= uint64_t(shape.segments) || members.position(0) != slot)) return;
+  if (kReadsIndices && (uint64_t(segment) >= uint64_t(shape.segments) || members.position(0) != slot)) return;
   int length = members.end - members.begin;
   if (kLanes > 1) members.begin += lane * kChunkItems, members.end = min(members.end, members.begin + kChunkItems);
   auto state = reduce_members<Config, kAtOnce>(source, column, members);

@@ -30,12 +30,8 @@ MAX_LENGTH = WARP_SIZE * MAX_SERIAL_LENGTH
 INDICES_AT_ONCE = 8 * WARP_SIZE
 
 
-def _skips_empty_segments(policy: FewIndices | Small | ShortAxis) -> bool:
-    return isinstance(policy, FewIndices) and policy.comparisons_per_segment > 0
-
-
 def _slots(problem: Reduction, policy: FewIndices | Small | ShortAxis) -> int:
-    return sym_max(problem.length, 1) if _skips_empty_segments(policy) else problem.segments.count
+    return sym_max(problem.length, 1) if isinstance(policy, FewIndices) else problem.segments.count
 
 
 def declines(problem: Reduction | Softmax, policy: FewIndices | Small | ShortAxis, gpu: Gpu) -> str | None:
@@ -76,11 +72,7 @@ def prepare(problem: Reduction, policy: FewIndices | Small | ShortAxis, gpu: Gpu
         shape_struct(problem, problem.segments.indices if reads_indices else None),
         item_struct(problem),
         outer_struct(problem),
-        Struct(
-            by_vectors=divisor(problem.inner // width),
-            by_slots=divisor(_slots(problem, policy)),
-            has_slot_for_each_index=_skips_empty_segments(policy),
-        ),
+        Struct(by_vectors=divisor(problem.inner // width), by_slots=divisor(_slots(problem, policy))),
         variants=specialize(variant, (lanes, width, reads_indices), classes),
         **config_parameters(problem),
         kWeighting=weighting(problem),
@@ -88,9 +80,7 @@ def prepare(problem: Reduction, policy: FewIndices | Small | ShortAxis, gpu: Gpu
         kMaxSerialLength=MAX_SERIAL_LENGTH,
         kMaxLength=MAX_LENGTH,
     )
-    if _skips_empty_segments(policy):
-        return _after_filling(run, problem.fills)
-    return run if reads_indices else problem.by_offsets(run)
+    return _after_filling(run, problem.fills) if reads_indices else problem.by_offsets(run)
 
 
 def _after_filling(run: Launch, fills: bool) -> Launch:

@@ -23,6 +23,10 @@ MAX_LENGTH = 2**15  # whose list fills two thirds of the smallest shared memory
 MAX_LANES = WARP_SIZE
 
 
+def _max_owned(policy: Owners) -> int:
+    return policy.threads // 2
+
+
 class _Shares(NamedTuple):
     """What a block owns."""
 
@@ -33,9 +37,11 @@ class _Shares(NamedTuple):
     @staticmethod
     def of(problem: Reduction, policy: Owners, gpu: Gpu, width: int) -> "_Shares":
         vectors = sym_max(problem.outer * problem.inner // width, 1)
-        strips = ceil_div(vectors, min(policy.strip_bytes // (width * problem.dtype.itemsize), MAX_LANES))
-        ranges = sym_max(policy.blocks_per_sm * gpu.multiprocessors // strips, 1)
-        segments = sym_min(ceil_div(sym_max(problem.segments.count, 1), ranges), policy.threads // 2)
+        count, blocks = sym_max(problem.segments.count, 1), policy.blocks_per_sm * gpu.multiprocessors
+        # Narrow strips share out a long segment. With many segments wider ones do, and fewer blocks read the indices.
+        narrow = ceil_div(vectors, min(policy.strip_bytes // (width * problem.dtype.itemsize), MAX_LANES))
+        strips = sym_max(sym_min(narrow, blocks // ceil_div(count, _max_owned(policy))), ceil_div(vectors, MAX_LANES))
+        segments = sym_min(ceil_div(count, sym_max(blocks // strips, 1)), _max_owned(policy))
         return _Shares(segments, ceil_div(vectors, strips), strips)
 
 
@@ -74,7 +80,7 @@ def prepare(problem: Reduction, policy: Owners, gpu: Gpu) -> Launch:
         kWeighting=weighting(problem),
         kThreads=policy.threads,
         kBlocksPerSm=policy.blocks_per_sm,
-        kMaxOwned=policy.threads // 2,
+        kMaxOwned=_max_owned(policy),
         kMaxLanes=MAX_LANES,
         kMaxLength=MAX_LENGTH,
     )
