@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from support import DTYPES, assert_equal, assert_same_bits, inf, nan, random, shapes, tensors
 
 import gpuprims
-from gpuprims.compact import compress, nonzero
+from gpuprims.compact import compress, nonzero, wide_rows
 
 
 def padded(kept, size, fill_value, dim=0):
@@ -68,6 +68,19 @@ def test_rows_at_every_alignment(backend, dtype, width):
         x = storage[offset : offset + length * width].view(length, width)
         kept, _ = backend.run(compress, x, mask, size=length, fill_value=5, kernel=kernel)
         assert_same_bits(kept, padded(x[mask], length, 5))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.float16], ids=str)
+def test_few_wide_rows_are_gathered_by_torch(gpu_backend, monkeypatch, dtype):
+    x = random((1001, 600), dtype)[:, ::2]
+    monkeypatch.setattr(wide_rows, "MAX_RESULT_BYTES", x.nbytes // 4)
+    for share, names in [(0, ["nonzero"]), (0.1, ["nonzero"]), (0.5, ["nonzero", "compress"])]:
+        mask = torch.rand(len(x)) < share
+        with gpuprims.record_calls() as calls:
+            kept = gpu_backend.run(compress, x, mask)
+        assert_same_bits(kept, x[mask])
+        assert kept.is_contiguous()
+        assert [call.name for call in calls if call.depth == 0] == names
 
 
 @given(data=st.data())

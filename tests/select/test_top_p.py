@@ -1,14 +1,9 @@
 import pytest
 import torch
+from selecting import top_p_by_sort
 from support import FLOATS, assert_equal, inf, nan, random
 
 from gpuprims.select import top_p_mask
-
-
-def oracle(probs, p):
-    values, order = probs.double().sort(descending=True, stable=True)
-    is_kept = torch.nn.functional.pad(values.cumsum(-1)[..., :-1], (1, 0)) < p
-    return is_kept.scatter(-1, order, is_kept)
 
 
 def test_the_example(backend):
@@ -25,7 +20,7 @@ def test_a_p_for_each_row(backend, dtype):
     for length in backend.size([19], [19, 1000, 50_001]):
         logits = random((5, length)) * torch.tensor([3, 3, 0.1, 30, 0])[:, None]
         probs, p = logits.softmax(1).to(dtype), torch.tensor([0.9375, 0.1, 0.5, 0.99, 0.31234])
-        assert_equal(backend.run(top_p_mask, probs, p, kernel="top_p"), oracle(probs, p[:, None]))
+        assert_equal(backend.run(top_p_mask, probs, p, kernel="top_p"), top_p_by_sort(probs, p[:, None]))
 
 
 @pytest.mark.all_cases
@@ -35,7 +30,7 @@ def test_long_rows_in_slices_and_whole(gpu_backend, dtype):
     logits = random((7, 70_001)) * torch.tensor([0, 3, 3, 3, 3, 40, 1])[:, None]
     probs, p = logits.softmax(1).to(dtype), torch.tensor([0.7123, 0, inf, 1.5, 0.9, 0.999, 1e-9])
     probs[5, ::3] = -0.0
-    expected = oracle(probs, p[:, None])
+    expected = top_p_by_sort(probs, p[:, None])
     assert_equal(gpu_backend.run(top_p_mask, probs.t(), p, 0, kernel="top_p"), expected.t())
     assert_equal(gpu_backend.run(top_p_mask, probs.repeat(20, 1), p.repeat(20), kernel="top_p"), expected.repeat(20, 1))
 
@@ -56,10 +51,10 @@ def test_weights_that_are_no_probabilities(backend):
 
 def test_any_dim(backend):
     probs, p = random((2, 21, 3)).softmax(1), torch.rand(2, 3)
-    expected = oracle(probs.mT, p[..., None]).mT
+    expected = top_p_by_sort(probs.mT, p[..., None]).mT
     for each in (p, p[:, None], p.t().contiguous().t()):
         assert_equal(backend.run(top_p_mask, probs, each, 1), expected)
-    assert_equal(backend.run(top_p_mask, probs, torch.tensor(0.5), -2), oracle(probs.mT, 0.5).mT)
+    assert_equal(backend.run(top_p_mask, probs, torch.tensor(0.5), -2), top_p_by_sort(probs.mT, 0.5).mT)
     assert backend.run(top_p_mask, torch.tensor(1.0), 0.5)
     assert backend.run(top_p_mask, probs[:, :0], 0.5, 1).shape == (2, 0, 3)
 

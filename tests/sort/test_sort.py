@@ -60,12 +60,22 @@ def test_keys_without_a_view_as_rows(backend, monkeypatch, dim, copies_by_adding
 @pytest.mark.parametrize("backend", ["triton"], indirect=True)
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int32, torch.float16, torch.float64], ids=str)
 def test_triton_hands_long_rows_to_torch(backend, dtype):
-    for length in backend.size([513], [513, 4097, 300_000]):
-        x = any_bits((3, length), dtype)
+    for rows, length in backend.size([(3, 513)], [(600, 513), (70, 4097), (3, 300_000)]):
+        x = any_bits((rows, length), dtype)
         assert gpuprims.explain(sort, backend.put(x)).kernel == "sort.triton.by_torch"
         check(backend, x)
-        check(backend, random((length, 2), dtype), 0, True)
+        check(backend, random((length, rows), dtype), 0, True)
         check(backend, x, descending=True, values=any_bits(x.shape, torch.float16))
+        assert_equal(backend.run(argsort, x, index_dtype=torch.int32), oracle(x, -1, False, None).int())
+
+
+@pytest.mark.parametrize("backend", ["triton"], indirect=True)
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int32, torch.float16, torch.float32], ids=str)
+def test_triton_merges_the_tiles_of_a_few_rows(backend, dtype):
+    for shape in backend.size([(1, 513)], [(3, 513), (5, 1025), (2, 16384), (3, 16385), (1, 2**18)]):
+        x = any_bits(shape, dtype)
+        assert gpuprims.explain(sort, backend.put(x)).kernel == "sort.triton.runs"
+        check(backend, x.t(), 0, True, values=any_bits(shape[::-1], torch.float64))
         assert_equal(backend.run(argsort, x, index_dtype=torch.int32), oracle(x, -1, False, None).int())
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpuprims.compact import distinct, operations
+from gpuprims.compact import distinct, operations, wide_rows
 from gpuprims.compact.sizes import checked_fill, checked_size, read_count
 from gpuprims.runtime.checks import check_flags, check_tensor
 from gpuprims.runtime.dispatch.dtensors import takes_dtensors
@@ -28,6 +28,8 @@ def compress(
     check_tensor(input, "input")
     check_tensor(mask, "mask", input.device)
     fill_value = checked_fill(fill_value, input.dtype)
+    if size is None and wide_rows.takes(input, mask, dim):
+        return wide_rows.compress(input, mask)
     if size is None:
         return operations.compress.call(input=input, mask=mask, fill_value=0, dim=dim, size=_count_nonzero(mask))[0]
     return operations.compress.call(input=input, mask=mask, fill_value=fill_value, dim=dim, size=checked_size(size))

@@ -23,6 +23,7 @@ class Programs:
     warps: int
     items: int  # of a tile
     max_slices: int  # one for each program; a power of two
+    narrow_inverses: range = range(2**22, 2**25)  # the lengths at which it is scattered as int32, to fit the L2 cache
 
 
 TILES = PolicyTable(Tiles())

@@ -11,8 +11,7 @@ from gpuprims.runtime.problem import Launch, TensorSpec
 from gpuprims.runtime.symbolic import later
 from gpuprims.scan import operations as scans
 from gpuprims.select.from_sorted import mask_by_sums, pick_ranks
-from gpuprims.select.problem import OfRows, Quantiles, Selection, TopP
-from gpuprims.select.quantiles import prepare_items, quantiles_along
+from gpuprims.select.problem import OfRows, Selection, TopP
 from gpuprims.sort import operations as sorts
 
 
@@ -53,10 +52,5 @@ def _prepare_mask(problem: TopP) -> Launch:
     return launch
 
 
-def prepare(problem: Selection | Quantiles | TopP, policy: None, gpu: Gpu) -> Launch:
-    if isinstance(problem, Quantiles):
-        find_items, dim, interpolation = prepare_items(problem), problem.dim, problem.interpolation
-        return lambda input, fractions, out: out.copy_(
-            quantiles_along(input, fractions, dim, interpolation, find_items)
-        )
+def prepare(problem: Selection | TopP, policy: None, gpu: Gpu) -> Launch:
     return _prepare_mask(problem) if isinstance(problem, TopP) else _prepare_selection(problem)

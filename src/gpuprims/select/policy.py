@@ -54,12 +54,23 @@ class Chunks:
     warps: int
     items: int  # of one program
     min_gain: int  # the least factor by which it must shorten the sort
+    min_items: int  # of all rows; fewer are read several times sooner than its further kernels are launched
 
 
 @dataclass(frozen=True)
 class RowsInRegisters:
     max_length: int  # below 2^15
     thread_items: int
+
+
+@dataclass(frozen=True)
+class RadixSelect:
+    warps: int
+    items: int  # of a tile
+    programs_per_sm: int  # in each phase
+    min_length: int  # for each search of a row, whose bins would else take longer than a sort
+    max_searches: int  # of a row; each reads it again
+    has_private_bins: bool = True
 
 
 WARP_ROWS = PolicyTable(WarpRows(threads=128, min_length=17, max_count=16))
@@ -77,7 +88,17 @@ TOP_P = PolicyTable(
 TRITON_ROWS = PolicyTable(
     RowsInRegisters(max_length=16384, thread_items=16), interpreter=RowsInRegisters(max_length=128, thread_items=2)
 )
-TRITON_CHUNKS = PolicyTable(Chunks(warps=4, items=4096, min_gain=4), interpreter=Chunks(warps=1, items=64, min_gain=2))
+TRITON_CHUNKS = PolicyTable(
+    Chunks(warps=4, items=4096, min_gain=4, min_items=2**24),
+    interpreter=Chunks(warps=1, items=64, min_gain=2, min_items=1000),
+)
+_INTERPRETED = RadixSelect(warps=1, items=64, programs_per_sm=4, min_length=129, max_searches=8, has_private_bins=False)
+TRITON_RADIX = PolicyTable(
+    RadixSelect(warps=8, items=4096, programs_per_sm=4, min_length=2048, max_searches=10), interpreter=_INTERPRETED
+)
+TRITON_TOP_P = PolicyTable(
+    RadixSelect(warps=8, items=2048, programs_per_sm=4, min_length=2048, max_searches=1), interpreter=_INTERPRETED
+)
 
 _selects, _masks = of_kind(Selection), of_kind(TopP)
 
@@ -100,4 +121,7 @@ register("select.cuda.quantiles", where=of_kind(Quantiles))
 register("select.cuda.by_sort", where=of_kind(Selection, TopP))
 register("select.triton.rows", TRITON_ROWS, lambda problem: _has_whole_rows(problem) and problem.ranks is None)
 register("select.triton.chunks", TRITON_CHUNKS, _is_topk)
-register("select.triton.by_sort")
+register("select.triton.radix", TRITON_RADIX, _has_whole_rows)
+register("select.triton.top_p", TRITON_TOP_P, _masks)
+register("select.triton.quantiles", where=of_kind(Quantiles))
+register("select.triton.by_sort", where=of_kind(Selection, TopP))

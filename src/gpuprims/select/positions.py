@@ -1,4 +1,4 @@
-"""Finishes a top-k from a few positions of each row that hold it, by sorting just their items."""
+"""Finishes a top-k from its positions in each row, by sorting just their items."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,10 +13,10 @@ from gpuprims.sort import operations as sorts
 from gpuprims.vectoradd.copying import as_integers
 
 
-def prepare_finish(problem: Selection, candidates: int, sorts_them: bool = True) -> Callable[..., None]:
-    """The launch takes the input, that many ascending int64 positions for each row, and the outputs."""
-    items, sort = TensorSpec.contiguous((problem.rows, candidates), problem.dtype), None
-    if sorts_them:
+def prepare_finish(problem: Selection) -> Callable[..., None]:
+    """The launch takes the input, each row's ascending int64 positions, and the outputs."""
+    items, sort = TensorSpec.contiguous((problem.rows, problem.count), problem.dtype), None
+    if problem.is_sorted:
         sort = sorts.sort.nest(input=items, dim=1, descending=problem.descending, index_dtype=torch.int64)
     current = later(problem)
 
@@ -25,7 +25,7 @@ def prepare_finish(problem: Selection, candidates: int, sorts_them: bool = True)
         rows = as_integers(input).as_strided((problem.rows, problem.length), (problem.row_stride, 1))
         values = rows.gather(1, positions).view(input.dtype)
         if sort:
-            values, order = (each[:, : problem.count] for each in sort(values))
+            values, order = sort(values)
             positions = positions.gather(1, order)
         for output, result in zip(outputs, (values, positions), strict=True):
             target = output.view(problem.outer, problem.count, problem.inner).mT

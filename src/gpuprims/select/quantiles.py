@@ -1,7 +1,6 @@
 """A quantile from the one or two items beside its rank, which is computed in float64. These ops have derivatives."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,14 +11,14 @@ from gpuprims.runtime.problem import TensorSpec, widest_float
 from gpuprims.select.problem import Quantiles
 
 _ROUNDINGS = {"lower": torch.floor, "higher": torch.ceil, "nearest": torch.round}
-_OUT_OF_RANGE = "quantile() q values must be in the range [0, 1]"
+OUT_OF_RANGE = "quantile() q values must be in the range [0, 1]"
 
 
 def as_fractions(q: float | Tensor, input: Tensor) -> Tensor:
     """0-d or 1-D."""
     if not isinstance(q, Tensor):
         if not 0 <= (q := as_number(q, "q", "a number or a Tensor")) <= 1:
-            raise RuntimeError(f"{_OUT_OF_RANGE}, but q is {q}")
+            raise RuntimeError(f"{OUT_OF_RANGE}, but q is {q}")
         return input.new_full((), q, dtype=widest_float(input))
     check_tensor(q, "q", input.device)
     if q.dim() > 1 or not q.is_floating_point():
@@ -52,16 +51,13 @@ def _between(below: Tensor, above: Tensor, weight: Tensor) -> Tensor:
     return torch.where(is_finite, smooth, steep)
 
 
-def quantiles_along(input: Tensor, fractions: Tensor, dim: int, interpolation: str, find_items: Any = None) -> Tensor:
+def quantiles_along(input: Tensor, fractions: Tensor, dim: int, interpolation: str) -> Tensor:
     """The 1-D fractions make the result's first dimension."""
-    assert_on_device(fractions.clamp(0, 1) == fractions, _OUT_OF_RANGE)
+    assert_on_device(fractions.clamp(0, 1) == fractions, OUT_OF_RANGE)
     length = input.shape[dim]
     ranks, count = fractions.to(widest_float(input)) * (length - 1), items_for_each(length, interpolation)
     firsts = _ROUNDINGS.get(interpolation, torch.floor)(ranks.detach()).minimum(ranks.new_full((), length - count))
-    if find_items:
-        items = find_items(input, firsts.long())
-    else:
-        items = select.operations.quantile_items.call(input=input, ranks=firsts.long(), count=count, dim=dim)[0]
+    items = select.operations.quantile_items.call(input=input, ranks=firsts.long(), count=count, dim=dim)[0]
     if interpolation in _ROUNDINGS:
         return items.squeeze(dim + 1).movedim(dim, 0)
     weights = ranks - firsts

@@ -56,6 +56,16 @@ class Rows:
 
 
 @dataclass(frozen=True)
+class Merges:
+    max_items: int  # of all rows
+    tile: int  # that the network sorts
+    tile_warps: int
+    ways: int  # the runs that are merged at once; a power of two
+    items: int  # that a program places; at most a tile
+    warps: int
+
+
+@dataclass(frozen=True)
 class Passes:
     warps: int
     items: int  # that a program loads at once
@@ -108,6 +118,10 @@ GROUPS_LARGE = PolicyTable(FewGroups(threads=256, blocks_per_sm=2, max_groups=25
 TRITON_SHORT_ROWS = PolicyTable(Rows(max_length=4096, min_items=1024, thread_items=8))
 TRITON_ROWS = PolicyTable(Rows(max_length=512, min_items=1024, thread_items=16))
 TRITON_SEGMENTS = PolicyTable(Rows(max_length=4096, min_items=1024, thread_items=16))
+TRITON_RUNS = PolicyTable(
+    Merges(max_items=2**18, tile=1024, tile_warps=8, ways=16, items=128, warps=4),
+    interpreter=Merges(max_items=600, tile=128, tile_warps=1, ways=4, items=128, warps=1),
+)
 TRITON_BY_TORCH = PolicyTable(Passes(warps=8, items=4096, programs_per_sm=8))
 TRITON_GROUPS = PolicyTable(
     Groups(max_groups=1024, tile=1024, warps=4), interpreter=Groups(max_groups=1024, tile=32, warps=4)
@@ -132,13 +146,11 @@ def _sorts_16_bit_keys_with_values(problem: Any) -> bool:
     return _sorts(has_values=True)(problem) and problem.dtype.itemsize == 2
 
 
-def _register_sample_sort(policies: PolicyTable, *words: int, has_values: bool | None = None) -> None:
-    takes_rows, is_small = _sorts(*words, has_values=has_values), policies.default.max_items < 2**31  # type: ignore[attr-defined]
-    register(
-        "sort.cuda.long_rows",
-        policies,
-        lambda problem: takes_rows(problem) and not (is_small and _sorts_16_bit_keys_with_values(problem)),
-    )
+def _register_sample_sort(
+    policies: PolicyTable, *words: int, has_values: bool | None = None, unless: Callable[[Any], bool] = lambda _: False
+) -> None:
+    takes_rows = _sorts(*words, has_values=has_values)
+    register("sort.cuda.long_rows", policies, lambda problem: takes_rows(problem) and not unless(problem))
     register("sort.cuda.segments", policies, _sorts(*words, segmented=True, has_values=has_values))
 
 
@@ -153,8 +165,9 @@ register("sort.cuda.radix", RADIX_TINY, _sorts_16_bit_keys_with_values)
 register("sort.cuda.radix", RADIX_SMALL, _sorts_16_bit_keys_with_values)
 register("sort.cuda.radix", RADIX_LARGE, _sorts_16_bit_keys_with_values)
 
-_register_sample_sort(TINY)
-_register_sample_sort(SMALL, 1, 2)
+# The radix sort leaves none of its sorts to these two, so they need not be built for them.
+_register_sample_sort(TINY, unless=_sorts_16_bit_keys_with_values)
+_register_sample_sort(SMALL, 1, 2, unless=_sorts_16_bit_keys_with_values)
 _register_sample_sort(SMALL_3_WORDS, 3)
 _register_sample_sort(LARGE_1_WORD, 1)
 _register_sample_sort(LARGE_2_WORDS, 2, has_values=True)
@@ -169,5 +182,6 @@ register("sort.cuda.many_groups", where=_groups)
 register("sort.triton.rows", TRITON_SHORT_ROWS, _sorts(segmented=None), when=lambda problem: problem.length <= 64)
 register("sort.triton.rows", TRITON_ROWS, _sorts())
 register("sort.triton.rows", TRITON_SEGMENTS, _sorts(segmented=True))
+register("sort.triton.runs", TRITON_RUNS, lambda problem: _sorts()(problem) and problem.dtype.itemsize <= 4)
 register("sort.triton.by_torch", TRITON_BY_TORCH, _sorts())
 register("sort.triton.groups", TRITON_GROUPS, _groups)

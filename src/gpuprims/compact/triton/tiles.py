@@ -177,6 +177,15 @@ def prepare(problem: Nonzero | Compress | Runs, policy: Programs, gpu: Gpu) -> L
     allocate_totals = problem.allocator(TensorSpec.contiguous((slices,), torch.int64))
     allocate_starts = problem.allocator(TensorSpec.contiguous((problem.size + 1,), torch.int64))
 
+    narrow = policy.narrow_inverses
+    is_narrow = (
+        isinstance(problem, Runs)
+        and problem.gives[0]
+        and problem.inputs[1] is not None
+        and bool(narrow.start <= problem.count < narrow.stop)
+    )
+    allocate_narrow = problem.allocator(TensorSpec.contiguous((problem.count,), torch.int32))
+
     def compact(flags: Tensor, *arguments: Any) -> None:
         count(flags, totals := allocate_totals())
         write(flags, totals, *arguments)
@@ -192,7 +201,11 @@ def prepare(problem: Nonzero | Compress | Runs, policy: Programs, gpu: Gpu) -> L
         assert isinstance(problem, Runs)
         (inverse, counts, first), total = problem.asked_for(*others[:-1]), others[-1]
         starts = None if counts is None else allocate_starts()
-        compact(input, input, order, values, inverse, starts, first, total, fill_bits(fill_value, dtype), -1)
+        scattered = allocate_narrow() if is_narrow else inverse
+        compact(input, input, order, values, scattered, starts, first, total, fill_bits(fill_value, dtype), -1)
+        if is_narrow:
+            assert inverse is not None and scattered is not None
+            inverse.copy_(scattered)
         if counts is not None:
             measure(starts, total, counts)
 

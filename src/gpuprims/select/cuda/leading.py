@@ -36,7 +36,7 @@ def prepare(problem: Selection, policy: Sampled, gpu: Gpu) -> Launch:
             __file__, gpu, key_order(problem), shape, variants=specialize_on(), **key_parameters(problem)
         )
     else:
-        finish = prepare_finish(problem, problem.count, problem.is_sorted)
+        finish = prepare_finish(problem)
 
     def launch(input: Tensor, ranks: None, offsets: None, *outputs: Any) -> None:
         leading = allocate()

@@ -18,7 +18,7 @@ from gpuprims.runtime.triton.launch import launcher
 from gpuprims.select.policy import Chunks
 from gpuprims.select.problem import Selection
 from gpuprims.sort import operations as sorts
-from gpuprims.sort.triton.rows import ordered_keys
+from gpuprims.sort.triton.keys import KeyOrder, load_keys
 
 MIN_CHUNK, MAX_CHUNK = 4, 1024
 GATHERED_ITEMS = 512  # by one program
@@ -31,20 +31,15 @@ def find_leaders(
     count: tl.int64,  # of the chunks of all rows
     chunks: tl.int64,  # of one
     row_stride: tl.tensor,
-    SIGN: tl.constexpr,
-    INFINITY: tl.constexpr,
-    DESCENDING: tl.constexpr,
-    KEY_BITS: tl.constexpr,
+    ORDER: tl.constexpr,
     CHUNKS: tl.constexpr,
     CHUNK: tl.constexpr,
 ) -> None:
     chunk = tl.program_id(0).to(tl.int64) * CHUNKS + tl.arange(0, CHUNKS)[:, None]
     at = chunk // chunks * row_stride + chunk % chunks * CHUNK + tl.arange(0, CHUNK)[None, :]
-    keys = ordered_keys(X + at, chunk < count, SIGN, INFINITY, DESCENDING)
-    # The keys are unsigned, and Triton compares signed ones.
-    keys = (keys << (64 - KEY_BITS) >> (64 - Leaders.dtype.element_ty.primitive_bitwidth)).to(Leaders.dtype.element_ty)
-    keys ^= tl.full((), Leaders.dtype.element_ty.get_int_min_value(), Leaders.dtype.element_ty)
-    tl.store(Leaders + chunk, tl.min(keys, 1, keep_dims=True), chunk < count)
+    keys = tl.min(load_keys(X + at, chunk < count, ORDER), 1, keep_dims=True)
+    SIGNED: tl.constexpr = Leaders.dtype.element_ty  # no kernel takes unsigned items this wide
+    tl.store(Leaders + chunk, keys.to(SIGNED) ^ tl.full((), SIGNED.get_int_min_value(), SIGNED), chunk < count)
 
 
 @triton.jit(do_not_specialize=["chosen", "candidates", "length", "row_stride"])
@@ -78,6 +73,8 @@ def _chunk_length(problem: Selection, policy: Chunks) -> int:
 
 
 def declines(problem: Selection, policy: Chunks, gpu: Gpu) -> str | None:
+    if problem.rows * problem.length < policy.min_items:
+        return "so few items would not repay its launches"
     is_worth_it = policy.min_gain * (problem.count + 1) * _chunk_length(problem, policy) <= problem.length
     return None if is_worth_it else "the chosen chunks would be much of the row"
 
@@ -86,9 +83,10 @@ def prepare(problem: Selection, policy: Chunks, gpu: Gpu) -> Launch:
     size = pin(_chunk_length(problem, policy))
     chunks, each = problem.length // size, policy.items // size
     leaders = TensorSpec.contiguous((problem.rows, chunks), torch.int64 if problem.dtype.itemsize == 8 else torch.int32)
-    order = (problem.sign_bit, problem.infinity_bits, problem.descending, 8 * problem.dtype.itemsize)
     sizes = (leaders.numel, chunks, problem.row_stride)
-    kernel = launcher(find_leaders, ceil_div(leaders.numel, each), policy.warps, *sizes, *order, each, size)
+    kernel = launcher(
+        find_leaders, ceil_div(leaders.numel, each), policy.warps, *sizes, KeyOrder.of(problem), each, size
+    )
     options = {"k": problem.count, "dim": 1, "largest": False, "sorted": False, "index_dtype": torch.int64}
     choose = select.operations.topk.nest(input=leaders, **options)
     chosen = TensorSpec.contiguous((problem.rows, problem.count), torch.int64)

@@ -6,7 +6,6 @@ positions, for a nested sort to finish. No program waits for another, and ties g
 
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from gpuprims.runtime.architecture import WARP_SIZE, Gpu
 from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
@@ -14,8 +13,8 @@ from gpuprims.runtime.symbolic import pin
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.select.policy import RowsInRegisters
 from gpuprims.select.problem import Selection
-from gpuprims.sort import operations as sorts
-from gpuprims.sort.triton.rows import ordered_keys
+from gpuprims.select.triton.sorting import then_sort
+from gpuprims.sort.triton.keys import KeyOrder, load_keys
 
 MAX_WARPS = 16  # more would leave a thread too few registers
 
@@ -31,23 +30,17 @@ def select_in_rows(
     inner: tl.int64,
     rank: tl.tensor,  # the last that is wanted
     count: tl.tensor,
-    SIGN: tl.constexpr,
-    INFINITY: tl.constexpr,
-    DESCENDING: tl.constexpr,
+    ORDER: tl.constexpr,
     IS_LEADING: tl.constexpr,
     PROPAGATES_NAN: tl.constexpr,
-    KEY_BITS: tl.constexpr,
     ROWS: tl.constexpr,
     LENGTH: tl.constexpr,
 ) -> None:
-    KEY: tl.constexpr = tl.uint64 if KEY_BITS == 64 else tl.uint32
     row, position = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, LENGTH)[None, :]
     inside = (row < rows) & (position < length)
-    keys = ordered_keys(X + row * row_stride + position, inside, SIGN, INFINITY, DESCENDING).to(KEY)
-    # Padding has the largest key, so it is never below a guess.
-    keys = keys << KEY.primitive_bitwidth - KEY_BITS >> KEY.primitive_bitwidth - KEY_BITS
+    keys = load_keys(X + row * row_stride + position, inside, ORDER)  # padding is never below a guess
     FETCHED: tl.constexpr = max(LENGTH // 32, 1)
-    found, bit = tl.zeros([ROWS, 1], KEY), tl.full((), 1 << KEY_BITS - 1, KEY)
+    found, bit = tl.zeros([ROWS, 1], keys.dtype), tl.full((), 1 << ORDER.bits - 1, keys.dtype)
     while bit > 0:
         is_low_enough = tl.sum((keys < found | bit).to(tl.int32), 1, keep_dims=True) <= rank
         found = tl.where(is_low_enough, found | bit, found)
@@ -60,7 +53,8 @@ def select_in_rows(
     else:
         is_kept, place = (keys == found) & (counts & 0xFFFF == ties), 0 * position
     if PROPAGATES_NAN:
-        first_nan = tl.min(tl.where(keys == tl.full((), SIGN + INFINITY + 1, KEY), position, LENGTH), 1, keep_dims=True)
+        is_nan = keys == tl.full((), ORDER.nan, keys.dtype)
+        first_nan = tl.min(tl.where(is_nan, position, LENGTH), 1, keep_dims=True)
         is_kept = tl.where(first_nan < length, position == first_nan, is_kept)
     first = row // inner * count * inner + row % inner
     tl.store(Indices + first + place * inner, position, is_kept & inside)
@@ -83,21 +77,8 @@ def declines(problem: Selection, policy: RowsInRegisters, gpu: Gpu) -> str | Non
 def prepare(problem: Selection, policy: RowsInRegisters, gpu: Gpu) -> Launch:
     padded, warp_items = pin(next_power_of_two(problem.length)), WARP_SIZE * policy.thread_items
     rows, propagates_nan = max(warp_items // padded, 1), problem.propagates_nan and problem.dtype.is_floating_point
-    order = (problem.sign_bit, problem.infinity_bits, problem.descending)
     sizes = (problem.rows, problem.length, problem.row_stride, problem.inner, problem.first + problem.count - 1)
-    mode = (problem.is_leading, propagates_nan, 8 * problem.dtype.itemsize)
+    mode = (KeyOrder.of(problem), problem.is_leading, propagates_nan)
     programs, warps = ceil_div(problem.rows, rows), min(rows * padded // warp_items, MAX_WARPS)
-    kernel = launcher(select_in_rows, programs, warps, *sizes, problem.count, *order, *mode, rows, padded)
-    if not problem.is_sorted or problem.count == 1:
-        return lambda input, ranks, offsets, *outputs: kernel(input, *outputs)
-    values, indices = problem.outputs
-    sort = sorts.sort_by_key.nest(
-        input=values, payload=indices, dim=problem.dim, descending=problem.descending, out=problem.outputs
-    )
-    allocators = list(map(problem.allocator, problem.outputs))
-
-    def launch(input: Tensor, ranks: None, offsets: None, *outputs: Tensor) -> None:
-        kernel(input, *(unsorted := [allocate() for allocate in allocators]))
-        sort(*unsorted, *outputs)
-
-    return launch
+    kernel = launcher(select_in_rows, programs, warps, *sizes, problem.count, *mode, rows, padded)
+    return then_sort(problem, lambda input, ranks, offsets, *outputs: kernel(input, *outputs))

@@ -77,7 +77,8 @@ def prepare(problem: Sort, policy: Passes, gpu: Gpu) -> Launch:
 
 
 def _prepare_rows(problem: Sort, policy: Passes, gpu: Gpu) -> Launch:
-    keys, max_programs = problem.keys, policy.programs_per_sm * gpu.multiprocessors
+    keys = TensorSpec.contiguous((problem.length,), problem.dtype) if problem.rows == 1 else problem.keys
+    max_programs = policy.programs_per_sm * gpu.multiprocessors
     programs, has_ties = sym_min(ceil_div(keys.numel, policy.items), max_programs), keys.dtype not in INTEGERS
     merge = launcher(merge_ties, programs, policy.warps, keys.numel, problem.infinity_bits, policy.items)
     sizes = (keys.numel, problem.length, next_power_of_two(max_programs), policy.items)
@@ -87,20 +88,25 @@ def _prepare_rows(problem: Sort, policy: Passes, gpu: Gpu) -> Launch:
     layout, descending, gives_order = later(keys[:2]), problem.descending, problem.index_dtype == torch.int64
     with_raw_bools = as_integers if keys.dtype == torch.bool else lambda tensor: tensor
 
+    def as_rows(tensor: Tensor) -> Tensor:
+        """A view takes the host as long as a small kernel does, so none is made without need."""
+        shape, strides = layout()
+        return tensor if tensor.shape == shape and tensor.is_contiguous() else tensor.as_strided(shape, strides)
+
     def launch(input: Tensor, payload: Any, offsets: Any, sorted_keys: Any, sorted_values: Any) -> None:
-        rows = merged = input.detach().as_strided(*layout())
-        if has_ties:
-            merge(with_raw_bools(rows), with_raw_bools(merged := allocate_keys()), changes := allocate_changes())
-        result = allocate_keys() if sorted_keys is None else sorted_keys.view(rows.shape)
-        order = sorted_values.view(rows.shape) if gives_order else allocate_order()
+        result = allocate_keys() if sorted_keys is None else as_rows(sorted_keys)
+        if has_ties:  # torch first copies the keys to its result, unless they are there already
+            merge(with_raw_bools(input), with_raw_bools(result), changes := allocate_changes())
+        order = as_rows(sorted_values) if gives_order else allocate_order()
         with use_backend("torch"):  # so that under accelerate() it reaches torch's own kernel
-            torch.sort(merged, stable=True, dim=1, descending=descending, out=(result, order))
+            torch.sort(
+                result if has_ties else as_rows(input), stable=True, dim=-1, descending=descending, out=(result, order)
+            )
             if payload is not None:
-                moved = as_integers(sorted_values).view(rows.shape)
-                torch.gather(as_integers(payload).as_strided(*layout()), 1, order, out=moved)
+                torch.gather(as_integers(as_rows(payload)), -1, order, out=as_integers(as_rows(sorted_values)))
             elif sorted_values is not None and not gives_order:
-                sorted_values.view(rows.shape).copy_(order)
+                as_rows(sorted_values).copy_(order)
         if has_ties and sorted_keys is not None:
-            restore(with_raw_bools(rows), order, changes, with_raw_bools(result))
+            restore(with_raw_bools(input), order, changes, with_raw_bools(result))
 
     return launch

@@ -18,30 +18,14 @@ from gpuprims.runtime.architecture import WARP_SIZE, Gpu
 from gpuprims.runtime.offsets import assert_offsets
 from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.symbolic import later, pin
-from gpuprims.runtime.triton import count_offsets_up_to, to_bits
+from gpuprims.runtime.triton import count_offsets_up_to
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.sort.policy import Rows
 from gpuprims.sort.problem import Sort
+from gpuprims.sort.triton.keys import KeyOrder, load_keys
 from gpuprims.sort.triton.network import sort_distinct
 
 FIRST_ROUND_BITS = 48
-
-
-@triton.jit
-def ordered_keys(
-    X: tl.tensor, inside: tl.tensor, SIGN: tl.constexpr, INFINITY: tl.constexpr, DESCENDING: tl.constexpr
-) -> tl.tensor:
-    """Unsigned keys in torch's order. A float's lies as far from the middle of the range as its magnitude says."""
-    bits = to_bits(tl.load(X, inside, 0)).to(tl.uint64)
-    middle = tl.full((), SIGN, tl.uint64)
-    if INFINITY == 0:
-        keys = bits ^ middle
-    else:
-        magnitude = bits & (middle - 1)
-        keys = tl.where(bits >= middle, middle - magnitude, middle + magnitude)
-        keys = tl.where(magnitude > INFINITY, middle + (INFINITY + 1), keys)
-    keys = keys.to(tl.int64)
-    return tl.where(inside, ~keys if DESCENDING else keys, -1)
 
 
 @triton.jit(do_not_specialize=["rows", "length", "offset_count", "outer_stride", "inner_stride"])
@@ -59,10 +43,7 @@ def sort_rows(
     inner_stride: tl.tensor,
     offset_count: tl.tensor,
     LOW_BITS: tl.constexpr,
-    TOP_BITS: tl.constexpr,
-    SIGN: tl.constexpr,
-    INFINITY: tl.constexpr,
-    DESCENDING: tl.constexpr,
+    ORDER: tl.constexpr,
     WORD: tl.constexpr,
     ROW_BITS: tl.constexpr,
     POSITION_BITS: tl.constexpr,
@@ -77,19 +58,13 @@ def sort_rows(
     # Padding takes the largest key and the last segment, so its positions put it behind every item.
     order = tl.broadcast_to(position, inside.shape)
     if LOW_BITS:
-        low = (
-            ordered_keys(Row + position.to(tl.int64) * item_stride, inside, SIGN, INFINITY, DESCENDING)
-            & 2**LOW_BITS - 1
-        )
+        low = load_keys(Row + position.to(tl.int64) * item_stride, inside, ORDER).to(tl.int64) & 2**LOW_BITS - 1
         order = (sort_distinct(low << POSITION_BITS | position, ROW_BITS, POSITION_BITS) & LAST).to(tl.int32)
-    words = (
-        ordered_keys(Row + order.to(tl.int64) * item_stride, inside, SIGN, INFINITY, DESCENDING) >> LOW_BITS
-        & 2**TOP_BITS - 1
-    )
+    words = (load_keys(Row + order.to(tl.int64) * item_stride, inside, ORDER) >> LOW_BITS).to(tl.int64)
     if Offsets is not None:
         passed = count_offsets_up_to(Offsets, order, 0, offset_count)
         segments = tl.load(Offsets + passed - 1, passed > 0, 0).to(tl.int64) & LAST
-        words |= tl.where(inside, segments, LAST) << TOP_BITS
+        words |= tl.where(inside, segments, LAST) << ORDER.bits - LOW_BITS
     words = words << POSITION_BITS | position
     if LOW_BITS:
         words = words << POSITION_BITS | order
@@ -114,16 +89,7 @@ def prepare(problem: Sort, policy: Rows, gpu: Gpu) -> Launch:
     key_bits, position_bits = 8 * problem.dtype.itemsize, padded.bit_length() - 1
     word = tl.int32 if key_bits + position_bits * (2 if problem.offset_count else 1) < 32 else tl.int64
     low_bits = FIRST_ROUND_BITS if key_bits == 64 else 0
-    constants = (
-        low_bits,
-        key_bits - low_bits,
-        problem.sign_bit,
-        problem.infinity_bits,
-        problem.descending,
-        word,
-        rows.bit_length() - 1,
-        position_bits,
-    )
+    constants = (low_bits, KeyOrder.of(problem), word, rows.bit_length() - 1, position_bits)
     sizes = (problem.rows, problem.length, problem.inner, *problem.key_strides, problem.offset_count)
     warps = rows * padded // policy.thread_items // WARP_SIZE
     kernel = launcher(sort_rows, ceil_div(problem.rows, rows), warps, *sizes, *constants)

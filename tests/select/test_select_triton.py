@@ -1,0 +1,79 @@
+"""Triton's kernels for long rows. The interpreter has tiles of 64 items, and at most four slices."""
+
+import pytest
+import torch
+from selecting import check_kth, check_topk, hard_rows, top_p_by_sort
+from support import assert_equal, inf, nan, random
+
+import gpuprims
+from gpuprims.select import kthvalue, median, quantile, top_p_mask, topk
+
+pytestmark = pytest.mark.parametrize("backend", ["triton"], indirect=True)
+
+
+def assert_takes(backend, kernel, function, *args):
+    assert f"select.triton.{kernel}" in [call.kernel for call in gpuprims.explain(function, *backend.put(args)).walk()]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bool, torch.float16, torch.int64, torch.float64], ids=str)
+def test_ties_across_slices(backend, dtype):
+    length = backend.size(150, 100_003)
+    x = random((length, 2), dtype)[torch.randint(length // 9, (length,))]
+    assert_takes(backend, "radix", topk, x, length // 3, 0)
+    check_topk(backend, x, length // 3, 0, largest=dtype.is_floating_point)
+    assert_takes(backend, "radix", kthvalue, x[:, 0], length // 2)
+    check_kth(backend, x[:, 0], length // 2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("repeats", "length"), [(1, 2**20), (100, 20_001)])
+def test_hard_rows_in_many_slices_or_one(backend, repeats, length):
+    x = hard_rows(length).repeat(repeats, 1)
+    assert_takes(backend, "radix", topk, x, 5000)
+    check_topk(backend, x, 5000)
+    check_kth(backend, x, length // 3)
+
+
+def test_several_ranks_and_the_first_nan(backend):
+    length, q = backend.size(300, 50_001), torch.tensor(backend.size([0.3], [0, 0.3, 1]))
+    x = random((2, length), torch.float16)
+    x[1, [length // 3, length - 1]] = nan
+    assert_takes(backend, "radix", quantile, x, q, 1)
+    torch.testing.assert_close(
+        backend.run(quantile, x, q, 1), x.double().quantile(q.double(), 1).half(), equal_nan=True
+    )
+    assert backend.run(median, x[1], 0).indices == length // 3
+
+
+def test_chunks(backend):
+    x = hard_rows(backend.size(131, 2**22 + 3))
+    assert_takes(backend, "chunks", topk, x, 3)
+    check_topk(backend, x, 3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.float64], ids=str)
+def test_top_p(backend, dtype):
+    length = backend.size(130, 5001)
+    probs = (random((2, length)) * torch.tensor([[3], [0]])).softmax(1).to(dtype)
+    probs[0, ::3] = -0.0
+    assert_takes(backend, "top_p", top_p_mask, probs, 0.5)
+    for p in torch.tensor([[0.3, 0.7123], [1.5, 0]]):
+        assert_equal(backend.run(top_p_mask, probs.t(), p, 0), top_p_by_sort(probs, p[:, None]).t())
+
+
+@pytest.mark.parametrize("p", [0.75, 5e-324, 1, 1e300, inf, -1], ids=str)
+def test_top_p_at_a_sum_and_at_the_ends_of_the_range(backend, p):
+    probs = torch.zeros(backend.size(130, 5001), dtype=torch.float16)
+    probs[[0, 70, -1]] = torch.tensor([0.25, 0.5, 0.25]).half()
+    assert_takes(backend, "top_p", top_p_mask, probs, p)
+    assert_equal(backend.run(top_p_mask, probs, p), top_p_by_sort(probs, p))
+
+
+@pytest.mark.parametrize(("last", "p"), [(-0.5, 0.5), (nan, 0.5), (0.5, nan)], ids=str)
+def test_malformed_probs(backend, last, p):
+    if not backend.is_interpreted:
+        pytest.skip("a device-side assertion would end the process's use of the GPU")
+    probs = torch.tensor([0.001] * 129 + [last], dtype=torch.float16)
+    assert_takes(backend, "top_p", top_p_mask, probs, p)
+    with pytest.raises(RuntimeError, match="must not be negative or NaN"):
+        top_p_mask(probs, p)
