@@ -204,8 +204,7 @@ def prepare(problem: Nonzero | Compress | Runs, policy: Programs, gpu: Gpu) -> L
         scattered = allocate_narrow() if is_narrow else inverse
         compact(input, input, order, values, scattered, starts, first, total, fill_bits(fill_value, dtype), -1)
         if is_narrow:
-            assert inverse is not None and scattered is not None
-            inverse.copy_(scattered)
+            inverse.copy_(scattered)  # type: ignore[union-attr, arg-type]
         if counts is not None:
             measure(starts, total, counts)
 
