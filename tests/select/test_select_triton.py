@@ -1,12 +1,14 @@
 """Triton's kernels for long rows. The interpreter has tiles of 64 items, and at most four slices."""
 
+import functools
+
 import pytest
 import torch
 from selecting import check_kth, check_topk, hard_rows, top_p_by_sort
 from support import assert_equal, inf, nan, random
 
 import gpuprims
-from gpuprims.select import kthvalue, median, quantile, top_p_mask, topk
+from gpuprims.select import kthvalue, median, operations, quantile, top_p_mask, topk
 
 pytestmark = pytest.mark.parametrize("backend", ["triton"], indirect=True)
 
@@ -43,6 +45,21 @@ def test_several_ranks_and_the_first_nan(backend):
         backend.run(quantile, x, q, 1), x.double().quantile(q.double(), 1).half(), equal_nan=True
     )
     assert backend.run(median, x[1], 0).indices == length // 3
+
+
+@pytest.mark.parametrize("high", [2, 2**63 - 1], ids=["ordinary", "the largest key"])
+def test_the_rank_after_is_the_next_tie_or_the_next_key(backend, high):
+    length = backend.size(130, 50_001)
+    x = torch.full((1, length), high)
+    x[0, [0, length // 2, -1]] = 1
+    x[0, 1 : length // 2] = 0
+    expected = x.sort(stable=True)
+    for rank in range(length // 2, length // 2 + 2):
+        ranks = backend.put(torch.tensor([rank]))
+        find = functools.partial(operations.quantile_items.call, input=backend.put(x), ranks=ranks, count=2, dim=1)
+        assert_takes(backend, "radix", find)
+        for actual, known in zip(find(), expected, strict=True):
+            assert_equal(actual[:, 0], known[:, rank : rank + 2])
 
 
 def test_chunks(backend):

@@ -72,7 +72,7 @@ def test_triton_hands_long_rows_to_torch(backend, dtype):
 @pytest.mark.parametrize("backend", ["triton"], indirect=True)
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int32, torch.float16, torch.float32], ids=str)
 def test_triton_merges_the_tiles_of_a_few_rows(backend, dtype):
-    for shape in backend.size([(1, 513)], [(3, 513), (5, 1025), (2, 16384), (3, 16385), (1, 2**18)]):
+    for shape in backend.size([(1, 513)], [(3, 513), (5, 1025), (2, 16384), (3, 16385), (1, 200_000)]):
         x = any_bits(shape, dtype)
         assert gpuprims.explain(sort, backend.put(x)).kernel == "sort.triton.runs"
         check(backend, x.t(), 0, True, values=any_bits(shape[::-1], torch.float64))

@@ -14,7 +14,6 @@ from gpuprims.runtime.problem import KERNEL_DTYPES
 from gpuprims.runtime.torch_internals import is_in_forward_ad
 
 MIN_ROW_BYTES = 256  # torch's gather is slow on narrower rows
-MAX_ROWS = 2**22  # room for more positions would take longer to pad than it saves
 MAX_RESULT_BYTES = 32 * MIB  # from there our own gather repays its launches
 
 
@@ -23,16 +22,15 @@ def takes(input: Tensor, mask: Tensor, dim: int) -> bool:
     if not (is_eager() and input.is_cuda and type(dim) is int and dim == 0 and input.dim() > 1):
         return False
     rows = input.shape[0]
-    is_wide = 0 < rows <= MAX_ROWS and input.nbytes >= MIN_ROW_BYTES * rows and input.dtype in KERNEL_DTYPES
+    is_wide = rows > 0 and input.nbytes >= MIN_ROW_BYTES * rows and input.dtype in KERNEL_DTYPES
     is_ordinary = is_plain(input) and not needs_gradient((input,)) and not is_in_forward_ad()
     return is_wide and is_ordinary and mask.dtype == torch.bool and mask.shape == (rows,)
 
 
 def compress(input: Tensor, mask: Tensor) -> Tensor:
     rows = input.shape[0]
-    positions, total = operations.nonzero.call(input=mask, fill_value=0, size=rows)
-    max_count = MAX_RESULT_BYTES * rows // input.nbytes
-    count = read_count(total)
-    if count <= max_count:
+    room = min(rows, MAX_RESULT_BYTES * rows // input.nbytes)
+    positions, total = operations.nonzero.call(input=mask, fill_value=0, size=room)
+    if (count := read_count(total)) <= room:
         return input.index_select(0, positions.resize_(count))
     return operations.compress.call(input=input, mask=mask, fill_value=0, dim=0, size=count)[0]

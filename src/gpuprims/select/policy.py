@@ -53,7 +53,7 @@ class Sampled:
 class Chunks:
     warps: int
     items: int  # of one program
-    min_gain: int  # the least factor by which it must shorten the sort
+    min_gain: int  # the least factor by which it must shorten the row
     min_items: int  # of all rows; fewer are read several times sooner than its further kernels are launched
 
 
@@ -89,15 +89,15 @@ TRITON_ROWS = PolicyTable(
     RowsInRegisters(max_length=16384, thread_items=16), interpreter=RowsInRegisters(max_length=128, thread_items=2)
 )
 TRITON_CHUNKS = PolicyTable(
-    Chunks(warps=4, items=4096, min_gain=4, min_items=2**24),
+    Chunks(warps=4, items=4096, min_gain=32, min_items=2**24),
     interpreter=Chunks(warps=1, items=64, min_gain=2, min_items=1000),
 )
 _INTERPRETED = RadixSelect(warps=1, items=64, programs_per_sm=4, min_length=129, max_searches=8, has_private_bins=False)
 TRITON_RADIX = PolicyTable(
-    RadixSelect(warps=8, items=4096, programs_per_sm=4, min_length=2048, max_searches=10), interpreter=_INTERPRETED
+    RadixSelect(warps=8, items=2048, programs_per_sm=6, min_length=4096, max_searches=10), interpreter=_INTERPRETED
 )
 TRITON_TOP_P = PolicyTable(
-    RadixSelect(warps=8, items=2048, programs_per_sm=4, min_length=2048, max_searches=1), interpreter=_INTERPRETED
+    RadixSelect(warps=4, items=1024, programs_per_sm=8, min_length=2048, max_searches=1), interpreter=_INTERPRETED
 )
 
 _selects, _masks = of_kind(Selection), of_kind(TopP)

@@ -43,6 +43,11 @@ class OfRows(FastCopyProblem, Ordered):
     def rows(self) -> int:
         return self.outer * self.inner
 
+    @property
+    def row_step(self) -> int:
+        """The row stride, or 0 for one row. Triton loads vectors only if it sees that every row is aligned."""
+        return self.row_stride if self.rows > 1 else 0
+
 
 @dataclass
 class Selection(OfRows):

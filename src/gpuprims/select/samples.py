@@ -18,8 +18,11 @@ def _along(x: Tensor, indexer: Indexer, **options: Any) -> dict[str, Any]:
     return {"input": x, "dim": main_dim(x), **options}
 
 
-def _share(x: Tensor, indexer: Indexer, one_in: int, ragged: bool = False, **options: Any) -> dict[str, Any]:
+def _share(
+    x: Tensor, indexer: Indexer, one_in: int, ragged: bool = False, copies: int = 1, **options: Any
+) -> dict[str, Any]:
     """k is about that share of the row."""
+    x = x if copies == 1 else x.expand(copies, -1)
     keywords = _along(x, indexer, k=x.shape[main_dim(x)] // one_in + 1, **options)
     return {**keywords, "k": 3, "offsets": indexer.offsets(x)} if ragged else keywords
 
@@ -43,6 +46,7 @@ SAMPLES = [
             RandomCase(),
             RandomCase((-1, 40), options={"one_in": 10}),
             RandomCase(options={"one_in": 20, "largest": False}, storage_offset=1),
+            RandomCase(options={"one_in": 10**5, "copies": 13}),  # enough items for Triton's chunks
             RandomCase((2, -1), options={"ragged": True}),
         ],
     ),

@@ -60,7 +60,7 @@ class Merges:
     max_items: int  # of all rows
     tile: int  # that the network sorts
     tile_warps: int
-    ways: int  # the runs that are merged at once; a power of two
+    ways: int  # the most runs that are merged at once; a power of two
     items: int  # that a program places; at most a tile
     warps: int
 
@@ -119,7 +119,7 @@ TRITON_SHORT_ROWS = PolicyTable(Rows(max_length=4096, min_items=1024, thread_ite
 TRITON_ROWS = PolicyTable(Rows(max_length=512, min_items=1024, thread_items=16))
 TRITON_SEGMENTS = PolicyTable(Rows(max_length=4096, min_items=1024, thread_items=16))
 TRITON_RUNS = PolicyTable(
-    Merges(max_items=2**18, tile=1024, tile_warps=8, ways=16, items=128, warps=4),
+    Merges(max_items=200_000, tile=1024, tile_warps=8, ways=16, items=128, warps=4),
     interpreter=Merges(max_items=600, tile=128, tile_warps=1, ways=4, items=128, warps=1),
 )
 TRITON_BY_TORCH = PolicyTable(Passes(warps=8, items=4096, programs_per_sm=8))

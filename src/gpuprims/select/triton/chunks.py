@@ -83,7 +83,7 @@ def prepare(problem: Selection, policy: Chunks, gpu: Gpu) -> Launch:
     size = pin(_chunk_length(problem, policy))
     chunks, each = problem.length // size, policy.items // size
     leaders = TensorSpec.contiguous((problem.rows, chunks), torch.int64 if problem.dtype.itemsize == 8 else torch.int32)
-    sizes = (leaders.numel, chunks, problem.row_stride)
+    sizes = (leaders.numel, chunks, problem.row_step)
     kernel = launcher(
         find_leaders, ceil_div(leaders.numel, each), policy.warps, *sizes, KeyOrder.of(problem), each, size
     )

@@ -1,7 +1,8 @@
 """Any few ranks, or a top-k, of long rows, by the radix select of search.py.
 
-Each rank has a search of its own, and only the slice that holds it is read in the last phase. A top-k is all up to its
-last rank, written in the order of its positions for a nested sort to finish.
+Each query has a search of its own, and only the slice that holds its rank is read in the last phase. The second rank of
+a quantile is the next tie, or else the successor. A top-k is all up to its last rank, written in the order of its
+positions for a nested sort to finish.
 """
 
 import triton
@@ -12,12 +13,14 @@ from gpuprims.runtime.problem import Launch
 from gpuprims.select.policy import RadixSelect
 from gpuprims.select.problem import Selection
 from gpuprims.select.triton.search import (
+    NANS,
     advance,
-    count_before,
     load_tile,
     prepare_search,
     read_result,
+    read_slices,
     start_task,
+    tile_mask,
     tile_positions,
     why_not,
 )
@@ -26,24 +29,54 @@ from gpuprims.sort.triton.keys import to_keys
 
 
 @triton.jit
-def _write_rank(
-    task: tl.tuple, Row: tl.tensor, Value: tl.tensor, Index: tl.tensor, slices: tl.tensor, SEARCH: tl.constexpr
+def _write_tie(
+    task: tl.tuple,
+    Row: tl.tensor,
+    Value: tl.tensor,
+    Index: tl.tensor,
+    key: tl.tensor,
+    which: tl.tensor,  # of the slice's items with that key, from 1; nothing is written for 0
+    SEARCH: tl.constexpr,
 ) -> None:
-    State, _, _, _, slice, first, end = task
-    found, goal = read_result(State, SEARCH)
-    wanted = goal.to(tl.int64)  # which of the ties, from 1
-    left = tl.where(wanted <= count_before(State, slice + 1, slices, SEARCH)[1], wanted, 0)
-    left -= count_before(State, slice, slices, SEARCH)[1]
-    while (left > 0) & (first < end):
-        x, inside = load_tile(Row, first, end, SEARCH.items)
-        is_tie = (inside & (to_keys(x, SEARCH) == found)).to(tl.int32)
+    ITEMS: tl.constexpr = SEARCH.items
+    first, end = task[5], task[6]
+    upcoming = load_tile(Row, first, end, ITEMS)
+    while (which > 0) & (first < end):
+        x, upcoming = upcoming, load_tile(Row, first + ITEMS, end, ITEMS)
+        is_tie = (tile_mask(first, end, ITEMS) & (to_keys(x, SEARCH) == key)).to(tl.int32)
         ties = tl.sum(is_tie)
-        if left <= ties:
-            position = first + tl.sum((tl.cumsum(is_tie, 0) < left.to(tl.int32)).to(tl.int32))
+        if which <= ties:
+            position = first + tl.sum((tl.cumsum(is_tie, 0) < which.to(tl.int32)).to(tl.int32))
             tl.store(Value, tl.load(Row + position))
             tl.store(Index, position)
-        left -= ties
-        first += SEARCH.items
+        which -= ties
+        first += ITEMS
+
+
+@triton.jit
+def _write_ranks(
+    task: tl.tuple,
+    Row: tl.tensor,
+    Values: tl.tensor,
+    Indices: tl.tensor,
+    inner: tl.tensor,
+    slices: tl.tensor,
+    SEARCH: tl.constexpr,
+) -> None:
+    State, slice = task[0], task[4]
+    found, goal = read_result(State, SEARCH)
+    other, ties, gaps = read_slices(State, slices, SEARCH)
+    earlier, own = tl.sum(tl.where(other < slice, ties, 0)), tl.sum(tl.where(other == slice, ties, 0))
+    wanted = goal.to(tl.int64)  # which of the row's ties, from 1
+    for at in range(1 + SEARCH.finds_successor):
+        key, which = found, tl.where(wanted - earlier <= own, wanted - earlier, 0)
+        if SEARCH.finds_successor:
+            if wanted > tl.sum(ties):  # the next rank is then the first item with the next key
+                gap = tl.min(gaps.to(found.dtype))
+                is_first = slice == tl.min(tl.where(gaps.to(found.dtype) == gap, other, slices))
+                key, which = found + 1 + gap, is_first.to(tl.int64)
+            wanted += tl.load(State + NANS, volatile=True) == 0
+        _write_tie(task, Row, Values + at * inner, Indices + at * inner, key, which, SEARCH)
 
 
 @triton.jit
@@ -59,12 +92,14 @@ def _write_leading(
     State, _, _, _, slice, first, end = task
     found, goal = read_result(State, SEARCH)
     wanted = goal.to(tl.int64)  # of the ties
-    below, ties = count_before(State, slice, slices, SEARCH)
+    other, all_ties, all_below = read_slices(State, slices, SEARCH)
+    ties, below = tl.sum(tl.where(other < slice, all_ties, 0)), tl.sum(tl.where(other < slice, all_below, 0))
     place, wanted = below + tl.minimum(ties, wanted), tl.maximum(wanted - ties, 0)
-    ITEMS: tl.constexpr = SEARCH.items // 2  # a scatter takes twice the registers
+    ITEMS: tl.constexpr = SEARCH.items
+    upcoming = load_tile(Row, first, end, ITEMS)
     while first < end:
-        x, inside = load_tile(Row, first, end, ITEMS)
-        keys = to_keys(x, SEARCH)
+        x, upcoming = upcoming, load_tile(Row, first + ITEMS, end, ITEMS)
+        keys, inside = to_keys(x, SEARCH), tile_mask(first, end, ITEMS)
         is_below, is_tie = inside & (keys < found), inside & (keys == found)
         flags = is_below.to(tl.int32) << 16 | is_tie.to(tl.int32)  # both are counted in one word
         total, room = tl.sum(flags), tl.minimum(wanted, ITEMS).to(tl.int32)
@@ -94,37 +129,30 @@ def select_by_digits(
     row_stride: tl.tensor,
     inner: tl.tensor,
     SEARCH: tl.constexpr,
-    rank: tl.int64,  # the last that is wanted, unless there are Ranks
+    rank: tl.int64,  # that is searched for, unless there are Ranks
     count: tl.int64,
-    IS_LEADING: tl.constexpr,
 ) -> None:
     task = start_task(States, rows, searches, slices, slice_tiles, length, SEARCH)
     phase, row, search = task[1], task[2], task[3]
     Row = X + row * row_stride
     if phase <= SEARCH.digits:
-        last = rank if Ranks is None else tl.load(Ranks + search // count) + search % count
-        advance(
-            task, Row, (tl.minimum(tl.maximum(last, 0), length - 1) + 1).to(tl.float64), None, slices, length, SEARCH
-        )
-    elif IS_LEADING:
+        goal = tl.minimum(tl.maximum(rank if Ranks is None else tl.load(Ranks + search), 0), length - 1) + 1
+        advance(task, Row, goal.to(tl.float64), None, slices, length, SEARCH)
+    elif SEARCH.counts_below:
         start = row // inner * count * inner + row % inner
         _write_leading(task, Row, Values + start, Indices + start, inner, slices, SEARCH)
     else:
-        start = (row // inner * searches + search) * inner + row % inner
-        _write_rank(task, Row, Values + start, Indices + start, slices, SEARCH)
-
-
-def _searches(problem: Selection) -> int:
-    return 1 if problem.is_leading else problem.queries * problem.count
+        start = (row // inner * searches + search) * count * inner + row % inner
+        _write_ranks(task, Row, Values + start, Indices + start, inner, slices, SEARCH)
 
 
 def declines(problem: Selection, policy: RadixSelect, gpu: Gpu) -> str | None:
     if problem.is_leading and problem.is_sorted and 2 * problem.count > problem.length:
         return "most of the row would be sorted anyway"
-    return why_not(problem, policy, _searches(problem))
+    return why_not(problem, policy, problem.queries)
 
 
 def prepare(problem: Selection, policy: RadixSelect, gpu: Gpu) -> Launch:
-    constants = (problem.first + problem.count - 1, problem.count, problem.is_leading)
-    select = prepare_search(select_by_digits, problem, policy, gpu, _searches(problem), *constants)
+    constants = (problem.count - 1 if problem.is_leading else problem.first, problem.count)
+    select = prepare_search(select_by_digits, problem, policy, gpu, problem.queries, *constants)
     return then_sort(problem, lambda input, ranks, offsets, *outputs: select(input, ranks, *outputs))

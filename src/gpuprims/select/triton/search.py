@@ -2,7 +2,7 @@
 
 An item weighs 1, or for a top-p its own value in fixed point. A search takes a phase for each digit of the key, most
 significant first: each program adds the weights of its slice of the row to the digit's bins, and the last to finish
-picks the digit. In the next phase they count their keys below and at the one found, so that ties can go by position.
+picks the digit. In the next phase they count their keys that tie with the one found, so that ties can go by position.
 The last phase is the caller's, to write its result. Each phase reads the row once.
 
 Programs are numbered phase by phase, and wait only for those of the phase before, which have started. Only integers are
@@ -10,7 +10,7 @@ added atomically, so every run gives the same result.
 
 The state of a search is int64 words, which start as zeros:
 
-    | header | bins | with masses, the bins' upper words | each slice's keys below | each slice's ties |
+    | header | bins | with masses, their upper words | each slice's ties | its keys below, or gap to a successor |
 """
 
 from collections.abc import Callable
@@ -25,7 +25,7 @@ from torch import Tensor
 from gpuprims.bincount.triton import private_bins
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import TensorSpec, ceil_div
-from gpuprims.runtime.symbolic import sym_max, sym_min
+from gpuprims.runtime.symbolic import pin, sym_max, sym_min
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.select.policy import RadixSelect
 from gpuprims.select.problem import OfRows, Selection, TopP
@@ -45,8 +45,10 @@ class Search(KeyOrder):
 
     items: int  # of a tile
     has_private_bins: bool
-    has_masses: bool
-    propagates_nan: bool  # a row's first NaN then takes the place of the goal
+    has_masses: bool = False
+    propagates_nan: bool = False  # a row's first NaN then takes the place of the goal
+    counts_below: bool = False
+    finds_successor: bool = False  # the least key above the one found
 
     @property
     def digits(self) -> int:
@@ -72,10 +74,14 @@ def tile_positions(first: tl.tensor, ITEMS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def load_tile(Row: tl.tensor, first: tl.tensor, end: tl.tensor, ITEMS: tl.constexpr) -> tl.tuple:
-    """Its items, and which of them there are."""
-    inside = tl.arange(0, ITEMS) < tl.minimum(end - tl.multiple_of(first, ITEMS), ITEMS).to(tl.int32)
-    return tl.load(Row + tile_positions(first, ITEMS), inside, 0), inside
+def tile_mask(first: tl.tensor, end: tl.tensor, ITEMS: tl.constexpr) -> tl.tensor:
+    return tl.arange(0, ITEMS) < tl.minimum(end - tl.multiple_of(first, ITEMS), ITEMS).to(tl.int32)
+
+
+@triton.jit
+def load_tile(Row: tl.tensor, first: tl.tensor, end: tl.tensor, ITEMS: tl.constexpr) -> tl.tensor:
+    """Loops load one tile ahead, since a program has few warps to hide the wait."""
+    return tl.load(Row + tile_positions(first, ITEMS), tile_mask(first, end, ITEMS), 0)
 
 
 @triton.jit
@@ -102,22 +108,24 @@ def _fill_bins(
     prefix = tl.load(State + PREFIX, volatile=True).to(S.dtype) << S.digit_bits
     shift, nans = ((S.digits - 1 - phase) * S.digit_bits).to(S.dtype), tl.full([S.items], 0, tl.int32)
     if S.has_private_bins:
-        table = private_bins.new_table(S.bins, WORDS)
+        table = private_bins.new_table(S.bins, WORDS if S.has_masses else 2)
+    upcoming = load_tile(Row, first, end, S.items)
     while first < end:
-        x, inside = load_tile(Row, first, end, S.items)
+        x, upcoming = upcoming, load_tile(Row, first + S.items, end, S.items)
         keys = to_keys(x, S)
-        digits = keys >> shift ^ prefix
-        is_counted, digit = inside & (digits < S.bins), digits.to(tl.int32)
+        digit = tl.where(tile_mask(first, end, S.items), tl.minimum(keys >> shift ^ prefix, S.bins), S.bins).to(
+            tl.int32
+        )
         if S.has_masses:
             masses = to_mass(x, p)
             if S.has_private_bins:
-                private_bins.add_to_three_words(table + 4 * digit, masses, is_counted, S.bins)
+                private_bins.add_to_three_words(table + 4 * digit, masses, digit < S.bins, S.bins)
             else:
-                _add_masses(State + HEADER + digit, masses & 0xFFFFFFFF, masses >> 32, is_counted, S.bins)
-        elif S.has_private_bins:
-            private_bins.increment(table + 4 * digit, is_counted)
+                _add_masses(State + HEADER + digit, masses & 0xFFFFFFFF, masses >> 32, digit < S.bins, S.bins)
+        elif S.has_private_bins:  # the other items go to a spare bin, since a mask would compile to a branch for each
+            private_bins.increment(table + 4 * digit, tl.full((), 1, tl.int1))
         else:
-            tl.atomic_add(State + HEADER + digit, 1, is_counted, sem="relaxed")
+            tl.atomic_add(State + HEADER + digit, 1, digit < S.bins, sem="relaxed")
         if S.propagates_nan:
             nans += (keys == tl.full((), S.nan, keys.dtype)).to(tl.int32)
         first += S.items
@@ -166,14 +174,22 @@ def _count_slice(
 ) -> None:
     found = tl.load(State + PREFIX, volatile=True).to(S.dtype)
     below, ties = tl.full([S.items], 0, tl.int32), tl.full([S.items], 0, tl.int32)
+    gaps, upcoming = tl.full([S.items], -1, tl.int64).to(S.dtype), load_tile(Row, first, end, S.items)
     while first < end:
-        x, inside = load_tile(Row, first, end, S.items)
-        keys = to_keys(x, S)
-        below += (inside & (keys < found)).to(tl.int32)
+        x, upcoming = upcoming, load_tile(Row, first + S.items, end, S.items)
+        keys, inside = to_keys(x, S), tile_mask(first, end, S.items)
+        if S.counts_below:
+            below += (inside & (keys < found)).to(tl.int32)
+        if S.finds_successor:  # the gap to a key that is no larger wraps around, and so exceeds all others
+            gaps = tl.where(inside, tl.minimum(gaps, keys - (found + 1)), gaps)
         ties += (inside & (keys == found)).to(tl.int32)
         first += S.items
-    tl.store(State + S.fixed_words + slice, tl.sum(below))
-    tl.store(State + S.fixed_words + slices + slice, tl.sum(ties))
+    Counts = State + S.fixed_words + slice
+    tl.store(Counts, tl.sum(ties))
+    if S.counts_below:
+        tl.store(Counts + slices, tl.sum(below))
+    if S.finds_successor:
+        tl.store(Counts + slices, tl.min(gaps))
 
 
 @triton.jit
@@ -222,34 +238,42 @@ def read_result(State: tl.tensor, S: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def count_before(State: tl.tensor, slice: tl.tensor, slices: tl.tensor, S: tl.constexpr) -> tl.tuple:
-    """The keys below the one found, and its ties, in all earlier slices."""
-    other = tl.arange(0, MAX_SLICES)
-    below = tl.load(State + S.fixed_words + other, other < slice, 0, volatile=True)
-    ties = tl.load(State + S.fixed_words + slices + other, other < slice, 0, volatile=True)
-    return tl.sum(below), tl.sum(ties)
+def read_slices(State: tl.tensor, slices: tl.tensor, S: tl.constexpr) -> tl.tuple:
+    """The slices' numbers, their ties, and their keys below or gaps."""
+    slice = tl.arange(0, MAX_SLICES)
+    Counts = State + S.fixed_words + slice
+    ties = tl.load(Counts, slice < slices, 0, volatile=True)
+    return slice, ties, tl.load(Counts + slices, slice < slices, -1, volatile=True)
 
 
 def why_not(problem: OfRows, policy: RadixSelect, searches: int) -> str | None:
     if searches > policy.max_searches:
-        return f"it finds up to {policy.max_searches} ranks of a row"
+        return f"it finds up to {policy.max_searches} ranks, or pairs of them, in a row"
     return "so short a row is sorted sooner" if problem.length < policy.min_length * searches else None
+
+
+def _describe_search(problem: Selection | TopP, policy: RadixSelect) -> Search:
+    common = {**asdict(KeyOrder.of(problem)), "items": policy.items, "has_private_bins": policy.has_private_bins}
+    if isinstance(problem, TopP):
+        return Search(**common, has_masses=True)
+    return Search(
+        **common,
+        propagates_nan=problem.propagates_nan and problem.dtype.is_floating_point,
+        counts_below=problem.is_leading,
+        finds_successor=not problem.is_leading and pin(problem.count) == 2,
+    )
 
 
 def prepare_search(
     kernel: Any, problem: Selection | TopP, policy: RadixSelect, gpu: Gpu, searches: int, *constants: Any
 ) -> Callable[..., Tensor]:
     """The launch takes the kernel's arguments before `States`, and returns the states. `constants` are its last."""
-    propagates_nan = isinstance(problem, Selection) and problem.propagates_nan and problem.dtype.is_floating_point
-    modes = {"has_masses": isinstance(problem, TopP), "propagates_nan": propagates_nan}
-    search = Search(
-        **asdict(KeyOrder.of(problem)), items=policy.items, has_private_bins=policy.has_private_bins, **modes
-    )
+    search = _describe_search(problem, policy)
     tiles, count = ceil_div(problem.length, policy.items), problem.rows * searches
     max_slices = sym_min(sym_max(policy.programs_per_sm * gpu.multiprocessors // count, 1), MAX_SLICES.value)
     slice_tiles = sym_min(ceil_div(tiles, max_slices), MAX_SLICE_ITEMS // policy.items)
     slices = ceil_div(tiles, slice_tiles)
-    sizes = (problem.rows, searches, slices, slice_tiles, problem.length, problem.row_stride, problem.inner)
+    sizes = (problem.rows, searches, slices, slice_tiles, problem.length, problem.row_step, problem.inner)
     run = launcher(kernel, (search.digits + 2) * count * slices, policy.warps, *sizes, search, *constants)
     allocate = problem.allocator(TensorSpec.contiguous((count, search.fixed_words + 2 * slices), torch.int64))
 

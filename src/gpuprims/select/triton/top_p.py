@@ -16,11 +16,12 @@ from gpuprims.select.problem import MALFORMED_PROBS, TopP
 from gpuprims.select.triton.search import (
     IS_MALFORMED,
     advance,
-    count_before,
     load_tile,
     prepare_search,
     read_result,
+    read_slices,
     start_task,
+    tile_mask,
     tile_positions,
     to_mass,
     why_not,
@@ -55,11 +56,13 @@ def mask_by_digits(
         found, goal = read_result(State, SEARCH)
         found, goal = tl.where(p > 0, found, 0), tl.where(p > 0, goal, 0)
         found = tl.where(p == float("inf"), tl.full((), SEARCH.largest, found.dtype), found)  # which no float has
-        ties, is_malformed = count_before(State, slice, slices, SEARCH)[1], tl.full([SEARCH.items], 0, tl.int1)
+        other, all_ties = read_slices(State, slices, SEARCH)[:2]
+        ties, is_malformed = tl.sum(tl.where(other < slice, all_ties, 0)), tl.full([SEARCH.items], 0, tl.int1)
         Mask += row // inner * length * inner + row % inner
+        upcoming = load_tile(Row, first, end, SEARCH.items)
         while first < end:
-            x, inside = load_tile(Row, first, end, SEARCH.items)
-            keys = to_keys(x, SEARCH)
+            x, upcoming = upcoming, load_tile(Row, first + SEARCH.items, end, SEARCH.items)
+            keys, inside = to_keys(x, SEARCH), tile_mask(first, end, SEARCH.items)
             is_kept, is_tie = keys < found, (inside & (keys == found)).to(tl.int32)
             own_ties = tl.sum(is_tie)
             if own_ties > 0:

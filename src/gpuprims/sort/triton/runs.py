@@ -13,7 +13,8 @@ import triton.language as tl
 from torch import Tensor
 
 from gpuprims.runtime.architecture import Gpu
-from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div
+from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div, next_power_of_two
+from gpuprims.runtime.symbolic import sym_min
 from gpuprims.runtime.triton import count_tiles
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.sort.policy import Merges
@@ -101,7 +102,10 @@ def _prepare_rows(problem: Sort, policy: Merges) -> Launch:
     runs = [policy.tile]
     while runs[-1] * policy.ways < problem.length:
         runs.append(runs[-1] * policy.ways)
-    *merges, finish = (each_row(merge_runs, policy.items, policy.warps, run, policy.ways, policy.items) for run in runs)
+    ways = [sym_min(next_power_of_two(ceil_div(problem.length, run)), policy.ways) for run in runs]
+    *merges, finish = (
+        each_row(merge_runs, policy.items, policy.warps, *each, policy.items) for each in zip(runs, ways, strict=True)
+    )
     allocate = problem.allocator(TensorSpec.contiguous((problem.keys.numel,), torch.int64))
 
     def launch(keys: Tensor, payload: Any, offsets: Any, *outputs: Any) -> None:
