@@ -107,15 +107,14 @@ def test_a_small_range_is_counted_and_not_sorted(backend, monkeypatch, dtype, en
     assert_equal(backend.run(unique, x), actual[0])
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("gpu_backend", ["cuda"], indirect=True)
-def test_a_long_inverse_is_sorted_into_place(gpu_backend):
+def test_a_long_inverse_is_sorted_into_place_or_scattered_as_int32(gpu_backend):
     x = gpu_backend.put(random(2**22 + 3).mul(1000).round())
     values, inverse, counts = torch.unique(x, return_inverse=True, return_counts=True)
     with gpuprims.record_calls() as calls:
         assert_close(unique(x, return_inverse=True, return_counts=True), (values, inverse, counts))
         assert_close(unique(x, return_inverse=True, size=9), (values[:9], inverse, counts.new_tensor(len(values))))
-    assert [call.kernel for call in calls if call.name == "encode_runs"] == ["compact.cuda.sorted_inverse"] * 2
+    kernel = {"cuda": "compact.cuda.sorted_inverse", "triton": "compact.triton.tiles"}[gpu_backend.name]
+    assert [call.kernel for call in calls if call.name == "encode_runs"] == [kernel] * 2
 
 
 def test_a_wide_range_is_sorted(backend, monkeypatch):

@@ -23,12 +23,13 @@ class Programs:
     warps: int
     items: int  # of a tile
     max_slices: int  # one for each program; a power of two
-    narrow_inverses: range = range(2**22, 2**25)  # the lengths at which it is scattered as int32, to fit the L2 cache
+    narrow_inverses: range  # the lengths at which a permuted inverse is scattered as int32
 
 
 TILES = PolicyTable(Tiles())
 TRITON_TILES = PolicyTable(
-    Programs(warps=8, items=2048, max_slices=2048), interpreter=Programs(warps=1, items=32, max_slices=4)
+    Programs(warps=8, items=2048, max_slices=2048, narrow_inverses=range(2**22, 2**25)),
+    interpreter=Programs(warps=1, items=32, max_slices=4, narrow_inverses=range(64, 128)),
 )
 
 

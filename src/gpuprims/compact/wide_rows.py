@@ -13,6 +13,7 @@ from gpuprims.runtime.dispatch.modes import is_eager, is_plain, needs_gradient
 from gpuprims.runtime.problem import KERNEL_DTYPES
 from gpuprims.runtime.torch_internals import is_in_forward_ad
 
+# These are derived, and have not been tuned.
 MIN_ROW_BYTES = 256  # torch's gather is slow on narrower rows
 MAX_RESULT_BYTES = 32 * MIB  # from there our own gather repays its launches
 

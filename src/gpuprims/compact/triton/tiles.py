@@ -164,6 +164,12 @@ def declines(problem: Compaction, policy: Programs, gpu: Gpu) -> str | None:
     return "it keeps single items" if is_of_rows else None
 
 
+def _scatters_int32(problem: Compaction, policy: Programs) -> bool:
+    """A permuted inverse is written much faster while it fits the L2 cache, so it may be widened afterwards."""
+    is_permuted = isinstance(problem, Runs) and problem.gives[0] and problem.inputs[1] is not None
+    return bool(is_permuted and policy.narrow_inverses.start <= problem.count < policy.narrow_inverses.stop)
+
+
 def prepare(problem: Nonzero | Compress | Runs, policy: Programs, gpu: Gpu) -> Launch:
     (shape, _, dtype), tiles = problem.input, sym_max(ceil_div(problem.count, policy.items), 1)
     slice_tiles, finds_heads = ceil_div(tiles, policy.max_slices), isinstance(problem, Runs)
@@ -176,14 +182,7 @@ def prepare(problem: Nonzero | Compress | Runs, policy: Programs, gpu: Gpu) -> L
     measure = launcher(measure_runs, writers, policy.warps, problem.count, problem.size, pads, policy.items)
     allocate_totals = problem.allocator(TensorSpec.contiguous((slices,), torch.int64))
     allocate_starts = problem.allocator(TensorSpec.contiguous((problem.size + 1,), torch.int64))
-
-    narrow = policy.narrow_inverses
-    is_narrow = (
-        isinstance(problem, Runs)
-        and problem.gives[0]
-        and problem.inputs[1] is not None
-        and bool(narrow.start <= problem.count < narrow.stop)
-    )
+    is_narrow = _scatters_int32(problem, policy)
     allocate_narrow = problem.allocator(TensorSpec.contiguous((problem.count,), torch.int32))
 
     def compact(flags: Tensor, *arguments: Any) -> None:

@@ -113,9 +113,8 @@ def _fill_bins(
     while first < end:
         x, upcoming = upcoming, load_tile(Row, first + S.items, end, S.items)
         keys = to_keys(x, S)
-        digit = tl.where(tile_mask(first, end, S.items), tl.minimum(keys >> shift ^ prefix, S.bins), S.bins).to(
-            tl.int32
-        )
+        digit = tl.minimum(keys >> shift ^ prefix, S.bins).to(tl.int32)
+        digit = tl.where(tile_mask(first, end, S.items), digit, S.bins)
         if S.has_masses:
             masses = to_mass(x, p)
             if S.has_private_bins:
