@@ -62,6 +62,15 @@ def test_the_rank_after_is_the_next_tie_or_the_next_key(backend, high):
             assert_equal(actual[:, 0], known[:, rank : rank + 2])
 
 
+@pytest.mark.gpu
+def test_a_row_of_over_2_to_the_32_items(backend):
+    x = torch.ones(2**32 + 5, dtype=torch.uint8, device=backend.device)
+    x[-2] = 2
+    assert_takes(backend, "radix", kthvalue, x, len(x) - 1)
+    assert backend.run(kthvalue, x, len(x) - 1).indices == len(x) - 1
+    assert backend.run(topk, x, 2**24).indices[[0, 1, -1]].tolist() == [len(x) - 2, 0, 2**24 - 2]
+
+
 def test_chunks(backend):
     x = hard_rows(backend.size(131, 2**22 + 3))
     assert_takes(backend, "chunks", topk, x, 3)
