@@ -28,7 +28,7 @@ class Programs:
 
 TILES = PolicyTable(Tiles())
 TRITON_TILES = PolicyTable(
-    Programs(warps=8, items=2048, max_slices=2048, narrow_inverses=range(2**22, 2**25)),
+    Programs(warps=8, items=2048, max_slices=2048, narrow_inverses=range(2**22, 2**24)),
     interpreter=Programs(warps=1, items=32, max_slices=4, narrow_inverses=range(64, 128)),
 )
 
