@@ -285,6 +285,35 @@ def test_float32_sums_of_every_magnitude(backend):
     )
 
 
+@pytest.mark.parametrize("length", [5, 20_000])
+@pytest.mark.parametrize("smallest", [2.0**-62, 2.0**-63, inf])
+def test_many_narrow_weights_share_a_scale_if_their_bits_fit(backend, length, smallest):
+    """With one scale the first two bins carry at every other weight, and the third's sum is exact."""
+    size = backend.size(300, 2**21)
+    x = torch.cat([torch.arange(size) % 2, torch.tensor([2, 2, 2, 3])])
+    weights = torch.cat([1.75 - 3.5 * x[:size], torch.tensor([1, 2.0**-62, -1, smallest])]).float()
+    sums = backend.run(bincount, x, weights, length=length)
+    assert_equal(sums[[0, 1, 3, 4]], [0.875 * size, -0.875 * size, smallest, 0])
+    if backend.name == "triton":
+        assert sums[2] == (2.0**-62 if smallest == 2.0**-62 else 0)
+
+
+def test_sums_at_a_bins_own_scale_carry(backend):
+    x = torch.arange(backend.size(600, 100_000)) % 2
+    weights = (2 - 2.0**-30) * (1 - 2 * x.double())
+    assert_equal(backend.run(bincount, x, weights, length=20_000)[:2], weights[:2] * (len(x) // 2))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("gpu_backend", ["triton"], indirect=True)
+@pytest.mark.parametrize(("dtype", "length"), [(torch.int16, 8193), (torch.int32, 50_257), (torch.int64, 22_529)])
+def test_windows_of_bins(gpu_backend, dtype, length):
+    x = torch.randint(-9, length + 9, (2, 2**22 + 3), dtype=dtype, device="cuda")
+    assert gpuprims.explain(bincount, x, length=length, dim=1).policy is policy.TRITON_WINDOWS.default
+    counts = gpu_backend.run(bincount, x, length=length, dim=1)
+    assert_equal(counts, torch.stack([oracle(row, None, length) for row in x]))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("length", [100, 300_000])
 def test_weighted_bits_ignore_order(gpu_backend, dtype, length):

@@ -2,8 +2,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FLOATS, assert_equal, assert_within, inf, nan, random, random_offsets, shapes, tensors
+from support import FLOATS, assert_equal, assert_same_bits, assert_within, inf, nan, random, random_offsets, shapes, tensors
 
+from gpuprims import record_calls, use_backend
 from gpuprims.segment_reduce import segment_reduce
 
 REDUCTIONS = ["sum", "mean", "prod", "max", "min"]
@@ -202,3 +203,47 @@ def test_malformed_offsets_stay_inside_when_unsafe(backend):
 def test_errors(backend, call, error, message):
     with pytest.raises(error, match=message):
         call(*backend.put((random(3), torch.tensor([1, 2]))))
+
+
+def run_on_few_indices(backend, data, reduce, **options):
+    with record_calls() as calls:
+        result = backend.run(segment_reduce, data, reduce, **options)
+    assert backend.name != "triton" or calls[0].kernel.endswith("occurring")
+    return result
+
+
+@pytest.mark.parametrize(
+    ("reduce", "options"),
+    [("sum", {"initial": 2}), ("mean", {}), ("prod", {}), ("max", {"fill_value": -7}), ("argmin", {})],
+    ids=str,
+)
+@pytest.mark.parametrize("width", [1, 3])
+def test_few_indices_into_many_segments(backend, reduce, options, width):
+    size, count = backend.size((41, 50), (3001, 100_000))
+    ids = torch.randint(count, (size,)).masked_fill(torch.rand(size) < 0.4, count - 1)
+    data, options = factors((size, width), torch.float32), {"indices": ids, "num_segments": count, **options}
+    with use_backend("torch"):
+        expected = segment_reduce(data, reduce, **options)
+    torch.testing.assert_close(
+        run_on_few_indices(backend, data, reduce, **options), expected, rtol=1e-4, atol=1e-4, equal_nan=True
+    )
+
+
+def test_few_indices_with_a_gather_weights_and_initials(backend):
+    options = {
+        "indices": torch.tensor([5, -1, 0, 2**32, 5], dtype=torch.int64),
+        "gather": torch.tensor([2, 0, 1, 1, 0]),
+        "weights": torch.tensor([1, 1, 3, 1, 0.5]),
+        "initial": torch.arange(7.0),
+    }
+    sums = run_on_few_indices(backend, torch.tensor([2.0, 4, 8]), "sum", **options, num_segments=7, unsafe=True)
+    assert_equal(sums, [12, 1, 2, 3, 4, 14, 6])
+
+
+def test_few_wide_rows_give_the_bits_of_their_offsets(backend):
+    size = backend.size(20, 700)
+    data, ids = random((size, 16)), 3 * torch.randint(2, (size,))
+    sums = run_on_few_indices(backend, data, "sum", indices=ids, num_segments=size + 1)
+    if backend.name != "torch":
+        by_offsets = backend.run(segment_reduce, data[ids == 3], "sum", lengths=(ids == 3).sum()[None])
+        assert_same_bits(sums[3], by_offsets[0])

@@ -10,6 +10,9 @@ from gpuprims.runtime.architecture import KIB, MIB
 from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
 from gpuprims.sort.policy import SMALL_ITEMS
 
+# Of a Triton program's private bins. Triton's own shared memory needs the rest of the 48 KiB that every GPU gives it.
+TABLE_WORDS = 8192
+
 
 @dataclass(frozen=True)
 class RowSlices:
@@ -67,6 +70,18 @@ class Histograms(Programs):
     items_per_slot: int = 4  # that a program should have for each of those bins
 
 
+@dataclass(frozen=True)
+class Windows(Histograms):
+    window_bins: int = 11 * 1024  # whose table leaves Triton 4 KiB
+    max_read_bytes: int = 32  # for each item, over all windows
+
+
+@dataclass(frozen=True)
+class Sums(Histograms):
+    min_common_scale_items: int = 2**21  # derived from the extra launch
+    span_items: int = 2048  # that a program loads at once to find that scale
+
+
 IN_MEMORY = PolicyTable(InMemory(threads=1024, vectors=4, blocks_per_sm=2, min_block_bytes=16 * KIB))
 RUNS = PolicyTable(Runs(threads=256))
 LARGE_RUNS = PolicyTable(Runs(threads=256, skips_needless_sort=True))
@@ -82,7 +97,11 @@ TRITON_FEW_COUNTS = PolicyTable(
     Histograms(warps=16, items=4096, programs_per_sm=4, items_per_slot=64), interpreter=_INTERPRETED
 )
 TRITON_COUNTS = PolicyTable(Histograms(warps=8, items=1024, programs_per_sm=6), interpreter=_INTERPRETED)
-TRITON_SUMS = PolicyTable(Histograms(warps=8, items=1024, programs_per_sm=6), interpreter=_INTERPRETED)
+TRITON_WINDOWS = PolicyTable(Windows(warps=16, items=4096, programs_per_sm=4, items_per_slot=8))
+TRITON_SUMS = PolicyTable(
+    Sums(warps=8, items=1024, programs_per_sm=6),
+    interpreter=Sums(**vars(_INTERPRETED), min_common_scale_items=256, span_items=128),
+)
 
 # These are derived, and have not been tuned.
 EDGES = PolicyTable(RowSlices(threads=512, vectors=4, blocks_per_sm=4, min_block_bytes=32 * KIB))
@@ -134,7 +153,8 @@ register("bincount.cuda.bands", BANDS, _of_ids)
 register("bincount.cuda.by_bins", where=of_kind(Histogram))
 register("bincount.cuda.find_bins", FIND_BINS, of_kind(Binning))
 register("bincount.cuda.edges", EDGES, of_kind(EvenEdges))
-register("bincount.triton.counts", TRITON_FEW_COUNTS, _counts_ids, lambda problem: problem.possible_bins <= 8192)
+register("bincount.triton.counts", TRITON_FEW_COUNTS, _counts_ids, lambda problem: problem.possible_bins <= TABLE_WORDS)
+register("bincount.triton.counts", TRITON_WINDOWS, _counts_ids, lambda problem: problem.items >= 2**22)
 register("bincount.triton.counts", TRITON_COUNTS, _counts)
 register("bincount.triton.weighted", TRITON_SUMS, _sums_by_ids)
 register("bincount.triton.by_bins", where=of_kind(Histogram))

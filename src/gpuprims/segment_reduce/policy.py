@@ -84,6 +84,17 @@ class Tiles:
 class Levels(Tiles):
     ranges: int  # the most segments or blocks that one program takes
     steps: int  # that a program takes through a block
+    uneven_columns: int = 16
+
+
+@dataclass(frozen=True)
+class Occurring(Levels):
+    max_length: int = 2**15
+    min_comparisons: int = 2**24  # of one index with another, which it may make however few the segments are
+    comparisons_per_segment: int = 64
+    sort_warps: int = 4
+    sorted_items: int = 8  # of a program
+    compared_items: int = 256  # at once
 
 
 FEW_INDICES = PolicyTable(FewIndices(max_length=2048, max_comparisons=2**23))
@@ -112,6 +123,10 @@ TRITON_LEVELS = PolicyTable(
 )
 TRITON_NARROW_LEVELS = PolicyTable(
     Levels(warps=1, items=256, columns=16, ranges=128, steps=16), interpreter=TRITON_LEVELS[INTERPRETER.key]
+)
+TRITON_OCCURRING = PolicyTable(
+    Occurring(**vars(TRITON_LEVELS.default)),
+    interpreter=Occurring(**vars(TRITON_LEVELS[INTERPRETER.key]), sorted_items=32, compared_items=32),
 )
 TRITON_SPREAD = PolicyTable(Tiles(warps=2, items=512, columns=128), interpreter=Tiles(warps=1, items=32, columns=4))
 TRITON_DOTS = PolicyTable(Tiles(warps=4, items=2048, columns=128), interpreter=Tiles(warps=1, items=64, columns=4))
@@ -177,6 +192,7 @@ register(
     "segment_reduce.cuda.spread", SPREAD_NARROW_ROWS, _spreads, when=lambda problem: problem.row_bytes < SECTOR_BYTES
 )
 register("segment_reduce.cuda.spread", SPREAD, _spreads)
+register("segment_reduce.triton.occurring", TRITON_OCCURRING, _reduces_by_unsorted_indices, when=_is_mostly_empty)
 register("segment_reduce.triton.counting", TRITON_IDS, _is_weighted_count)
 register("segment_reduce.triton.levels", TRITON_NARROW_LEVELS, of_kind(Reduction, Softmax), when=_has_narrow_rows)
 register("segment_reduce.triton.levels", TRITON_LEVELS, of_kind(Reduction, Softmax))

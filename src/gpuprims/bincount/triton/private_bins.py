@@ -10,14 +10,11 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from gpuprims.bincount.policy import Histograms
+from gpuprims.bincount.policy import TABLE_WORDS, Histograms
 from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import WARP_SIZE
 from gpuprims.runtime.problem import next_power_of_two
 from gpuprims.runtime.symbolic import pin, sym_max, sym_min
-
-# Triton's own shared memory needs the rest of the 48 KiB that a kernel gets without asking.
-MAX_WORDS = 8192
 
 
 class Table(NamedTuple):
@@ -29,9 +26,9 @@ def plan_table(problem: Count, policy: Histograms, words: int) -> Table:
     """For bins of that many words."""
     if problem.items < policy.min_private_items:
         return Table(0, True)
-    bins, max_slots = problem.possible_bins, MAX_WORDS // next_power_of_two(words)
+    bins, max_slots = problem.possible_bins, TABLE_WORDS // next_power_of_two(words)
     if bins > max_slots:
-        return Table(MAX_WORDS // next_power_of_two(words + 1), True)
+        return Table(TABLE_WORDS // next_power_of_two(words + 1), True)
     return Table(pin(sym_min(next_power_of_two(sym_max(bins, WARP_SIZE * policy.warps)), max_slots)), False)
 
 

@@ -18,9 +18,10 @@ from gpuprims.runtime.symbolic import later, sym_max, sym_min
 MAX_PROGRAM_ITEMS = 2**27  # so that no count of a program's overflows its limb
 
 
-def programs_per_row(problem: Count, policy: Histograms, slots: int, gpu: Gpu) -> int:
+def programs_per_row(problem: Count, policy: Histograms, slots: int, gpu: Gpu, windows: int = 1) -> int:
     min_items = max(policy.items, policy.items_per_slot * slots)
-    wanted = sym_min(gpu.multiprocessors * policy.programs_per_sm // problem.outer, ceil_div(problem.items, min_items))
+    resident = gpu.multiprocessors * policy.programs_per_sm
+    wanted = sym_min(resident // (problem.outer * windows), ceil_div(problem.items, min_items))
     return sym_max(wanted, ceil_div(problem.items, MAX_PROGRAM_ITEMS), 1)
 
 
@@ -61,16 +62,16 @@ def through_rows(problem: Count, prepare: Callable[[Count], Launch]) -> Launch:
 
 
 @triton.jit
-def program_slice(row_programs: tl.tensor, ITEMS: tl.constexpr) -> tl.tuple:
-    """This program's row, its first item, and the distance between its loads."""
-    program = tl.program_id(0).to(tl.int64)
+def program_slice(row_programs: tl.tensor, ITEMS: tl.constexpr, windows: tl.tensor = 1) -> tl.tuple:
+    """This program's row, its first item, and the distance between its loads. Neighbours take a window each."""
+    program = (tl.program_id(0) // windows).to(tl.int64)
     return program // row_programs, program % row_programs * ITEMS, row_programs.to(tl.int64) * ITEMS
 
 
 @triton.jit
-def load_bins(Row: tl.tensor, at: tl.tensor, items: tl.tensor, bins: tl.tensor) -> tl.tuple:
+def load_bins(Row: tl.tensor, at: tl.tensor, items: tl.tensor, bins: tl.tensor, EVICTION: tl.constexpr = "evict_first") -> tl.tuple:
     """The values, and which of them have a bin."""
-    values = tl.load(Row + at, at < items, 0, eviction_policy="evict_first")
+    values = tl.load(Row + at, at < items, 0, eviction_policy=EVICTION)
     if values.dtype != tl.int64:
         values = values.to(tl.int32)
     return values, (at < items) & (values >= 0) & (values < bins)

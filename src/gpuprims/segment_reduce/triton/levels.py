@@ -11,7 +11,7 @@ box, and on the segment's length alone.
 
 import hashlib
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -23,11 +23,11 @@ from gpuprims import segment_reduce
 from gpuprims.runtime import torch_internals
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.offsets import MALFORMED_OFFSETS
-from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
+from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div, next_power_of_two
 from gpuprims.runtime.symbolic import later, pin
 from gpuprims.runtime.triton import forms, number_bits, number_from_bits, triton_dtype
 from gpuprims.runtime.triton.launch import launcher
-from gpuprims.segment_reduce.boundaries import INDEX_OUT_OF_RANGE
+from gpuprims.segment_reduce.boundaries import INDEX_OUT_OF_RANGE, Boundaries
 from gpuprims.segment_reduce.item_gradients import RowGradients
 from gpuprims.segment_reduce.operators import Epilogue
 from gpuprims.segment_reduce.policy import Levels
@@ -65,10 +65,17 @@ def _start(bits: tl.tensor, States: tl.tuple, OPERATOR: tl.constexpr, BOX: tl.co
 
 
 @triton.jit
+def _locate(first: tl.tensor, taken: tl.tensor, column: tl.tensor, columns: tl.tensor) -> tl.tensor:
+    """Only the second product changes in a loop, and all ranges share it."""
+    return (first.to(tl.int64) * columns + column) + taken.to(tl.int64) * columns
+
+
+@triton.jit
 def _load_items(
     source: tl.tuple,  # the data, gather and weights; for a formula the scale comes first, and the centre and data last
     sizes: tl.tuple,
-    position: tl.tensor,
+    first: tl.tensor,
+    taken: tl.tensor,
     segment: tl.tensor,
     column: tl.tensor,
     is_item: tl.tensor,
@@ -76,22 +83,24 @@ def _load_items(
     DTYPE: tl.constexpr,
 ) -> tl.tensor:
     columns, data_rows, heads, head_columns = sizes[1], sizes[2], sizes[3], sizes[4]
-    inside, row, weight = is_item & (column < columns), position, None
-    if source[1] is not None:
+    inside, position, weight = is_item & (column < columns), first.to(tl.int64) + taken, None
+    if source[1] is None:
+        at = _locate(first, taken, column, columns)
+    else:
         row = tl.minimum(tl.maximum(tl.load(source[1] + position, is_item, 0).to(tl.int64), 0), data_rows - 1)
+        at = row * columns + column
     if source[2] is not None and READING.has_one_head:
         weight = tl.load(source[2] + position, is_item, 0)
     elif source[2] is not None:
         weight = tl.load(source[2] + position * heads + column // head_columns, inside, 0)
     if READING.formula is None:
-        items = tl.load(source[0] + row * columns + column, inside, 0).to(DTYPE)
+        items = tl.load(source[0] + at, inside, 0).to(DTYPE)
         if weight is not None:
             items *= weight
             if READING.rounds_products:
                 items = items.to(source[0].dtype.element_ty).to(DTYPE)
     else:
         own = tl.load(source[4] + segment * columns + column + 0 * position, inside, 0)
-        at = row * columns + column
         items, is_kept = item_gradient(source[0], source[3], at, own, weight, inside, READING.formula, READING.wide)
         items = tl.where(is_kept, items.to(DTYPE) if weight is None else items.to(DTYPE) * weight, 0)
     return items
@@ -115,10 +124,10 @@ def _accumulate(
         taken = step + tl.arange(0, state[0].shape[1])[None, :, None]
         row, inside = first + taken, (taken < count) & (column < columns)
         if READING is not None:
-            items = _load_items(source, sizes, row, segment, column, taken < count, READING, state[0].dtype)
+            items = _load_items(source, sizes, first, taken, segment, column, taken < count, READING, state[0].dtype)
             loaded = OPERATOR.lift(items, (rows - row).to(state[len(state) - 1].dtype))
         else:
-            at = row * columns + column
+            at = _locate(first, taken, column, columns)
             loaded = (tl.load(source[0] + at, inside, 0),)
             if source[1] is not None:
                 loaded += (tl.load(source[1] + at, inside, 0),)
@@ -136,7 +145,7 @@ def _reduce_rows(state: tl.tuple, OPERATOR: tl.constexpr) -> tl.tuple:
     return forms.reduce(state, 1, OPERATOR)
 
 
-@triton.jit(do_not_specialize=["rows", "data_rows", "segments", "identity", "size", "first", "base"])
+@triton.jit(do_not_specialize=["rows", "data_rows", "segments", "identity", "child_bits", "first", "base"])
 def reduce_blocks(
     source: tl.tuple,
     Offsets: tl.tensor,
@@ -150,7 +159,7 @@ def reduce_blocks(
     head_columns: tl.tensor,
     segments: tl.int64,
     identity: tl.int64,
-    size: tl.int64,  # of a block of this level, in items
+    child_bits: tl.int32,  # a block of the level below has 2^child_bits items
     first: tl.int64,  # of the level below, in the source
     base: tl.int64,  # of this level, among the states
     OPERATOR: tl.constexpr,
@@ -160,15 +169,16 @@ def reduce_blocks(
 ) -> None:
     tile, column = own_tile(columns, BOX[2])
     block, column = tile * BOX[0] + tl.arange(0, BOX[0])[:, None, None], column[None]
-    multiple, child_size = block * size, size // BLOCK
-    rank = tl.load(Ranks + block * child_size, multiple < rows, 0)
+    size = tl.full([], BLOCK, tl.int64) << child_bits
+    multiple = block * BLOCK << child_bits
+    rank = tl.load(Ranks + (block << child_bits), multiple < rows, 0)
     has_segment = (rank > 0) & (rank <= segments)
     begin = tl.minimum(tl.maximum(tl.load(Offsets + rank - 1, has_segment, 0).to(tl.int64), 0), multiple)
-    start = multiple - (multiple - begin) % size
+    start = multiple - (multiple - begin & size - 1)
     is_full = tl.minimum(tl.load(Offsets + rank, has_segment, 0).to(tl.int64), rows) >= start + size
 
     state, sizes = _start(identity, (Firsts, Seconds), OPERATOR, BOX), (rows, columns, data_rows, heads, head_columns)
-    first_child, children = first + (start + child_size - 1) // child_size, tl.where(is_full, BLOCK, 0)
+    first_child, children = first + (start - 1 >> child_bits) + 1, tl.where(is_full, BLOCK, 0)
     state = _accumulate(state, source, sizes, first_child, children, rank - 1, column, OPERATOR, READING)
     state = _reduce_rows(state, OPERATOR)
     at, inside = (base + block) * columns + column, is_full & (column < columns)
@@ -186,6 +196,7 @@ def reduce_segments(
     Firsts: tl.tensor,
     Seconds: tl.tensor,
     Initials: tl.tensor,
+    Targets: tl.tensor,  # each segment's row of the result, or -1; None if that is its own number
     Out: tl.tensor,
     Aux: tl.tensor,
     initial: tl.int64,
@@ -216,7 +227,7 @@ def reduce_segments(
 
     # On each level, what is left is the last few of the segment's `count` items or blocks, which begin at `first`.
     state, sizes = _start(identity, (Firsts, Seconds), OPERATOR, BOX), (rows, columns, data_rows, heads, head_columns)
-    left = (length % BLOCK).to(tl.int32)
+    left = length.to(tl.int32) & BLOCK - 1
     state = _accumulate(state, source, sizes, start + length - left, left, segment, column, OPERATOR, READING)
     first, count, base, blocks = start, length // BLOCK, 0 * rows, rows
     while tl.max(count) > 0:
@@ -226,7 +237,8 @@ def reduce_segments(
         base, count = base + blocks, count // BLOCK
     state = _reduce_rows(state, OPERATOR)
 
-    at, inside = segment * columns + column, (segment < segments) & (column < columns)
+    target = segment if Targets is None else tl.load(Targets + segment, segment < segments, -1)
+    at, inside = target * columns + column, (segment < segments) & (target >= 0) & (column < columns)
     given = _start(initial, (Firsts, Seconds), OPERATOR, state[0].shape)
     if Initials is not None:
         given = OPERATOR.lift(tl.load(Initials + at, inside, 0).to(state[0].dtype), given[len(given) - 1])
@@ -260,7 +272,7 @@ def declines(problem: Reduction | Softmax, policy: Levels, gpu: Gpu) -> str | No
 def _choose_box(problem: Reduction, policy: Levels) -> tuple[int, int, int]:
     """A step takes a quarter of the mean segment or more. Powers of four keep the compilations few."""
     is_uneven = problem.inner < policy.columns and problem.inner % 16 != 0  # so Triton loads single numbers
-    columns = pin(min(next_power_of_two(problem.inner), min(policy.columns, 16) if is_uneven else policy.columns))
+    columns = pin(min(next_power_of_two(problem.inner), min(policy.columns, policy.uneven_columns) if is_uneven else policy.columns))
     rows = MIN_ROWS
     # The box sets the order of a sum, which for wide rows may not depend on the other segments.
     is_fixed = problem.operator.widens_long_runs and problem.has_wide_rows
@@ -272,7 +284,7 @@ def _choose_box(problem: Reduction, policy: Levels) -> tuple[int, int, int]:
     return min(policy.items // columns // rows, policy.ranges), rows, columns
 
 
-def _prepare_first_axis(problem: Reduction, policy: Levels) -> Launch:
+def _prepare_first_axis(problem: Reduction, policy: Levels, has_targets: bool = False) -> Launch:
     operator, count, first = problem.operator, problem.segments.count, problem.accumulator
     index = torch.int64 if problem.length >= 2**31 else torch.int32
     second = operator.second_part(first, index) if operator.second_part else None
@@ -285,7 +297,7 @@ def _prepare_first_axis(problem: Reduction, policy: Levels) -> Launch:
     levels = [ceil_div(problem.length, size) for size in block_sizes]
 
     def prepare_level(level: int) -> Launch:
-        layout = (block ** (level + 1), sum(levels[: max(level - 1, 0)]), sum(levels[:level]))
+        layout = (level * (block.bit_length() - 1), sum(levels[: max(level - 1, 0)]), sum(levels[:level]))
         programs = ceil_div(levels[level], box[0]) * strips
         return launcher(
             reduce_blocks, programs, policy.warps, *numbers, *layout, *constants, None if level else reading
@@ -298,6 +310,7 @@ def _prepare_first_axis(problem: Reduction, policy: Levels) -> Launch:
     query = launcher(reduce_segments, programs, policy.warps, *numbers, *epilogue, *constants, reading)
     state_count, checks_offsets = later(sum(levels) * problem.inner), problem.segments.checks_offsets
     result_dtype = torch.int64 if problem.gives_positions else first
+    has_aux = len(problem.outputs) > 1
 
     def launch(
         data: Any, offsets: Tensor, order: Any, gather: Any, weights: Any, initial: Any, empty: float, *outputs: Tensor
@@ -310,9 +323,9 @@ def _prepare_first_axis(problem: Reduction, policy: Levels) -> Launch:
             build_level(states if level else source, offsets, ranks, *states)
         valid = offsets.new_ones((), dtype=torch.int8) if checks_offsets else None
         initials, initial = (initial, 0) if isinstance(initial, Tensor) else (None, initial)
-        out, aux = outputs[0], outputs[1] if len(outputs) > 1 else None
+        out, aux, targets = outputs[0], outputs[1] if has_aux else None, outputs[-1] if has_targets else None
         bits = number_bits(initial, first), number_bits(empty, result_dtype)
-        query(source, order, offsets, valid, *states, initials, out, aux, *bits)
+        query(source, order, offsets, valid, *states, initials, targets, out, aux, *bits)
         if valid is not None:
             torch_internals.assert_async(valid, MALFORMED_OFFSETS)
 
@@ -327,9 +340,8 @@ def _reading(problem: Reduction) -> Reading:
     return Reading(has_one_head, rounds_products, problem.formula.triton(), wide)
 
 
-def prepare(problem: Reduction, policy: Levels, gpu: Gpu) -> Launch:
-    reduce = with_rows_end_to_end(problem, lambda flat: _prepare_first_axis(flat, policy))
-    length, checks_indices, screen = later(problem.length), problem.segments.checks_indices, None
+def _with_checks(problem: Reduction, reduce: Launch, checks_indices: bool) -> Launch:
+    length, screen = later(problem.length), None
     if problem.gather and problem.checks_gather:
         screen = segment_reduce.operations.screen_ids.nest(
             ids=problem.gather, limit=problem.rows, dtype=problem.gather.dtype, name="gather", unsafe=False
@@ -340,4 +352,16 @@ def prepare(problem: Reduction, policy: Levels, gpu: Gpu) -> Launch:
             torch_internals.assert_async(offsets[-1] - offsets[0] == length(), INDEX_OUT_OF_RANGE)
         reduce(data, offsets, order, screen(gather) if screen else gather, *others)
 
-    return problem.by_offsets(check_and_reduce)
+    return check_and_reduce
+
+
+def prepare_runs(problem: Reduction, runs: Boundaries[TensorSpec], policy: Levels) -> Launch:
+    """Reduces these segments in the place of the problem's. After the outputs, the launch takes their `Targets`."""
+    of_runs = replace(problem, segments=runs)
+    reduce = _prepare_first_axis(of_runs, policy, has_targets=True)
+    return of_runs.by_offsets(_with_checks(problem, reduce, checks_indices=False))
+
+
+def prepare(problem: Reduction, policy: Levels, gpu: Gpu) -> Launch:
+    reduce = with_rows_end_to_end(problem, lambda flat: _prepare_first_axis(flat, policy))
+    return problem.by_offsets(_with_checks(problem, reduce, problem.segments.checks_indices))
