@@ -59,6 +59,8 @@ class Boxes:
     fan_in: int  # states of the look-back tree that a program reads at once; at least its threads
     min_radix: int = 8
     min_chains_per_sm: int = 3  # with this many, one program scans a whole chain
+    prefetch_bytes: int | None = None  # between a program's items of a row and those that it prefetches
+    holds_box: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

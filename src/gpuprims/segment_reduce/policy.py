@@ -85,6 +85,7 @@ class Levels(Tiles):
     ranges: int  # the most segments or blocks that one program takes
     steps: int  # that a program takes through a block
     uneven_columns: int = 16
+    min_rows: int = 4  # of a box of narrow rows
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ TRITON_NARROW_LEVELS = PolicyTable(
     Levels(warps=1, items=256, columns=16, ranges=128, steps=16), interpreter=TRITON_LEVELS[INTERPRETER.key]
 )
 TRITON_OCCURRING = PolicyTable(
-    Occurring(**vars(TRITON_LEVELS.default)),
+    Occurring(warps=1, items=512, columns=128, ranges=128, steps=16, min_rows=128),
     interpreter=Occurring(**vars(TRITON_LEVELS[INTERPRETER.key]), sorted_items=32, compared_items=32),
 )
 TRITON_SPREAD = PolicyTable(Tiles(warps=2, items=512, columns=128), interpreter=Tiles(warps=1, items=32, columns=4))

@@ -69,7 +69,9 @@ def program_slice(row_programs: tl.tensor, ITEMS: tl.constexpr, windows: tl.tens
 
 
 @triton.jit
-def load_bins(Row: tl.tensor, at: tl.tensor, items: tl.tensor, bins: tl.tensor, EVICTION: tl.constexpr = "evict_first") -> tl.tuple:
+def load_bins(
+    Row: tl.tensor, at: tl.tensor, items: tl.tensor, bins: tl.tensor, EVICTION: tl.constexpr = "evict_first"
+) -> tl.tuple:
     """The values, and which of them have a bin."""
     values = tl.load(Row + at, at < items, 0, eviction_policy=EVICTION)
     if values.dtype != tl.int64:

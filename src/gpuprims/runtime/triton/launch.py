@@ -16,6 +16,7 @@ from gpuprims.runtime.compiler.fallback import building, require_available
 from gpuprims.runtime.symbolic import is_symbolic, later, opaque, pin
 
 _hooks_lock = threading.Lock()
+DIRECT = False
 
 
 @contextlib.contextmanager
@@ -68,6 +69,12 @@ def _compile(kernel: Any, programs: int, warps: int, arguments: tuple[Any, ...])
     # This builds a launcher in C, and also loads the kernel onto the GPU, where an error may be transient.
     with building("triton", unless=lambda error: "Triton Error [CUDA]" in str(error)):
         compiled[programs, 1, 1]
+    if DIRECT:
+        from triton.runtime import driver
+
+        stream = functools.partial(driver.active.get_current_stream, driver.active.get_current_device())
+        run, handle = compiled.run, (compiled.function, compiled.packed_metadata, None, None, None)
+        return lambda programs: functools.partial(run, programs, 1, 1, stream(), *handle)
     return lambda programs: compiled[programs, 1, 1]
 
 

@@ -34,7 +34,14 @@ from gpuprims.scan.policy import Boxes
 from gpuprims.scan.problem import Recurrence, Scan
 from gpuprims.scan.reference import assert_lengths
 from gpuprims.scan.triton import lookback
-from gpuprims.scan.triton.arrays import interleave_steps, load_items, pointers_of, store_items, strides_of
+from gpuprims.scan.triton.arrays import (
+    interleave_steps,
+    load_items,
+    pointers_of,
+    prefetch_items,
+    store_items,
+    strides_of,
+)
 from gpuprims.scan.triton.heads import load_head_bits, mark_heads, prepare_head_bits, with_head_flags
 
 
@@ -157,7 +164,9 @@ def _scan_runs(
     if COMMUTES and not STORES:
         last = OPERATOR.combine(carry, reduce(total, 1, OPERATOR))
     else:
-        run, through = tl.arange(0, RUNS)[None, :, None], OPERATOR.combine(carry, scan(total, 1, OPERATOR))
+        run, through = tl.arange(0, RUNS)[None, :, None], scan(total, 1, OPERATOR)
+        if carry is not None:
+            through = OPERATOR.combine(carry, through)
         last = pick_state(through, run == RUNS - 1, 1)
         if STORES and len(states) > 1:
             state = carry
@@ -222,6 +231,8 @@ def scan_boxes(
     RUN: tl.constexpr,
     RADIX: tl.constexpr,
     WORDS: tl.constexpr,
+    AHEAD: tl.constexpr,  # the items between this program's and those that it prefetches, or None
+    HOLDS_BOX: tl.constexpr,  # a program has one box, which it keeps in registers while it looks back
 ) -> None:
     program, strips = tl.program_id(0), count_tiles(inner, COLUMNS)
     strip, place_in_chain, row_tile = program % strips, program // strips % programs, program // strips // programs
@@ -242,12 +253,18 @@ def scan_boxes(
         start = OPERATOR.lift(_widened(start, SCAN), one)
     elif SCAN.is_recurrence and Heads is not None:  # a head's slope meets a state of zero, and so a NaN shows
         start = carry
+    if Nodes is not None:
+        Own = Nodes + (row_tile * strips + strip).to(tl.int64) * chain_words
+        if AHEAD is not None:
+            count = own_boxes * STEPS
+            first = place_in_chain.to(tl.int64) * count + AHEAD
+            first = row_tile.to(tl.int64) * length + (length - first - count if SCAN.reverse else first)
+            prefetch_items(X, first, count, outer.to(tl.int64) * length)
     # Where programs divide a chain, a first sweep that stores nothing finds each one's total.
-    for STORES in tl.static_range(1 if Nodes is None else 0, 2):
-        if STORES and Nodes is not None:
-            Own = Nodes + (row_tile * strips + strip).to(tl.int64) * chain_words
+    for STORES in tl.static_range(1 if Nodes is None or HOLDS_BOX else 0, 2):
+        if STORES and Nodes is not None and not HOLDS_BOX:
             carry = lookback.exclusive_prefix(
-                Own, place_in_chain, programs, carry, OPERATOR, SCAN.identity, RADIX, WORDS
+                Own, place_in_chain, programs, carry, OPERATOR, SCAN.identity, COMMUTES, RADIX, WORDS
             )
         if STORES and Initial is not None:
             carry = OPERATOR.combine(start, carry)
@@ -265,7 +282,12 @@ def scan_boxes(
             place = _locate(row, box.to(SCAN.step) * STEPS + tl.arange(0, STEPS)[None, :, None], column, sizes, SCAN)
             if FAST_PATH is None or OPERATOR.leaves_fast_path(extras, carry):
                 states = _lift_runs(items, extras, first_step, head_bits, start, OPERATOR, SCAN)
-                states, carry = _scan_runs(states, carry, OPERATOR, STORES, COMMUTES)
+                states, carry = _scan_runs(states, None if HOLDS_BOX else carry, OPERATOR, STORES, COMMUTES)
+                if HOLDS_BOX:
+                    before = lookback.exclusive_prefix(
+                        Own, place_in_chain, programs, carry, OPERATOR, SCAN.identity, COMMUTES, RADIX, WORDS
+                    )
+                    states = (OPERATOR.combine(before, states[0]),)
                 if STORES:
                     _store_runs(Y, Indices, states, place, length, OPERATOR, SCAN)
             else:
@@ -337,12 +359,15 @@ def prepare(problem: Scan, policy: Boxes, gpu: Gpu) -> Launch:
     programs = ceil_div(boxes, own_boxes)
     radix = max(policy.fan_in // columns, policy.min_radix)
     chain_words = lookback.count_nodes(programs, radix) * columns * words
+    is_flat = columns == 1 and strides is None and policy.prefetch_bytes is not None
+    ahead = policy.prefetch_bytes // problem.item_dtype.itemsize if is_flat else None
+    holds_box = bool(policy.holds_box and run == 1 and own_boxes == 1 and programs > 1)
     kernel = launcher(
         scan_boxes,
         chains * programs,
         policy.warps,
         *(problem.outer, problem.length, problem.inner, problem.slope_strides, boxes, own_boxes, programs, chain_words),
-        *(form, form.fast_path, _traits(problem), rows, steps, columns, run, radix, words),
+        *(form, form.fast_path, _traits(problem), rows, steps, columns, run, radix, words, ahead, holds_box),
     )
     find_heads = prepare_head_bits(problem) if problem.offset_count else lambda offsets: None
     sizes = later((problem, chains * chain_words if programs > 1 else 0))

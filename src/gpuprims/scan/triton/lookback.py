@@ -13,7 +13,7 @@ import triton.language as tl
 
 from gpuprims.runtime.symbolic import opaque
 from gpuprims.runtime.triton import from_bits, to_bits
-from gpuprims.runtime.triton.forms import TritonForm, identity, pick_state, scan
+from gpuprims.runtime.triton.forms import TritonForm, identity, pick_state, reduce, scan, select
 
 READY = tl.constexpr(1 << 32)
 FLAGS_SHIFT = tl.constexpr(33)
@@ -70,8 +70,9 @@ def _earlier_siblings(
     Nodes: tl.tensor,
     start: tl.tensor,
     node: tl.tensor,
-    like: tl.tuple,
+    like: tl.tuple,  # the identity
     OPERATOR: tl.constexpr,
+    COMMUTES: tl.constexpr,
     RADIX: tl.constexpr,
     WORDS: tl.constexpr,
 ) -> tl.tuple:
@@ -87,7 +88,11 @@ def _earlier_siblings(
         # Polling without a pause would delay the very stores that it waits for.
         tl.inline_asm_elementwise("nanosleep.u32 200; mov.u32 $0, 0;", "=r", [], tl.int32, is_pure=False, pack=1)
         state, are_ready = _read_nodes(Words, is_earlier, like, OPERATOR, WORDS)
-    return pick_state(scan(state, 1, OPERATOR), (sibling == node % RADIX - 1)[None, :, None], 1)
+    if COMMUTES:
+        state = reduce(select(is_earlier, state, like), 1, OPERATOR)
+    else:
+        state = pick_state(scan(state, 1, OPERATOR), (sibling == node % RADIX - 1)[None, :, None], 1)
+    return state
 
 
 @triton.jit
@@ -98,17 +103,20 @@ def exclusive_prefix(
     total: tl.tuple,
     OPERATOR: tl.constexpr,
     IDENTITY: tl.constexpr,
+    COMMUTES: tl.constexpr,
     RADIX: tl.constexpr,
     WORDS: tl.constexpr,
 ) -> tl.tuple:
     """Publishes this leaf's `total`, and returns the state of all the leaves before it."""
     _publish(Nodes, leaf, total, OPERATOR, WORDS)
-    before = identity(total, IDENTITY, OPERATOR)
+    nothing = identity(total, IDENTITY, OPERATOR)
+    before = nothing
     node, nodes, start = leaf, leaves, leaves * 0
     ends_parent = leaf >= 0
     while node > 0:
         if node % RADIX > 0:
-            before = OPERATOR.combine(_earlier_siblings(Nodes, start, node, total, OPERATOR, RADIX, WORDS), before)
+            siblings = _earlier_siblings(Nodes, start, node, nothing, OPERATOR, COMMUTES, RADIX, WORDS)
+            before = OPERATOR.combine(siblings, before)
         ends_parent &= node % RADIX == RADIX - 1
         start += nodes
         node, nodes = node // RADIX, nodes // RADIX

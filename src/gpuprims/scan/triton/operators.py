@@ -24,22 +24,29 @@ NONFINITE = tl.constexpr(2)  # an item is inf or NaN, as opposed to a partial pr
 
 @triton.jit
 def _lift_factor(items: tl.tensor, extra: tl.tensor) -> tl.tuple:
-    return items, tl.where(items - items != 0, NONFINITE, 0)
+    return items, tl.where(tl.abs(items) < float("inf"), 0, NONFINITE) if items.dtype.is_floating() else tl.zeros(
+        items.shape, tl.int32
+    )
 
 
 @triton.jit
 def _multiply(earlier: tl.tuple, later: tl.tuple) -> tl.tuple:
-    both, flags = earlier[0] * later[0], earlier[1] | later[1]
-    if both.dtype.is_floating():  # zero absorbs an overflow
-        absorbs = (both != both) & (flags & NONFINITE == 0)
-        both = tl.where(absorbs, tl.where(earlier[0] == 0, earlier[0], later[0]), both)
-    return both, flags
+    return earlier[0] * later[0], earlier[1] | later[1]
 
 
-PROD = TritonForm(lift=_lift_factor, combine=_multiply, rest_of_identity=(0,), has_flags=True)
+@triton.jit
+def _result_of_product(state: tl.tuple) -> tl.tensor:
+    """Finite items make NaN only where a zero meets an overflow, which it should absorb."""
+    return tl.where((state[0] != state[0]) & (state[1] & NONFINITE == 0), 0, state[0])
 
 
-BASE_SPACING, EXP_MINUS_SPACING, LN2 = map(tl.constexpr, (64.0, math.exp(-64), math.log(2)))
+PROD = TritonForm(
+    lift=_lift_factor, combine=_multiply, result=_result_of_product, rest_of_identity=(0,), has_flags=True
+)
+
+
+BASE_SPACING, EXP_MINUS_SPACING = map(tl.constexpr, (64.0, math.exp(-64)))
+LN2, LOG2_E = map(tl.constexpr, (math.log(2), 1 / math.log(2)))
 
 
 @triton.jit
@@ -50,8 +57,21 @@ def _base(item: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _weight(item: tl.tensor) -> tl.tensor:
+    """Unlike tl.exp, tl.exp2 spends nothing on subnormal results."""
     rest = item - _base(item)
-    return tl.exp(tl.where(tl.abs(rest) <= BASE_SPACING, rest, 0))
+    return tl.exp2(tl.where(tl.abs(rest) <= BASE_SPACING, rest, 0) * LOG2_E)
+
+
+@triton.jit
+def _rebasing(high: tl.tensor, low: tl.tensor) -> tl.tensor:
+    """The factor that takes weights from the base of `low` to that of `high`."""
+    gap = _base(high) - _base(low)
+    return tl.where(gap == 0, 1, tl.where(gap <= BASE_SPACING, tl.full([], EXP_MINUS_SPACING, tl.float64), 0))
+
+
+@triton.jit
+def _max_or_nan(one: tl.tensor, other: tl.tensor) -> tl.tensor:
+    return tl.maximum(one, other, propagate_nan=tl.PropagateNan.ALL)
 
 
 @triton.jit
@@ -61,11 +81,19 @@ def _lift_monotone(items: tl.tensor, extra: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _combine_monotone(earlier: tl.tuple, later: tl.tuple) -> tl.tuple:
-    rises = (later[0] > earlier[0]) | (later[0] != later[0])
-    high, low = tl.where(rises, later[0], earlier[0]), tl.where(rises, earlier[0], later[0])
-    gap, added = _base(high) - _base(low), tl.where(rises, earlier[1], later[1]) + _weight(low).to(tl.float64)
-    added = tl.where(gap == 0, added, tl.where(gap <= BASE_SPACING, added * EXP_MINUS_SPACING, 0))
-    return high, tl.where(rises, later[1], earlier[1]) + added
+    rises, high, low = later[0] > earlier[0], _max_or_nan(earlier[0], later[0]), tl.minimum(earlier[0], later[0])
+    added = tl.where(rises, earlier[1], later[1]) + _weight(low).to(tl.float64)
+    return high, tl.fma(_rebasing(high, low), added, tl.where(rises, later[1], earlier[1]))
+
+
+@triton.jit
+def _reduce_monotone(state: tl.tuple, AXIS: tl.constexpr) -> tl.tuple:
+    peak = tl.reduce(state[0], AXIS, _max_or_nan, keep_dims=True)
+    is_peak = state[0] == peak
+    weights = state[1] + tl.where(is_peak, 0, _weight(state[0])).to(tl.float64)
+    others = tl.sum(_rebasing(peak, state[0]) * weights, AXIS, keep_dims=True)
+    ties = tl.sum(is_peak.to(tl.int32), AXIS, keep_dims=True)
+    return peak, others + (ties - 1) * _weight(peak).to(tl.float64)
 
 
 @triton.jit
@@ -77,12 +105,16 @@ def _result_of_monotone(state: tl.tuple) -> tl.tensor:
     for power in tl.static_range(11, 0, -2):
         series = series * (z * z) + 2 / power
     small, large, seam = peak + z * series, _base(peak) + tl.log2(own + others) * LN2, peak + LN2
-    return tl.where(others < own, tl.where(small > seam, seam, small), tl.where(large < seam, seam, large))
+    return tl.where(others < own, tl.minimum(small, seam, tl.PropagateNan.ALL), _max_or_nan(large, seam))
 
 
 # MonotoneLogSumExp in cuda/operators.cuh explains the method.
 MONOTONE_LOGSUMEXP = TritonForm(
-    lift=_lift_monotone, combine=_combine_monotone, result=_result_of_monotone, rest_of_identity=(0,)
+    lift=_lift_monotone,
+    combine=_combine_monotone,
+    result=_result_of_monotone,
+    reduce=_reduce_monotone,
+    rest_of_identity=(0,),
 )
 
 

@@ -272,8 +272,13 @@ def declines(problem: Reduction | Softmax, policy: Levels, gpu: Gpu) -> str | No
 def _choose_box(problem: Reduction, policy: Levels) -> tuple[int, int, int]:
     """A step takes a quarter of the mean segment or more. Powers of four keep the compilations few."""
     is_uneven = problem.inner < policy.columns and problem.inner % 16 != 0  # so Triton loads single numbers
-    columns = pin(min(next_power_of_two(problem.inner), min(policy.columns, policy.uneven_columns) if is_uneven else policy.columns))
-    rows = MIN_ROWS
+    columns = pin(
+        min(
+            next_power_of_two(problem.inner),
+            min(policy.columns, policy.uneven_columns) if is_uneven else policy.columns,
+        )
+    )
+    rows = MIN_ROWS if problem.has_wide_rows else policy.min_rows
     # The box sets the order of a sum, which for wide rows may not depend on the other segments.
     is_fixed = problem.operator.widens_long_runs and problem.has_wide_rows
     while (
@@ -318,10 +323,13 @@ def _prepare_first_axis(problem: Reduction, policy: Levels, has_targets: bool = 
         source = (data[0], gather, weights, *data[1:]) if type(data) is tuple else (data, gather, weights)
         firsts = offsets.new_empty(state_count(), dtype=first)
         states = firsts, None if second is None else offsets.new_empty(state_count(), dtype=second)
-        ranks = find_ranks(offsets) if levels else None
+        valid = offsets.new_empty((), dtype=torch.int8) if checks_offsets else None
+        if levels:
+            ranks = find_ranks(offsets, valid)
+        elif valid is not None:
+            valid.fill_(1)
         for level, build_level in enumerate(build_levels):
             build_level(states if level else source, offsets, ranks, *states)
-        valid = offsets.new_ones((), dtype=torch.int8) if checks_offsets else None
         initials, initial = (initial, 0) if isinstance(initial, Tensor) else (None, initial)
         out, aux, targets = outputs[0], outputs[1] if has_aux else None, outputs[-1] if has_targets else None
         bits = number_bits(initial, first), number_bits(empty, result_dtype)

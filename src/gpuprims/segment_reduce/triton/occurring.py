@@ -84,12 +84,10 @@ def prepare(problem: Reduction, policy: Occurring, gpu: Gpu) -> Launch:
 
     def launch(data: Tensor, indices: Tensor, no_order: None, *others: Any) -> None:
         length = current_length()
-        order, offsets, targets = (
-            indices.new_empty(size, dtype=torch.int64) for size in (length, length + 1, length)
-        )
+        order, offsets, targets = (indices.new_empty(size, dtype=torch.int64) for size in (length, length + 1, length))
         sort(indices, order, offsets, targets, valid := indices.new_empty((), dtype=torch.int8))
+        reduce(data, offsets, order, *others, targets)
         if checks:
             torch_internals.assert_async(valid, INDEX_OUT_OF_RANGE)
-        reduce(data, offsets, order, *others, targets)
 
     return after_filling(launch, problem.fills)

@@ -13,11 +13,12 @@ ZERO, INFINITE, NAN = map(tl.constexpr, products.KINDS)
 ANY_KIND, TWICE_SHIFT, COUNT_MASK = map(tl.constexpr, (products.ANY_KIND, products.TWICE_SHIFT, products.COUNT_MASK))
 LIMIT, COUNT_BITS = tl.constexpr(products.LIMIT), tl.constexpr(products.COUNT_MASK.bit_length())
 FRACTION_BITS, EXPONENT_MASK, BIAS = map(tl.constexpr, (52, 0x7FF, 1023))
+SIGN_AND_FRACTION, ONE = tl.constexpr(~(0x7FF << 52)), tl.constexpr(1023 << 52)
 
 
 @triton.jit
 def _sign(x: tl.tensor) -> tl.tensor:
-    return tl.where(x.to(tl.int64, bitcast=True) < 0, -1, 1).to(tl.float64)
+    return (x.to(tl.int64, bitcast=True) >> 63 << 63 | ONE).to(tl.float64, bitcast=True)
 
 
 @triton.jit
@@ -29,13 +30,14 @@ def _power_of_two(exponent: tl.tensor) -> tl.tensor:
 @triton.jit
 def _normalised(x: tl.tensor, rest: tl.tensor) -> tl.tuple:
     bits = x.to(tl.int64, bitcast=True)
-    exponent = (bits >> FRACTION_BITS & EXPONENT_MASK) - BIAS
-    return (bits - (exponent << FRACTION_BITS)).to(tl.float64, bitcast=True), rest + (exponent << COUNT_BITS)
+    exponent = ((bits >> FRACTION_BITS).to(tl.int32) & EXPONENT_MASK) - BIAS
+    return (bits & SIGN_AND_FRACTION | ONE).to(tl.float64, bitcast=True), rest + (exponent << COUNT_BITS)
 
 
 @triton.jit
 def _split(items: tl.tensor) -> tl.tuple:
-    kinds = tl.where(items == 0, ZERO, tl.where(items != items, NAN, tl.where(items - items != 0, INFINITE, 0)))
+    kinds = tl.where(items == 0, ZERO, tl.where(tl.abs(items) == float("inf"), INFINITE, 0))
+    kinds = tl.where(items != items, NAN, kinds)
     return tl.where(kinds == 0, items, _sign(items)), kinds
 
 
@@ -49,15 +51,19 @@ def _with_kinds(ordinary: tl.tensor, kinds: tl.tensor) -> tl.tensor:
 @triton.jit
 def lift(items: tl.tensor, extra: tl.tensor) -> tl.tuple:
     ordinary, kinds = _split(items)
-    boost = tl.where(tl.abs(ordinary) < 1, FRACTION_BITS, 0)  # which makes a subnormal normal
-    return _normalised(ordinary * _power_of_two(boost), kinds - (boost << COUNT_BITS))
+    boost = tl.where(tl.abs(items) < 1, FRACTION_BITS, 0)  # which makes a subnormal normal
+    fraction, rest = _normalised(ordinary * _power_of_two(boost), kinds - (boost << COUNT_BITS))
+    return fraction, rest.to(tl.int64)
 
 
 @triton.jit
 def combine(one: tl.tuple, other: tl.tuple) -> tl.tuple:
     rest, other_rest = one[1], other[1]
-    kinds = (rest | other_rest | (rest & other_rest & ANY_KIND) << TWICE_SHIFT) & COUNT_MASK
-    return _normalised(one[0] * other[0], ((rest >> COUNT_BITS) + (other_rest >> COUNT_BITS)) << COUNT_BITS | kinds)
+    kinds, other_kinds = rest.to(tl.int32) & COUNT_MASK, other_rest.to(tl.int32) & COUNT_MASK
+    fraction, gained = _normalised(
+        one[0] * other[0], kinds | other_kinds | (kinds & other_kinds & ANY_KIND) << TWICE_SHIFT
+    )
+    return fraction, rest + other_rest + (gained - kinds - other_kinds)
 
 
 @triton.jit
@@ -83,6 +89,9 @@ def aux(state: tl.tuple, rounded: tl.tensor) -> tl.tensor:
 @triton.jit
 def product_of_others(encoded: tl.tensor, items: tl.tensor) -> tl.tensor:
     bits = encoded.to(tl.int64, bitcast=True)
-    counts = bits & COUNT_MASK
+    counts = bits.to(tl.int32) & COUNT_MASK
     ordinary, kinds = _split(items)
-    return _with_kinds((bits - counts).to(tl.float64, bitcast=True) / ordinary, counts & ~kinds | counts >> TWICE_SHIFT)
+    return _with_kinds(
+        (bits >> COUNT_BITS << COUNT_BITS).to(tl.float64, bitcast=True) / ordinary,
+        counts & ~kinds | counts >> TWICE_SHIFT,
+    )

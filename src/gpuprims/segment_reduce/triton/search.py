@@ -22,6 +22,7 @@ WARPS, TILE = 2, 64
 def rank_rows(
     Offsets: tl.tensor,
     Ranks: tl.tensor,
+    Valid: tl.tensor,  # if not None, it is set, which spares a later check of the offsets a launch
     offset_count: tl.int64,
     count: tl.int64,
     spacing: tl.int64,
@@ -29,15 +30,17 @@ def rank_rows(
 ) -> None:
     at = tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE)
     tl.store(Ranks + at, count_offsets_up_to(Offsets, at * spacing, 0, offset_count), at < count)
+    if Valid is not None:
+        tl.store(Valid, 1, tl.program_id(0) == 0)
 
 
-def prepare_ranks(offset_count: int, count: int, spacing: int) -> Callable[[Tensor], Tensor]:
+def prepare_ranks(offset_count: int, count: int, spacing: int) -> Callable[..., Tensor]:
     launch = launcher(rank_rows, ceil_div(count, TILE), WARPS, offset_count, count, spacing, TILE)
     current_count = later(count)
 
-    def find_ranks(offsets: Tensor) -> Tensor:
+    def find_ranks(offsets: Tensor, valid: Tensor | None = None) -> Tensor:
         ranks = offsets.new_empty(current_count(), dtype=torch.int64)
-        launch(offsets, ranks)
+        launch(offsets, ranks, valid)
         return ranks
 
     return find_ranks
