@@ -16,6 +16,7 @@ from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div
 from gpuprims.runtime.symbolic import later, sym_max, sym_min
 
 MAX_PROGRAM_ITEMS = 2**27  # so that no count of a program's overflows its limb
+STREAMING = tl.constexpr("evict_first")
 
 
 def programs_per_row(problem: Count, policy: Histograms, slots: int, gpu: Gpu, windows: int = 1) -> int:
@@ -70,7 +71,7 @@ def program_slice(row_programs: tl.tensor, ITEMS: tl.constexpr, windows: tl.tens
 
 @triton.jit
 def load_bins(
-    Row: tl.tensor, at: tl.tensor, items: tl.tensor, bins: tl.tensor, EVICTION: tl.constexpr = "evict_first"
+    Row: tl.tensor, at: tl.tensor, items: tl.tensor, bins: tl.tensor, EVICTION: tl.constexpr = STREAMING
 ) -> tl.tuple:
     """The values, and which of them have a bin."""
     values = tl.load(Row + at, at < items, 0, eviction_policy=EVICTION)
