@@ -79,11 +79,13 @@ def _load_items(
     segment: tl.tensor,
     column: tl.tensor,
     is_item: tl.tensor,
+    inside: tl.tensor,  # it is an item, and in the row
+    padding: tl.tensor,
     READING: tl.constexpr,
-    DTYPE: tl.constexpr,
 ) -> tl.tensor:
+    DTYPE: tl.constexpr = padding.dtype
     columns, data_rows, heads, head_columns = sizes[1], sizes[2], sizes[3], sizes[4]
-    inside, position, weight = is_item & (column < columns), first.to(tl.int64) + taken, None
+    position, weight = first.to(tl.int64) + taken, None
     if source[1] is None:
         at = _locate(first, taken, column, columns)
     else:
@@ -94,7 +96,7 @@ def _load_items(
     elif source[2] is not None:
         weight = tl.load(source[2] + position * heads + column // head_columns, inside, 0)
     if READING.formula is None:
-        items = tl.load(source[0] + at, inside, 0).to(DTYPE)
+        items = tl.load(source[0] + at, inside, padding).to(DTYPE)
         if weight is not None:
             items *= weight
             if READING.rounds_products:
@@ -109,6 +111,7 @@ def _load_items(
 @triton.jit
 def _accumulate(
     state: tl.tuple,
+    identity: tl.tensor,
     source: tl.tuple,  # as for _load_items, or the two parts of the states of blocks
     sizes: tl.tuple,
     first: tl.tensor,
@@ -119,19 +122,24 @@ def _accumulate(
     READING: tl.constexpr,  # None for the states of blocks
 ) -> tl.tuple:
     rows, columns = sizes[0], sizes[1]
-    longest, step = tl.max(count), 0
+    padding = number_from_bits(identity, state[0].dtype)
+    longest, step, count_in_row = tl.max(count), 0, tl.where(column < columns, count, 0)
     while step < longest:
         taken = step + tl.arange(0, state[0].shape[1])[None, :, None]
-        row, inside = first + taken, (taken < count) & (column < columns)
+        row, inside = first + taken, taken < count_in_row
         if READING is not None:
-            items = _load_items(source, sizes, first, taken, segment, column, taken < count, READING, state[0].dtype)
+            items = _load_items(source, sizes, first, taken, segment, column, taken < count, inside, padding, READING)
             loaded = OPERATOR.lift(items, (rows - row).to(state[len(state) - 1].dtype))
         else:
             at = _locate(first, taken, column, columns)
-            loaded = (tl.load(source[0] + at, inside, 0),)
+            loaded = (tl.load(source[0] + at, inside, padding),)
             if source[1] is not None:
                 loaded += (tl.load(source[1] + at, inside, 0),)
-        state = forms.select(inside, OPERATOR.combine(state, loaded), state)
+        # A thread has few predicates, so masks that outlive their loads would keep most of those from overlapping.
+        if len(state) == 1 and (READING is None or (READING.formula is None and source[2] is None)):
+            state = OPERATOR.combine(state, loaded)
+        else:
+            state = forms.select(inside, OPERATOR.combine(state, loaded), state)
         step += state[0].shape[1]
     return state
 
@@ -179,7 +187,7 @@ def reduce_blocks(
 
     state, sizes = _start(identity, (Firsts, Seconds), OPERATOR, BOX), (rows, columns, data_rows, heads, head_columns)
     first_child, children = first + (start - 1 >> child_bits) + 1, tl.where(is_full, BLOCK, 0)
-    state = _accumulate(state, source, sizes, first_child, children, rank - 1, column, OPERATOR, READING)
+    state = _accumulate(state, identity, source, sizes, first_child, children, rank - 1, column, OPERATOR, READING)
     state = _reduce_rows(state, OPERATOR)
     at, inside = (base + block) * columns + column, is_full & (column < columns)
     tl.store(Firsts + at, state[0], inside)
@@ -228,12 +236,12 @@ def reduce_segments(
     # On each level, what is left is the last few of the segment's `count` items or blocks, which begin at `first`.
     state, sizes = _start(identity, (Firsts, Seconds), OPERATOR, BOX), (rows, columns, data_rows, heads, head_columns)
     left = length.to(tl.int32) & BLOCK - 1
-    state = _accumulate(state, source, sizes, start + length - left, left, segment, column, OPERATOR, READING)
+    state = _accumulate(state, identity, source, sizes, start + length - left, left, segment, column, OPERATOR, READING)
     first, count, base, blocks = start, length // BLOCK, 0 * rows, rows
     while tl.max(count) > 0:
         first, blocks, left = (first + BLOCK - 1) // BLOCK, (blocks + BLOCK - 1) // BLOCK, (count % BLOCK).to(tl.int32)
         at = base + first + count - left
-        state = _accumulate(state, (Firsts, Seconds), sizes, at, left, segment, column, OPERATOR, None)
+        state = _accumulate(state, identity, (Firsts, Seconds), sizes, at, left, segment, column, OPERATOR, None)
         base, count = base + blocks, count // BLOCK
     state = _reduce_rows(state, OPERATOR)
 
