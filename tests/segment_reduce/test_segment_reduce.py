@@ -2,7 +2,18 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import FLOATS, assert_equal, assert_same_bits, assert_within, inf, nan, random, random_offsets, shapes, tensors
+from support import (
+    FLOATS,
+    assert_equal,
+    assert_same_bits,
+    assert_within,
+    inf,
+    nan,
+    random,
+    random_offsets,
+    shapes,
+    tensors,
+)
 
 from gpuprims import record_calls, use_backend
 from gpuprims.segment_reduce import segment_reduce
