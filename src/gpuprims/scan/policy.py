@@ -6,7 +6,7 @@ from typing import Any
 from gpuprims.runtime.architecture import MIB
 from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
 from gpuprims.scan.associative import MAX_KERNEL_SCALARS, TupleScan
-from gpuprims.scan.operators import AFFINE, MONOTONE_LOGSUMEXP
+from gpuprims.scan.operators import AFFINE, MONOTONE_LOGSUMEXP, PROD
 from gpuprims.scan.pointwise import Pointwise
 from gpuprims.scan.problem import Recurrence, Scan
 from gpuprims.scan.slope_gradient import SlopeGradient
@@ -53,14 +53,13 @@ class Boxes:
     items: int  # of a box
     runs: int  # that a box is cut into: one for each item, or for each thread of a single warp
     columns: int = 32  # the most that one box spans
-    boxes_per_program: int  # where several programs divide a chain
+    boxes_per_program: int  # where several programs divide a chain; a single one may stay in registers
     light_boxes_per_program: int = 2  # the same for integers and float64, whose second reads would miss the cache
     bytes_per_word: int = 1024  # the least input for each word of the look-back tree, which bounds the scratch
     fan_in: int  # states of the look-back tree that a program reads at once; at least its threads
     min_radix: int = 8
     min_chains_per_sm: int = 3  # with this many, one program scans a whole chain
-    prefetch_bytes: int | None = None  # between a program's items of a row and those that it prefetches
-    holds_box: bool = False
+    prefetch_bytes: int = 0  # between a row's box that stays in registers and the one that it prefetches
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +82,8 @@ _INTERPRETED_BOXES = Boxes(
     warps=1, items=32, runs=32, columns=4, boxes_per_program=2, bytes_per_word=0, fan_in=4, min_radix=2
 )
 TRITON_SMALL_ROWS = PolicyTable(
-    Boxes(warps=8, items=4096, runs=4096, boxes_per_program=1, fan_in=256), interpreter=_INTERPRETED_BOXES
+    Boxes(warps=8, items=4096, runs=4096, boxes_per_program=1, light_boxes_per_program=1, fan_in=256),
+    interpreter=replace(_INTERPRETED_BOXES, boxes_per_program=1),
 )
 TRITON_ROWS = PolicyTable(
     Boxes(warps=4, items=2048, runs=2048, boxes_per_program=4, fan_in=128), interpreter=_INTERPRETED_BOXES
@@ -128,6 +128,10 @@ def _is_plain_sum(problem: Any) -> bool:
     return _is_scan(problem) and not (problem.has_pair_state or problem.offsets)
 
 
+def _is_plain_product(problem: Any) -> bool:
+    return _is_scan(problem) and problem.operator is PROD and not problem.offsets
+
+
 def _is_ragged_recurrence(problem: Any) -> bool:
     """With runs, Triton would take over a minute to compile it."""
     return isinstance(problem, Recurrence) and problem.offsets is not None
@@ -159,6 +163,12 @@ register(
     lambda problem: _has_long_rows(problem) and problem.input_rows <= 2**20,
 )
 register("scan.triton.boxes", TRITON_ROWS, _is_plain_sum, when=_has_long_rows)
+register(
+    "scan.triton.boxes",
+    TRITON_ROWS,
+    _is_plain_product,
+    when=lambda problem: problem.inner == 1 and problem.length > 1024,
+)
 register("scan.triton.boxes", TRITON_BOXES, _is_plain_sum, when=lambda problem: problem.inner > 4)
 register("scan.triton.boxes", TRITON_BOXES, _is_ragged_recurrence)
 register("scan.triton.boxes", TRITON_SHORT_RUNS, _is_scan, when=_takes_short_runs)

@@ -84,7 +84,8 @@ class Tiles:
 class Levels(Tiles):
     ranges: int  # the most segments or blocks that one program takes
     steps: int  # that a program takes through a block
-    uneven_columns: int = 16
+    pair_items: int = 0
+    prefetched_lines: int = 0
     min_rows: int = 4  # of a box of narrow rows
 
 

@@ -130,6 +130,7 @@ def test_a_programs_compile_hook_is_no_failure_to_build(hook, triton_run, monkey
         return mock.MagicMock()
 
     triton_run.side_effect = compile_unless_hooked
+    monkeypatch.setattr("gpuprims.runtime.triton.launch._launches_of", mock.Mock())
     monkeypatch.setattr(runtime, hook, print)
     assert gpuprims.explain(scan.cumsum, X).backend == "triton"
     with gpuprims.record_calls() as calls:

@@ -7,6 +7,8 @@ import torch
 import triton
 import triton.language as tl
 
+LINE_BYTES = tl.constexpr(128)
+
 
 def triton_dtype(dtype: torch.dtype) -> tl.dtype:
     return tl.int1 if dtype == torch.bool else getattr(tl, str(dtype).removeprefix("torch."))
@@ -48,6 +50,18 @@ def number_from_bits(bits: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 def pick(x: tl.tensor, chosen: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
     """The one item along `AXIS` where `chosen` holds, bit for bit; the axis stays, with size 1."""
     return from_bits(tl.sum(tl.where(chosen, to_bits(x), 0), AXIS, keep_dims=True), x.dtype)
+
+
+@triton.jit
+def prefetch(X: tl.tensor, first: tl.tensor, count: tl.tensor, lines: tl.tensor) -> None:
+    """Asks the L2 cache for these lines of `count` items from `first`. Those past the last item repeat its line.
+
+    It is inline PTX, which the interpreter cannot run.
+    """
+    LINE_ITEMS: tl.constexpr = 8 * LINE_BYTES // max(X.dtype.element_ty.primitive_bitwidth, 8)
+    CODE: tl.constexpr = "{.reg .pred p; setp.ne.b32 p, $2, 0; @p prefetch.global.L2 [$1];}"
+    operands = (X + first + tl.minimum(lines * LINE_ITEMS, count - 1), (count > 0).to(tl.int32))
+    tl.inline_asm_elementwise(CODE, "=r,l,r", operands, tl.int32, is_pure=False, pack=1)
 
 
 @triton.jit

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
 import triton.language as tl
 from torch import Tensor
 from triton import knobs
@@ -14,9 +15,10 @@ from triton import knobs
 from gpuprims.runtime.architecture import VECTOR_BYTES
 from gpuprims.runtime.compiler.fallback import building, require_available
 from gpuprims.runtime.symbolic import is_symbolic, later, opaque, pin
+from gpuprims.runtime.torch_internals import raw_stream_getter
 
 _hooks_lock = threading.Lock()
-DIRECT = False
+MAXNREG = 0
 
 
 @contextlib.contextmanager
@@ -54,6 +56,20 @@ def _integer_classes(value: Any) -> Any:
     return tuple(map(_integer_classes, filter(is_symbolic, value))) if type(value) is tuple else _integer_class(value)
 
 
+def _launches_of(compiled: Any) -> Callable[[int], Any]:
+    """Triton's own launch describes each call to a profiler's hooks, which takes time even if there are none."""
+    run, function, metadata, runtime = compiled.run, compiled.function, compiled.packed_metadata, knobs.runtime
+    stream = functools.partial(raw_stream_getter(), torch.cuda.current_device())
+
+    def launch_of(programs: int) -> Any:
+        enter, exit = runtime.launch_enter_hook, runtime.launch_exit_hook
+        if getattr(enter, "calls", enter) or getattr(exit, "calls", exit):
+            return compiled[programs, 1, 1]
+        return functools.partial(run, programs, 1, 1, stream(), function, metadata, None, None, None)
+
+    return launch_of
+
+
 def _compile(kernel: Any, programs: int, warps: int, arguments: tuple[Any, ...]) -> Callable[[int], Any]:
     """Compiles without launching, so that a launch's errors are not taken for a failure to build.
 
@@ -62,6 +78,8 @@ def _compile(kernel: Any, programs: int, warps: int, arguments: tuple[Any, ...])
     require_available("triton")
     # Fused multiply-adds change the results' last bits, so they are not left to Triton's default.
     options = {"num_warps": warps, "enable_fp_fusion": True}
+    if MAXNREG and kernel.__name__ == "scan_boxes":
+        options["maxnreg"] = MAXNREG
     with building("triton"), _without_compile_hooks():
         compiled = kernel.run(*arguments, grid=(programs,), warmup=True, **options)
     if not compiled:  # the interpreter compiles nothing
@@ -69,13 +87,7 @@ def _compile(kernel: Any, programs: int, warps: int, arguments: tuple[Any, ...])
     # This builds a launcher in C, and also loads the kernel onto the GPU, where an error may be transient.
     with building("triton", unless=lambda error: "Triton Error [CUDA]" in str(error)):
         compiled[programs, 1, 1]
-    if DIRECT:
-        from triton.runtime import driver
-
-        stream = functools.partial(driver.active.get_current_stream, driver.active.get_current_device())
-        run, handle = compiled.run, (compiled.function, compiled.packed_metadata, None, None, None)
-        return lambda programs: functools.partial(run, programs, 1, 1, stream(), *handle)
-    return lambda programs: compiled[programs, 1, 1]
+    return _launches_of(compiled)
 
 
 @functools.cache

@@ -41,17 +41,6 @@ def load_items(
 
 
 @triton.jit
-def prefetch_items(X: tl.tensor, first: tl.tensor, count: tl.tensor, size: tl.tensor) -> None:
-    """Asks the L2 cache for those of the items that a plain array of `size` has."""
-    LINE_ITEMS: tl.constexpr = 1024 // max(X.dtype.element_ty.primitive_bitwidth, 8)
-    LINES: tl.constexpr = 32 * tl.extra.cuda.num_warps()
-    for done in range(0, count, LINES * LINE_ITEMS):
-        at = first + tl.minimum(done + tl.arange(0, LINES) * LINE_ITEMS, count - 1)
-        Lines = X + tl.minimum(tl.maximum(at, 0), size - 1)
-        tl.inline_asm_elementwise("prefetch.global.L2 [$1];", "=r,l", [Lines], tl.int32, is_pure=False, pack=1)
-
-
-@triton.jit
 def store_items(Y: tl.tensor, at: tl.tensor, values: tl.tensor, mask: tl.tensor, STRIDES: tl.constexpr) -> None:
     if STRIDES is None:
         tl.store(Y + at, values, mask)

@@ -3,7 +3,8 @@
 A box is a 3-D tile, and a chain is the boxes that follow each other along the length. One program scans a whole chain,
 carrying its state from box to box. Where the chains are too few to fill the GPU, several programs divide each one: a
 program reduces its boxes, gets its prefix from lookback.py, and reads the boxes again, from the cache, to scan them.
-So each item moves from and to memory once.
+So each item moves from and to memory once. A program that has a single box keeps it in registers instead, and scans it
+while its total travels.
 
 tl.associative_scan shuffles between lanes for every few items, which only a cheap operator can afford. So a box is cut
 into runs of consecutive steps, with a tensor for each step of the runs. A thread reduces its run serially, only the
@@ -25,7 +26,7 @@ from torch import Tensor
 from gpuprims.runtime.architecture import INTERPRETER, Gpu
 from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.symbolic import later, pin, sym_max, sym_min
-from gpuprims.runtime.triton import count_tiles, number_bits, number_from_bits, triton_dtype
+from gpuprims.runtime.triton import LINE_BYTES, count_tiles, number_bits, number_from_bits, prefetch, triton_dtype
 from gpuprims.runtime.triton.forms import TritonForm, gather_state, identity, pick_state, reduce, scan, select
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.scan.associative import TupleScan
@@ -34,14 +35,7 @@ from gpuprims.scan.policy import Boxes
 from gpuprims.scan.problem import Recurrence, Scan
 from gpuprims.scan.reference import assert_lengths
 from gpuprims.scan.triton import lookback
-from gpuprims.scan.triton.arrays import (
-    interleave_steps,
-    load_items,
-    pointers_of,
-    prefetch_items,
-    store_items,
-    strides_of,
-)
+from gpuprims.scan.triton.arrays import interleave_steps, load_items, pointers_of, store_items, strides_of
 from gpuprims.scan.triton.heads import load_head_bits, mark_heads, prepare_head_bits, with_head_flags
 
 
@@ -164,9 +158,7 @@ def _scan_runs(
     if COMMUTES and not STORES:
         last = OPERATOR.combine(carry, reduce(total, 1, OPERATOR))
     else:
-        run, through = tl.arange(0, RUNS)[None, :, None], scan(total, 1, OPERATOR)
-        if carry is not None:
-            through = OPERATOR.combine(carry, through)
+        run, through = tl.arange(0, RUNS)[None, :, None], OPERATOR.combine(carry, scan(total, 1, OPERATOR))
         last = pick_state(through, run == RUNS - 1, 1)
         if STORES and len(states) > 1:
             state = carry
@@ -204,6 +196,27 @@ def _store_runs(
         tl.store(Indices + place[0], interleave_steps(winners, None), place[1])
 
 
+@triton.jit
+def _as_scalars(state: tl.tuple) -> tl.tuple:
+    """A tensor from the look-back would impose its layout on the whole box."""
+    scalars: tl.tuple = ()
+    for part in tl.static_range(len(state)):
+        scalars += (tl.sum(state[part]),)
+    return scalars
+
+
+@triton.jit
+def _prefetch_box(
+    X: tl.tensor, row: tl.tensor, step: tl.tensor, sizes: tl.tuple, SCAN: tl.constexpr, STEPS: tl.constexpr
+) -> None:
+    """A step past the end of its row lies in the next ones."""
+    outer, length = sizes[0], sizes[1]
+    first = row.to(tl.int64) * length + (length - step - STEPS if SCAN.reverse else step)
+    count = tl.where(first < 0, 0, tl.minimum(outer.to(tl.int64) * length - first, STEPS))
+    LINES: tl.constexpr = max(STEPS * X.dtype.element_ty.primitive_bitwidth // (8 * LINE_BYTES), 1)
+    prefetch(X, first, count, tl.arange(0, LINES))
+
+
 @triton.jit(do_not_specialize=["outer", "boxes", "own_boxes", "programs", "chain_words", "slope_bits"])
 def scan_boxes(
     X: tl.tensor,
@@ -231,8 +244,8 @@ def scan_boxes(
     RUN: tl.constexpr,
     RADIX: tl.constexpr,
     WORDS: tl.constexpr,
-    AHEAD: tl.constexpr,  # the items between this program's and those that it prefetches, or None
-    HOLDS_BOX: tl.constexpr,  # a program has one box, which it keeps in registers while it looks back
+    HOLDS_BOX: tl.constexpr,
+    AHEAD: tl.constexpr,  # the steps from a box that is held to the one that it prefetches, or 0
 ) -> None:
     program, strips = tl.program_id(0), count_tiles(inner, COLUMNS)
     strip, place_in_chain, row_tile = program % strips, program // strips % programs, program // strips // programs
@@ -255,14 +268,12 @@ def scan_boxes(
         start = carry
     if Nodes is not None:
         Own = Nodes + (row_tile * strips + strip).to(tl.int64) * chain_words
-        if AHEAD is not None:
-            count = own_boxes * STEPS
-            first = place_in_chain.to(tl.int64) * count + AHEAD
-            first = row_tile.to(tl.int64) * length + (length - first - count if SCAN.reverse else first)
-            prefetch_items(X, first, count, outer.to(tl.int64) * length)
+    if AHEAD:
+        _prefetch_box(X, row_tile, place_in_chain.to(tl.int64) * STEPS + AHEAD, sizes, SCAN, STEPS)
     # Where programs divide a chain, a first sweep that stores nothing finds each one's total.
     for STORES in tl.static_range(1 if Nodes is None or HOLDS_BOX else 0, 2):
         if STORES and Nodes is not None and not HOLDS_BOX:
+            lookback.publish(Own, place_in_chain, carry, OPERATOR, WORDS)
             carry = lookback.exclusive_prefix(
                 Own, place_in_chain, programs, carry, OPERATOR, SCAN.identity, COMMUTES, RADIX, WORDS
             )
@@ -280,14 +291,18 @@ def scan_boxes(
                 X, Slopes, slope, slope_strides, row, first_step, column, sizes, head_bits, SCAN, OWN_RUN, EVICTION
             )
             place = _locate(row, box.to(SCAN.step) * STEPS + tl.arange(0, STEPS)[None, :, None], column, sizes, SCAN)
-            if FAST_PATH is None or OPERATOR.leaves_fast_path(extras, carry):
+            if HOLDS_BOX:
+                state = _lift_runs(items, extras, first_step, head_bits, start, OPERATOR, SCAN)[0]
+                total = reduce(state, 1, OPERATOR)
+                lookback.publish(Own, place_in_chain, total, OPERATOR, WORDS)
+                state = scan(state, 1, OPERATOR)
+                before = lookback.exclusive_prefix(
+                    Own, place_in_chain, programs, total, OPERATOR, SCAN.identity, COMMUTES, RADIX, WORDS
+                )
+                _store_runs(Y, Indices, (OPERATOR.combine(_as_scalars(before), state),), place, length, OPERATOR, SCAN)
+            elif FAST_PATH is None or OPERATOR.leaves_fast_path(extras, carry):
                 states = _lift_runs(items, extras, first_step, head_bits, start, OPERATOR, SCAN)
-                states, carry = _scan_runs(states, None if HOLDS_BOX else carry, OPERATOR, STORES, COMMUTES)
-                if HOLDS_BOX:
-                    before = lookback.exclusive_prefix(
-                        Own, place_in_chain, programs, carry, OPERATOR, SCAN.identity, COMMUTES, RADIX, WORDS
-                    )
-                    states = (OPERATOR.combine(before, states[0]),)
+                states, carry = _scan_runs(states, carry, OPERATOR, STORES, COMMUTES)
                 if STORES:
                     _store_runs(Y, Indices, states, place, length, OPERATOR, SCAN)
             else:
@@ -359,15 +374,15 @@ def prepare(problem: Scan, policy: Boxes, gpu: Gpu) -> Launch:
     programs = ceil_div(boxes, own_boxes)
     radix = max(policy.fan_in // columns, policy.min_radix)
     chain_words = lookback.count_nodes(programs, radix) * columns * words
-    is_flat = columns == 1 and strides is None and policy.prefetch_bytes is not None
-    ahead = policy.prefetch_bytes // problem.item_dtype.itemsize if is_flat else None
-    holds_box = bool(policy.holds_box and run == 1 and own_boxes == 1 and programs > 1)
+    is_plain = problem.operator.commutes and not problem.offset_count and strides is None and run == columns == 1
+    holds_box = bool(is_plain and policy.boxes_per_program == 1 and own_boxes == 1 and programs > 1)
+    ahead = policy.prefetch_bytes // problem.item_dtype.itemsize if holds_box else 0
     kernel = launcher(
         scan_boxes,
         chains * programs,
         policy.warps,
         *(problem.outer, problem.length, problem.inner, problem.slope_strides, boxes, own_boxes, programs, chain_words),
-        *(form, form.fast_path, _traits(problem), rows, steps, columns, run, radix, words, ahead, holds_box),
+        *(form, form.fast_path, _traits(problem), rows, steps, columns, run, radix, words, holds_box, ahead),
     )
     find_heads = prepare_head_bits(problem) if problem.offset_count else lambda offsets: None
     sizes = later((problem, chains * chain_words if programs > 1 else 0))

@@ -36,7 +36,7 @@ def _first_words(Nodes: tl.tensor, nodes: tl.tensor, COLUMNS: tl.constexpr, WORD
 
 
 @triton.jit
-def _publish(Nodes: tl.tensor, node: tl.tensor, state: tl.tuple, OPERATOR: tl.constexpr, WORDS: tl.constexpr) -> None:
+def publish(Nodes: tl.tensor, node: tl.tensor, state: tl.tuple, OPERATOR: tl.constexpr, WORDS: tl.constexpr) -> None:
     COLUMNS: tl.constexpr = state[0].shape[2]
     Words = _first_words(Nodes, node + tl.arange(0, 1), COLUMNS, WORDS)
     flags = state[len(state) - 1].to(tl.int64) << FLAGS_SHIFT | READY if OPERATOR.has_flags else READY
@@ -107,8 +107,7 @@ def exclusive_prefix(
     RADIX: tl.constexpr,
     WORDS: tl.constexpr,
 ) -> tl.tuple:
-    """Publishes this leaf's `total`, and returns the state of all the leaves before it."""
-    _publish(Nodes, leaf, total, OPERATOR, WORDS)
+    """The state of all the leaves before this one, whose `total` has been published."""
     nothing = identity(total, IDENTITY, OPERATOR)
     before = nothing
     node, nodes, start = leaf, leaves, leaves * 0
@@ -121,5 +120,5 @@ def exclusive_prefix(
         start += nodes
         node, nodes = node // RADIX, nodes // RADIX
         if ends_parent:
-            _publish(Nodes, start + node, OPERATOR.combine(before, total), OPERATOR, WORDS)
+            publish(Nodes, start + node, OPERATOR.combine(before, total), OPERATOR, WORDS)
     return before

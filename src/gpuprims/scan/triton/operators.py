@@ -40,8 +40,23 @@ def _result_of_product(state: tl.tuple) -> tl.tensor:
     return tl.where((state[0] != state[0]) & (state[1] & NONFINITE == 0), 0, state[0])
 
 
+@triton.jit
+def _scan_products(state: tl.tuple, AXIS: tl.constexpr) -> tl.tuple:
+    """The flag holds from the first step that has it, which is cheaper to find than to scan."""
+    tl.static_assert(AXIS == 1)
+    STEPS: tl.constexpr = state[0].shape[1]
+    step = tl.arange(0, STEPS)[None, :, None]
+    first = tl.min(tl.where(state[1] != 0, step, STEPS), 1, keep_dims=True)
+    return tl.cumprod(state[0], 1), tl.where(step >= first, NONFINITE, 0)
+
+
 PROD = TritonForm(
-    lift=_lift_factor, combine=_multiply, result=_result_of_product, rest_of_identity=(0,), has_flags=True
+    lift=_lift_factor,
+    combine=_multiply,
+    result=_result_of_product,
+    scan=_scan_products,
+    rest_of_identity=(0,),
+    has_flags=True,
 )
 
 

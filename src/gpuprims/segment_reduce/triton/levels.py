@@ -25,7 +25,7 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.offsets import MALFORMED_OFFSETS
 from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div, next_power_of_two
 from gpuprims.runtime.symbolic import later, pin
-from gpuprims.runtime.triton import forms, number_bits, number_from_bits, triton_dtype
+from gpuprims.runtime.triton import forms, number_bits, number_from_bits, prefetch, triton_dtype
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.segment_reduce.boundaries import INDEX_OUT_OF_RANGE, Boundaries
 from gpuprims.segment_reduce.item_gradients import RowGradients
@@ -38,6 +38,8 @@ from gpuprims.segment_reduce.triton.grid import own_tile
 from gpuprims.segment_reduce.triton.search import prepare_ranks
 
 MIN_ROWS = 4
+MAX_UNEVEN_COLUMNS = 64
+FLAG = TensorSpec.contiguous((), torch.int8)
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,13 @@ class Reading:
 
     has_one_head: bool
     rounds_products: bool
+    prefetched_lines: int  # of each range
     formula: Any = None  # gives each item's gradient, in `wide` arithmetic
     wide: Any = None
 
     def __repr__(self) -> str:
         """Triton's caches key a constexpr by this, so it changes with the formula's source."""
-        content = repr((self.has_one_head, self.rounds_products, getattr(self.formula, "cache_key", None), self.wide))
+        content = repr([getattr(value, "cache_key", value) for value in vars(self).values()])
         return f"reading_{hashlib.sha256(content.encode()).hexdigest()[:24]}"
 
 
@@ -124,6 +127,9 @@ def _accumulate(
     rows, columns = sizes[0], sizes[1]
     padding = number_from_bits(identity, state[0].dtype)
     longest, step, count_in_row = tl.max(count), 0, tl.where(column < columns, count, 0)
+    if READING is not None and READING.prefetched_lines:
+        lines = tl.arange(0, READING.prefetched_lines)[None, None, :]
+        prefetch(source[0], first * columns, count.to(tl.int64) * columns, lines)
     while step < longest:
         taken = step + tl.arange(0, state[0].shape[1])[None, :, None]
         row, inside = first + taken, taken < count_in_row
@@ -283,7 +289,7 @@ def _choose_box(problem: Reduction, policy: Levels) -> tuple[int, int, int]:
     columns = pin(
         min(
             next_power_of_two(problem.inner),
-            min(policy.columns, policy.uneven_columns) if is_uneven else policy.columns,
+            min(policy.columns, MAX_UNEVEN_COLUMNS) if is_uneven else policy.columns,
         )
     )
     rows = MIN_ROWS if problem.has_wide_rows else policy.min_rows
@@ -294,7 +300,8 @@ def _choose_box(problem: Reduction, policy: Levels) -> tuple[int, int, int]:
     ):
         rows *= 4
     rows = min(rows, policy.items // columns)
-    return min(policy.items // columns // rows, policy.ranges), rows, columns
+    items = policy.pair_items if problem.operator.second_part and policy.pair_items else policy.items
+    return min(max(items // columns // rows, 1), policy.ranges), rows, columns
 
 
 def _prepare_first_axis(problem: Reduction, policy: Levels, has_targets: bool = False) -> Launch:
@@ -305,7 +312,7 @@ def _prepare_first_axis(problem: Reduction, policy: Levels, has_targets: bool = 
     block, strips = box[1] * policy.steps, ceil_div(problem.inner, box[2])
     sizes = (problem.length, problem.inner, problem.rows, problem.heads, problem.inner // problem.heads, count)
     numbers = (*sizes, number_bits(operator.identity(problem.dtype), first))
-    constants, reading = (operator.triton(), box, block), _reading(problem)
+    constants, reading = (operator.triton(), box, block), _reading(problem, policy, box)
     block_sizes = itertools.takewhile(lambda size: size <= problem.length, (block**n for n in itertools.count(1)))
     levels = [ceil_div(problem.length, size) for size in block_sizes]
 
@@ -316,12 +323,16 @@ def _prepare_first_axis(problem: Reduction, policy: Levels, has_targets: bool = 
             reduce_blocks, programs, policy.warps, *numbers, *layout, *constants, None if level else reading
         )
 
-    find_ranks = prepare_ranks(count + 1, ceil_div(problem.length, block), block)
+    find_ranks = prepare_ranks(problem, count + 1, ceil_div(problem.length, block), block)
     build_levels = [prepare_level(level) for level in range(len(levels))]
     epilogue = (operator.epilogue is Epilogue.MEAN, problem.gives_positions, problem.fills)
     programs = ceil_div(count, box[0]) * strips
     query = launcher(reduce_segments, programs, policy.warps, *numbers, *epilogue, *constants, reading)
-    state_count, checks_offsets = later(sum(levels) * problem.inner), problem.segments.checks_offsets
+    allocate_firsts, allocate_seconds = (
+        problem.allocator(TensorSpec.contiguous((sum(levels) * problem.inner,), dtype)) if dtype else lambda: None
+        for dtype in (first, second)
+    )
+    allocate_flag, checks_offsets = problem.allocator(FLAG), problem.segments.checks_offsets
     result_dtype = torch.int64 if problem.gives_positions else first
     has_aux = len(problem.outputs) > 1
 
@@ -329,9 +340,8 @@ def _prepare_first_axis(problem: Reduction, policy: Levels, has_targets: bool = 
         data: Any, offsets: Tensor, order: Any, gather: Any, weights: Any, initial: Any, empty: float, *outputs: Tensor
     ) -> None:
         source = (data[0], gather, weights, *data[1:]) if type(data) is tuple else (data, gather, weights)
-        firsts = offsets.new_empty(state_count(), dtype=first)
-        states = firsts, None if second is None else offsets.new_empty(state_count(), dtype=second)
-        valid = offsets.new_empty((), dtype=torch.int8) if checks_offsets else None
+        states = allocate_firsts(), allocate_seconds()
+        valid = allocate_flag() if checks_offsets else None
         if levels:
             ranks = find_ranks(offsets, valid)
         elif valid is not None:
@@ -348,12 +358,13 @@ def _prepare_first_axis(problem: Reduction, policy: Levels, has_targets: bool = 
     return launch
 
 
-def _reading(problem: Reduction) -> Reading:
+def _reading(problem: Reduction, policy: Levels, box: tuple[int, int, int]) -> Reading:
     has_one_head, rounds_products = bool(problem.heads == 1), problem.operator.compares_items
     if not isinstance(problem, RowGradients):
-        return Reading(has_one_head, rounds_products)
+        is_one_strip = problem.reads_rows_in_place and problem.inner <= box[2]
+        return Reading(has_one_head, rounds_products, policy.prefetched_lines if is_one_strip else 0)
     wide = triton_dtype(problem.formula.arithmetic(problem.dtype))
-    return Reading(has_one_head, rounds_products, problem.formula.triton(), wide)
+    return Reading(has_one_head, rounds_products, 0, problem.formula.triton(), wide)
 
 
 def _with_checks(problem: Reduction, reduce: Launch, checks_indices: bool) -> Launch:

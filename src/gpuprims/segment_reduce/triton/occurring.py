@@ -16,7 +16,6 @@ from torch import Tensor
 from gpuprims.runtime import torch_internals
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div
-from gpuprims.runtime.symbolic import later
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.segment_reduce.boundaries import INDEX_OUT_OF_RANGE, Boundaries
 from gpuprims.segment_reduce.empty_segments import after_filling
@@ -44,21 +43,20 @@ def sort_by_enumeration(
     ITEMS: tl.constexpr,
     OTHERS: tl.constexpr,
 ) -> None:
-    at = tl.program_id(0) * ITEMS + tl.arange(0, ITEMS)
+    at = tl.program_id(0) * ITEMS + tl.arange(0, ITEMS)[:, None]
     ids = _load_ids(Indices, at, length, segments)
     smaller = tl.zeros([ITEMS, OTHERS], tl.int32)
     up_to, before, first = smaller, smaller, 0
     while first < length:
         other_at = first + tl.arange(0, OTHERS)[None, :]
         others = _load_ids(Indices, other_at, length, segments)
-        is_smaller, is_equal = others < ids[:, None], (others == ids[:, None]) & (other_at < length)
-        smaller += is_smaller.to(tl.int32)
-        up_to += (is_smaller | is_equal).to(tl.int32)
-        before += (is_smaller | is_equal & (other_at < at[:, None])).to(tl.int32)
+        smaller += (others < ids).to(tl.int32)
+        up_to += (others <= ids).to(tl.int32)
+        before += tl.where(other_at < at, others <= ids, others < ids).to(tl.int32)
         first += OTHERS
-    start, end, place = tl.sum(smaller, 1), tl.sum(up_to, 1), tl.sum(before, 1)
+    start, end, place = tl.sum(smaller, 1)[:, None], tl.sum(up_to, 1)[:, None], tl.sum(before, 1)[:, None]
     tl.store(Order + place, at, at < length)
-    tl.store(Offsets + place + 1, end, at < length)
+    tl.store(Offsets + place + 1, tl.minimum(end, length), at < length)
     tl.store(Targets + place, tl.where((place == start) & (ids < segments), ids, -1), at < length)
     tl.store(Offsets + place, 0, place == 0)
     tl.store(Valid + 0 * at, ids < segments, (at < length) & (place == length - 1))
@@ -80,12 +78,11 @@ def prepare(problem: Reduction, policy: Occurring, gpu: Gpu) -> Launch:
     reduce = levels.prepare_runs(problem, runs, policy)
     sizes = (length, problem.segments.count, policy.sorted_items, policy.compared_items)
     sort = launcher(sort_by_enumeration, ceil_div(length, policy.sorted_items), policy.sort_warps, *sizes)
-    current_length = later(length)
+    allocators = [problem.allocator(spec) for spec in (order, offsets, order, levels.FLAG)]
 
     def launch(data: Tensor, indices: Tensor, no_order: None, *others: Any) -> None:
-        length = current_length()
-        order, offsets, targets = (indices.new_empty(size, dtype=torch.int64) for size in (length, length + 1, length))
-        sort(indices, order, offsets, targets, valid := indices.new_empty((), dtype=torch.int8))
+        order, offsets, targets, valid = [allocate() for allocate in allocators]
+        sort(indices, order, offsets, targets, valid)
         reduce(data, offsets, order, *others, targets)
         if checks:
             torch_internals.assert_async(valid, INDEX_OUT_OF_RANGE)

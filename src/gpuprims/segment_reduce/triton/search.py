@@ -10,8 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gpuprims.runtime.problem import ceil_div
-from gpuprims.runtime.symbolic import later
+from gpuprims.runtime.problem import Problem, TensorSpec, ceil_div
 from gpuprims.runtime.triton import count_offsets_up_to
 from gpuprims.runtime.triton.launch import launcher
 
@@ -34,13 +33,12 @@ def rank_rows(
         tl.store(Valid, 1, tl.program_id(0) == 0)
 
 
-def prepare_ranks(offset_count: int, count: int, spacing: int) -> Callable[..., Tensor]:
+def prepare_ranks(problem: Problem, offset_count: int, count: int, spacing: int) -> Callable[..., Tensor]:
     launch = launcher(rank_rows, ceil_div(count, TILE), WARPS, offset_count, count, spacing, TILE)
-    current_count = later(count)
+    allocate = problem.allocator(TensorSpec.contiguous((count,), torch.int64))
 
     def find_ranks(offsets: Tensor, valid: Tensor | None = None) -> Tensor:
-        ranks = offsets.new_empty(current_count(), dtype=torch.int64)
-        launch(offsets, ranks, valid)
+        launch(offsets, ranks := allocate(), valid)
         return ranks
 
     return find_ranks

@@ -87,7 +87,7 @@ def prepare(problem: Spread, policy: Tiles, gpu: Gpu) -> Launch:
     formula = (problem.formula.triton(), problem.formula.divides_by_length, triton_dtype(problem.arithmetic))
     programs = tiles * ceil_div(problem.inner, columns)
     kernel = launcher(spread_tiles, programs, policy.warps, *sizes, *formula, rows, columns)
-    find_ranks, current = prepare_ranks(segments + 1, tiles + 1, rows), later(problem)
+    find_ranks, current = prepare_ranks(problem, segments + 1, tiles + 1, rows), later(problem)
 
     def launch(*arguments: Tensor) -> None:
         *operands, offsets, indices, out = arguments
