@@ -97,7 +97,7 @@ TRITON_FEW_COUNTS = PolicyTable(
     Histograms(warps=16, items=4096, programs_per_sm=4, items_per_slot=64), interpreter=_INTERPRETED
 )
 TRITON_COUNTS = PolicyTable(Histograms(warps=8, items=1024, programs_per_sm=6), interpreter=_INTERPRETED)
-TRITON_WINDOWS = PolicyTable(Windows(warps=16, items=4096, programs_per_sm=4, items_per_slot=8))
+TRITON_WINDOWS = PolicyTable(Windows(warps=32, items=8192, programs_per_sm=2, items_per_slot=8))
 TRITON_SUMS = PolicyTable(
     Sums(warps=8, items=1024, programs_per_sm=6),
     interpreter=Sums(**vars(_INTERPRETED), min_common_scale_items=256, span_items=128),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpuprims.runtime.architecture import MIB
+from gpuprims.runtime.architecture import INTERPRETER, MIB
 from gpuprims.runtime.dispatch.registry import PolicyTable, of_kind, register
 from gpuprims.scan.associative import MAX_KERNEL_SCALARS, TupleScan
 from gpuprims.scan.operators import AFFINE, MONOTONE_LOGSUMEXP, PROD
@@ -59,7 +59,8 @@ class Boxes:
     fan_in: int  # states of the look-back tree that a program reads at once; at least its threads
     min_radix: int = 8
     min_chains_per_sm: int = 3  # with this many, one program scans a whole chain
-    prefetch_bytes: int = 0  # between a row's box that stays in registers and the one that it prefetches
+    prefetch_bytes: int = 0  # between a box that stays in registers and the one that it prefetches
+    max_registers: int | None = None  # of a thread
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,9 +82,11 @@ CUDA_POINTWISE = PolicyTable(Flat(threads=256, thread_bytes=32))
 _INTERPRETED_BOXES = Boxes(
     warps=1, items=32, runs=32, columns=4, boxes_per_program=2, bytes_per_word=0, fan_in=4, min_radix=2
 )
-TRITON_SMALL_ROWS = PolicyTable(
-    Boxes(warps=8, items=4096, runs=4096, boxes_per_program=1, light_boxes_per_program=1, fan_in=256),
-    interpreter=replace(_INTERPRETED_BOXES, boxes_per_program=1),
+_HELD_BOXES = Boxes(warps=8, items=4096, runs=4096, boxes_per_program=1, light_boxes_per_program=1, fan_in=256)
+TRITON_SMALL_ROWS = PolicyTable(_HELD_BOXES, interpreter=replace(_INTERPRETED_BOXES, boxes_per_program=1))
+TRITON_HELD_ROWS = PolicyTable(
+    replace(_HELD_BOXES, warps=4, fan_in=128, prefetch_bytes=4 * MIB, max_registers=128),
+    interpreter=TRITON_SMALL_ROWS[INTERPRETER.key],
 )
 TRITON_ROWS = PolicyTable(
     Boxes(warps=4, items=2048, runs=2048, boxes_per_program=4, fan_in=128), interpreter=_INTERPRETED_BOXES
@@ -128,8 +131,11 @@ def _is_plain_sum(problem: Any) -> bool:
     return _is_scan(problem) and not (problem.has_pair_state or problem.offsets)
 
 
-def _is_plain_product(problem: Any) -> bool:
-    return _is_scan(problem) and problem.operator is PROD and not problem.offsets
+def _holds_boxes(problem: Any) -> bool:
+    """Wider results take too many registers, and narrower ones gain nothing."""
+    is_plain_product = _is_scan(problem) and problem.operator is PROD and not problem.offsets
+    is_plain = is_plain_product or (_is_plain_sum(problem) and problem.operator.commutes)
+    return is_plain and problem.outputs[0].dtype.itemsize == 4
 
 
 def _is_ragged_recurrence(problem: Any) -> bool:
@@ -162,13 +168,13 @@ register(
     _is_plain_sum,
     lambda problem: _has_long_rows(problem) and problem.input_rows <= 2**20,
 )
-register("scan.triton.boxes", TRITON_ROWS, _is_plain_sum, when=_has_long_rows)
 register(
     "scan.triton.boxes",
-    TRITON_ROWS,
-    _is_plain_product,
-    when=lambda problem: problem.inner == 1 and problem.length > 1024,
+    TRITON_HELD_ROWS,
+    _holds_boxes,
+    when=lambda problem: problem.inner == 1 and problem.length > 4096,
 )
+register("scan.triton.boxes", TRITON_ROWS, _is_plain_sum, when=_has_long_rows)
 register("scan.triton.boxes", TRITON_BOXES, _is_plain_sum, when=lambda problem: problem.inner > 4)
 register("scan.triton.boxes", TRITON_BOXES, _is_ragged_recurrence)
 register("scan.triton.boxes", TRITON_SHORT_RUNS, _is_scan, when=_takes_short_runs)

@@ -84,8 +84,8 @@ class Tiles:
 class Levels(Tiles):
     ranges: int  # the most segments or blocks that one program takes
     steps: int  # that a program takes through a block
-    pair_items: int = 0
-    prefetched_lines: int = 0
+    pair_items: int = 256  # the most of a box whose states have two parts, unless one range takes more
+    prefetched_lines: int = 0  # of the cache, for each range that lies in one piece
     min_rows: int = 4  # of a box of narrow rows
 
 
@@ -93,7 +93,7 @@ class Levels(Tiles):
 class Occurring(Levels):
     max_length: int = 2**15
     min_comparisons: int = 2**24  # of one index with another, which it may make however few the segments are
-    comparisons_per_segment: int = 64
+    comparisons_per_segment: int = 32
     sort_warps: int = 4
     sorted_items: int = 8  # of a program
     compared_items: int = 256  # at once
@@ -120,7 +120,7 @@ DOTS = PolicyTable(Dots(threads=256, lane_vectors=4))
 SPREAD_NARROW_ROWS = PolicyTable(Spreading(threads=128, tile_bytes=32768, min_tiles=3))
 SPREAD = PolicyTable(Spreading(threads=128, tile_bytes=8192, min_tiles=3))
 TRITON_LEVELS = PolicyTable(
-    Levels(warps=1, items=512, columns=128, ranges=128, steps=16),
+    Levels(warps=1, items=512, columns=128, ranges=128, steps=16, prefetched_lines=32),
     interpreter=Levels(warps=1, items=256, columns=4, ranges=32, steps=2),
 )
 TRITON_NARROW_LEVELS = PolicyTable(

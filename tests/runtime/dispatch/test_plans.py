@@ -41,7 +41,7 @@ def launches(request, monkeypatch, traces):
     def logger(*kernel):
         return lambda *arguments: log.append((*kernel, tree_map_only(torch.Tensor, TensorSpec.of, arguments)))
 
-    def compile_triton(kernel, programs, warps, arguments):
+    def compile_triton(kernel, programs, warps, arguments, max_registers):
         classes = tree_map_only(int, lambda value: (value == 1, value % 16 == 0, value >= 2**31), arguments)
         return lambda programs: logger(kernel, programs, warps, tree_map_only(torch.Tensor, lambda _: None, classes))
 

@@ -18,7 +18,6 @@ from gpuprims.runtime.symbolic import is_symbolic, later, opaque, pin
 from gpuprims.runtime.torch_internals import raw_stream_getter
 
 _hooks_lock = threading.Lock()
-MAXNREG = 0
 
 
 @contextlib.contextmanager
@@ -70,16 +69,16 @@ def _launches_of(compiled: Any) -> Callable[[int], Any]:
     return launch_of
 
 
-def _compile(kernel: Any, programs: int, warps: int, arguments: tuple[Any, ...]) -> Callable[[int], Any]:
+def _compile(
+    kernel: Any, programs: int, warps: int, arguments: tuple[Any, ...], max_registers: int | None
+) -> Callable[[int], Any]:
     """Compiles without launching, so that a launch's errors are not taken for a failure to build.
 
     The result gives the launch for a number of programs.
     """
     require_available("triton")
     # Fused multiply-adds change the results' last bits, so they are not left to Triton's default.
-    options = {"num_warps": warps, "enable_fp_fusion": True}
-    if MAXNREG and kernel.__name__ == "scan_boxes":
-        options["maxnreg"] = MAXNREG
+    options = {"num_warps": warps, "maxnreg": max_registers, "enable_fp_fusion": True}
     with building("triton"), _without_compile_hooks():
         compiled = kernel.run(*arguments, grid=(programs,), warmup=True, **options)
     if not compiled:  # the interpreter compiles nothing
@@ -95,7 +94,9 @@ def _are_constexpr(function: Callable[..., Any]) -> list[bool]:
     return [parameter.annotation is tl.constexpr for parameter in inspect.signature(function).parameters.values()]
 
 
-def launcher(kernel: Any, programs: int, warps: int, *constants: Any) -> Callable[..., None]:
+def launcher(
+    kernel: Any, programs: int, warps: int, *constants: Any, max_registers: int | None = None
+) -> Callable[..., None]:
     """Takes the arguments before `constants`. Only their addresses, and numbers that are not specialised, may vary."""
     are_constexpr = _are_constexpr(kernel.fn)[-len(constants) :]
     constants = tuple([pin(value) if fixed else value for value, fixed in zip(constants, are_constexpr, strict=True)])
@@ -106,7 +107,7 @@ def launcher(kernel: Any, programs: int, warps: int, *constants: Any) -> Callabl
         programs, constants, classes = sizes()
         key = _alignment(arguments), classes
         if key not in handles:
-            handles[key] = _compile(kernel, programs, warps, (*arguments, *constants))
+            handles[key] = _compile(kernel, programs, warps, (*arguments, *constants), max_registers)
         handles[key](programs)(*arguments, *constants)
 
     return launch

@@ -383,6 +383,7 @@ def prepare(problem: Scan, policy: Boxes, gpu: Gpu) -> Launch:
         policy.warps,
         *(problem.outer, problem.length, problem.inner, problem.slope_strides, boxes, own_boxes, programs, chain_words),
         *(form, form.fast_path, _traits(problem), rows, steps, columns, run, radix, words, holds_box, ahead),
+        max_registers=policy.max_registers,
     )
     find_heads = prepare_head_bits(problem) if problem.offset_count else lambda offsets: None
     sizes = later((problem, chains * chain_words if programs > 1 else 0))

@@ -300,7 +300,7 @@ def _choose_box(problem: Reduction, policy: Levels) -> tuple[int, int, int]:
     ):
         rows *= 4
     rows = min(rows, policy.items // columns)
-    items = policy.pair_items if problem.operator.second_part and policy.pair_items else policy.items
+    items = policy.pair_items if problem.operator.second_part else policy.items
     return min(max(items // columns // rows, 1), policy.ranges), rows, columns
 
 

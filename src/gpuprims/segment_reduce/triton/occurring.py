@@ -31,6 +31,13 @@ def _load_ids(Indices: tl.tensor, at: tl.tensor, length: tl.tensor, segments: tl
     return tl.where((ids >= 0) & (ids < segments), ids, segments).to(segments.dtype)
 
 
+@triton.jit
+def _sign_bit(x: tl.tensor) -> tl.tensor:
+    """Adding it takes one instruction, where adding a comparison takes three."""
+    BITS: tl.constexpr = x.dtype.primitive_bitwidth
+    return (x.to(tl.core.get_int_dtype(BITS, False)) >> BITS - 1).to(tl.int32)
+
+
 @triton.jit(do_not_specialize=["length", "segments"])
 def sort_by_enumeration(
     Indices: tl.tensor,
@@ -50,9 +57,10 @@ def sort_by_enumeration(
     while first < length:
         other_at = first + tl.arange(0, OTHERS)[None, :]
         others = _load_ids(Indices, other_at, length, segments)
-        smaller += (others < ids).to(tl.int32)
-        up_to += (others <= ids).to(tl.int32)
-        before += tl.where(other_at < at, others <= ids, others < ids).to(tl.int32)
+        gap = others - ids
+        smaller += _sign_bit(gap)
+        up_to += _sign_bit(gap - 1)
+        before += _sign_bit(gap - _sign_bit(other_at - at))
         first += OTHERS
     start, end, place = tl.sum(smaller, 1)[:, None], tl.sum(up_to, 1)[:, None], tl.sum(before, 1)[:, None]
     tl.store(Order + place, at, at < length)
