@@ -22,9 +22,10 @@ from support import (
     tensors,
 )
 
-from gpuprims import record_calls, use_backend
+from gpuprims import explain, record_calls, use_backend
 from gpuprims.runtime.dispatch.operation import forget_plans
 from gpuprims.scan import cummax, cummin, cumprod, cumsum, lengths_to_offsets, logcumsumexp
+from gpuprims.scan.policy import TRITON_HELD_ROWS
 from gpuprims.vectoradd import copying
 
 MODES = [{"exclusive": exclusive, "reverse": reverse} for exclusive in (False, True) for reverse in (False, True)]
@@ -228,6 +229,15 @@ def test_zero_outlasts_an_overflow_but_not_inf(backend):
     x = torch.full((backend.size(200, 50_000),), 1e30)
     x[0], x[-1] = 0, inf
     assert_equal(backend.run(cumprod, x), [0] * (len(x) - 1) + [nan])
+
+
+@pytest.mark.parametrize("gpu_backend", [pytest.param("triton", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("function", [cumsum, cumprod])
+def test_boxes_held_in_registers(gpu_backend, function):
+    x = random((3, 2**20 + 16)).sign()
+    x[1, 5000:5020], x[1, 9000], x[2, 7000], x[2, 70_000] = 2, 0, 0, inf
+    assert explain(function, gpu_backend.put(x), 1).policy is TRITON_HELD_ROWS.default
+    assert_equal(gpu_backend.run(function, x, 1), getattr(x, function.__name__)(1))
 
 
 @pytest.mark.parametrize("function", [cumsum, cumprod, logcumsumexp])

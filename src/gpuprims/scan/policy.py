@@ -152,6 +152,14 @@ def _has_long_rows(problem: Scan) -> bool:
     return problem.inner == 1 and problem.length > 16
 
 
+def _fits_registers(problem: Scan) -> bool:
+    """Without vector loads a held box spills, which only a sum of one row repays."""
+    if problem.inner > 1 or problem.length <= _HELD_BOXES.items:
+        return False
+    has_vectors = not (problem.reverse or problem.exclusive) and problem.length % 16 == 0
+    return has_vectors or (problem.outer == 1 and problem.operator is not PROD)
+
+
 register("scan.cuda.rows", CUDA_MONOTONE_ROWS, _is_monotone_logsumexp)
 register("scan.cuda.rows", CUDA_WIDE_ROWS, _has_wide_items)
 register(
@@ -168,12 +176,7 @@ register(
     _is_plain_sum,
     lambda problem: _has_long_rows(problem) and problem.input_rows <= 2**20,
 )
-register(
-    "scan.triton.boxes",
-    TRITON_HELD_ROWS,
-    _holds_boxes,
-    when=lambda problem: problem.inner == 1 and problem.length > 4096,
-)
+register("scan.triton.boxes", TRITON_HELD_ROWS, _holds_boxes, when=_fits_registers)
 register("scan.triton.boxes", TRITON_ROWS, _is_plain_sum, when=_has_long_rows)
 register("scan.triton.boxes", TRITON_BOXES, _is_plain_sum, when=lambda problem: problem.inner > 4)
 register("scan.triton.boxes", TRITON_BOXES, _is_ragged_recurrence)

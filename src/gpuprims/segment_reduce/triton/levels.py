@@ -286,12 +286,8 @@ def declines(problem: Reduction | Softmax, policy: Levels, gpu: Gpu) -> str | No
 def _choose_box(problem: Reduction, policy: Levels) -> tuple[int, int, int]:
     """A step takes a quarter of the mean segment or more. Powers of four keep the compilations few."""
     is_uneven = problem.inner < policy.columns and problem.inner % 16 != 0  # so Triton loads single numbers
-    columns = pin(
-        min(
-            next_power_of_two(problem.inner),
-            min(policy.columns, MAX_UNEVEN_COLUMNS) if is_uneven else policy.columns,
-        )
-    )
+    max_columns = min(policy.columns, MAX_UNEVEN_COLUMNS) if is_uneven else policy.columns
+    columns = pin(min(next_power_of_two(problem.inner), max_columns))
     rows = MIN_ROWS if problem.has_wide_rows else policy.min_rows
     # The box sets the order of a sum, which for wide rows may not depend on the other segments.
     is_fixed = problem.operator.widens_long_runs and problem.has_wide_rows
