@@ -289,7 +289,7 @@ def test_float32_sums_of_every_magnitude(backend):
 @pytest.mark.parametrize("smallest", [2.0**-62, 2.0**-63, inf])
 def test_many_narrow_weights_share_a_scale_if_their_bits_fit(backend, length, smallest):
     """With one scale the first two bins carry at every other weight, and the third's sum is exact."""
-    size = backend.size(300, 2**21)
+    size, length = backend.size((300, 5), (2**21, length))
     x = torch.cat([torch.arange(size) % 2, torch.tensor([2, 2, 2, 3])])
     weights = torch.cat([1.75 - 3.5 * x[:size], torch.tensor([1, 2.0**-62, -1, smallest])]).float()
     sums = backend.run(bincount, x, weights, length=length)
@@ -301,7 +301,7 @@ def test_many_narrow_weights_share_a_scale_if_their_bits_fit(backend, length, sm
 def test_sums_at_a_bins_own_scale_carry(backend):
     x = torch.arange(backend.size(600, 100_000)) % 2
     weights = (2 - 2.0**-30) * (1 - 2 * x.double())
-    assert_equal(backend.run(bincount, x, weights, length=20_000)[:2], weights[:2] * (len(x) // 2))
+    assert_equal(backend.run(bincount, x, weights, length=backend.size(2, 20_000))[:2], weights[:2] * (len(x) // 2))
 
 
 @pytest.mark.gpu
