@@ -93,6 +93,19 @@ class Tiles:
 class Levels(Tiles):
     ranges: int  # the most segments or blocks that one program takes
     steps: int  # that a program takes through a block
+    pair_items: int = 256  # the most of a box whose states have two parts, unless one range takes more
+    prefetched_lines: int = 0  # of the cache, for each range that lies in one piece
+    min_rows: int = 4  # of a box of narrow rows
+
+
+@dataclass(frozen=True)
+class Occurring(Levels):
+    max_length: int = 2**15
+    min_comparisons: int = 2**24  # of one index with another, which it may make however few the segments are
+    comparisons_per_segment: int = 32
+    sort_warps: int = 4
+    sorted_items: int = 8  # of a program
+    compared_items: int = 256  # at once
 
 
 OCCURRING_SEGMENTS = PolicyTable(FewIndices(max_length=2048, max_comparisons=2**23, comparisons_per_segment=32))
@@ -119,11 +132,15 @@ DOTS = PolicyTable(Dots(threads=256, lane_vectors=4))
 SPREAD_NARROW_ROWS = PolicyTable(Spreading(threads=128, tile_bytes=32768, min_tiles=3))
 SPREAD = PolicyTable(Spreading(threads=128, tile_bytes=8192, min_tiles=3))
 TRITON_LEVELS = PolicyTable(
-    Levels(warps=1, items=512, columns=128, ranges=128, steps=16),
+    Levels(warps=1, items=512, columns=128, ranges=128, steps=16, prefetched_lines=32),
     interpreter=Levels(warps=1, items=256, columns=4, ranges=32, steps=2),
 )
 TRITON_NARROW_LEVELS = PolicyTable(
     Levels(warps=1, items=256, columns=16, ranges=128, steps=16), interpreter=TRITON_LEVELS[INTERPRETER.key]
+)
+TRITON_OCCURRING = PolicyTable(
+    Occurring(warps=1, items=512, columns=128, ranges=128, steps=16, min_rows=128),
+    interpreter=Occurring(**vars(TRITON_LEVELS[INTERPRETER.key]), sorted_items=32, compared_items=32),
 )
 TRITON_SPREAD = PolicyTable(Tiles(warps=2, items=512, columns=128), interpreter=Tiles(warps=1, items=32, columns=4))
 TRITON_DOTS = PolicyTable(Tiles(warps=4, items=2048, columns=128), interpreter=Tiles(warps=1, items=64, columns=4))
@@ -191,6 +208,7 @@ register(
     "segment_reduce.cuda.spread", SPREAD_NARROW_ROWS, _spreads, when=lambda problem: problem.row_bytes < SECTOR_BYTES
 )
 register("segment_reduce.cuda.spread", SPREAD, _spreads)
+register("segment_reduce.triton.occurring", TRITON_OCCURRING, _reduces_by_unsorted_indices, when=_is_mostly_empty)
 register("segment_reduce.triton.counting", TRITON_IDS, _is_weighted_count)
 register("segment_reduce.triton.levels", TRITON_NARROW_LEVELS, of_kind(Reduction, Softmax), when=_has_narrow_rows)
 register("segment_reduce.triton.levels", TRITON_LEVELS, of_kind(Reduction, Softmax))

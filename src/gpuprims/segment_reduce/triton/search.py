@@ -10,8 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gpuprims.runtime.problem import ceil_div
-from gpuprims.runtime.symbolic import later
+from gpuprims.runtime.problem import Problem, TensorSpec, ceil_div
 from gpuprims.runtime.triton import count_offsets_up_to
 from gpuprims.runtime.triton.launch import launcher
 
@@ -22,6 +21,7 @@ WARPS, TILE = 2, 64
 def rank_rows(
     Offsets: tl.tensor,
     Ranks: tl.tensor,
+    Valid: tl.tensor,  # if not None, it is set, which spares a later check of the offsets a launch
     offset_count: tl.int64,
     count: tl.int64,
     spacing: tl.int64,
@@ -29,15 +29,16 @@ def rank_rows(
 ) -> None:
     at = tl.program_id(0).to(tl.int64) * TILE + tl.arange(0, TILE)
     tl.store(Ranks + at, count_offsets_up_to(Offsets, at * spacing, 0, offset_count), at < count)
+    if Valid is not None:
+        tl.store(Valid, 1, tl.program_id(0) == 0)
 
 
-def prepare_ranks(offset_count: int, count: int, spacing: int) -> Callable[[Tensor], Tensor]:
+def prepare_ranks(problem: Problem, offset_count: int, count: int, spacing: int) -> Callable[..., Tensor]:
     launch = launcher(rank_rows, ceil_div(count, TILE), WARPS, offset_count, count, spacing, TILE)
-    current_count = later(count)
+    allocate = problem.allocator(TensorSpec.contiguous((count,), torch.int64))
 
-    def find_ranks(offsets: Tensor) -> Tensor:
-        ranks = offsets.new_empty(current_count(), dtype=torch.int64)
-        launch(offsets, ranks)
+    def find_ranks(offsets: Tensor, valid: Tensor | None = None) -> Tensor:
+        launch(offsets, ranks := allocate(), valid)
         return ranks
 
     return find_ranks
