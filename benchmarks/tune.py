@@ -40,6 +40,7 @@ _TILES = {"blocks_per_sm": (3, 4, 6, 8), "thread_bytes": (64, 128), "prefetch_by
 _WALK = {"threads": (512, 1024), "vectors": (2, 4, 8)}
 _WARPS = {"warps": (1, 2, 4, 8)}
 
+_TABLES = {"programs_per_sm": (2, 4, 6, 8), "items_per_slot": (4, 16, 64)}
 CANDIDATES: dict[type, dict[str, Sequence[Any]]] = {
     scan.Rows: {**_TILES, "radix": (32, 64, 128)},
     scan.Columns: {**_TILES, "heavy_blocks_per_sm": (3, 4, 5), "strip_bytes": (64, 128)},
@@ -59,7 +60,9 @@ CANDIDATES: dict[type, dict[str, Sequence[Any]]] = {
     bincount.InMemory: _WALK,
     bincount.Bands: {"tile_threads": (256, 512), "tile_blocks_per_sm": (1, 2, 3)},
     bincount.Programs: {**_WARPS, "programs_per_sm": (4, 8, 16)},
-    bincount.Histograms: {"programs_per_sm": (2, 4, 6, 8), "items_per_slot": (4, 16, 64)},
+    bincount.Histograms: _TABLES,
+    bincount.Windows: _TABLES,
+    bincount.Sums: _TABLES,
     selection.RowsInRegisters: {"thread_items": (16, 32, 64)},
     selection.Rows: {"thread_items": (8, 16, 32, 64)},
     selection.Sampled: {
@@ -69,6 +72,7 @@ CANDIDATES: dict[type, dict[str, Sequence[Any]]] = {
         "max_samples": (2048, 4096, 8192),
         "max_last_list": (2**14, 2**16, 2**18),
     },
+    selection.RadixSelect: {"warps": (4, 8), "items": (1024, 2048, 4096), "programs_per_sm": (4, 6, 8)},
     selection.Chunks: {**_WARPS, "items": (2048, 4096, 8192)},
     segments.Owners: {"threads": (256, 512), "blocks_per_sm": (1, 2), "strip_bytes": (64, 128, 256)},
     segments.MergePath: {

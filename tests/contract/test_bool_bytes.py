@@ -59,5 +59,5 @@ def test_scans_of_outer_dimensions(backend, kernel):
 
 @pytest.mark.parametrize("call", [sort.sort, sort.sort_values])
 def test_long_sorts(gpu_backend, call):
-    for shape, offsets in [((100_000,), None), ((2, 50_000), None), ((100_000,), random_offsets(100_000, 99))]:
+    for shape, offsets in [((100_000,), None), ((2, 150_000), None), ((100_000,), random_offsets(100_000, 99))]:
         check(gpu_backend.run_anywhere, call, any_bytes(shape), offsets=offsets)

@@ -425,8 +425,8 @@ def test_a_compiled_backward_pass_keeps_its_backend_in_the_primitives_that_it_ca
 def test_nested_calls_are_shown(backend, name, way, boundaries, finds_offsets):
     if backend.name == "torch":
         pytest.skip("the torch backend has no kernels to nest")
-    if backend.name == "cuda" and way == "indices":
-        finds_offsets = []  # so few are not grouped
+    if (backend.name, name, way) == ("triton", "mean", "indices"):
+        finds_offsets = ["bincount", "bincount"]  # its sums and its counts
     strided = torch.tensor(boundaries, dtype=torch.int32).repeat_interleave(2)[::2]
     data, segments = backend.put((torch.ones(3), {way: strided}))
     children = explain(apply, data, name, **segments).children
@@ -439,7 +439,8 @@ def test_nested_calls_are_shown(backend, name, way, boundaries, finds_offsets):
     assert [call.name for call in calls if call.depth == 1 and not call.is_backward] == [c.name for c in children]
     backward = {(call.name, call.depth) for call in calls if call.is_backward}
     assert ("segment_spread", 0) in backward
-    assert (("bincount", 1) in backward) == (name == "mean" and way == "indices")
+    # A mean counts its items, and Triton takes the softmax's sums as weighted counts.
+    assert (("bincount", 1) in backward) == (way == "indices" and (name == "mean" or backend.name == "triton"))
     assert {call.backend for call in calls} == {backend.name}
     assert_equal(result, [1, 1] if name == "mean" else [1, 0.5, 0.5])
     assert_equal(data.grad, [1, 0.5, 0.5] if name == "mean" else [0, 0, 0])

@@ -41,7 +41,7 @@ def test_long_rows_that_do_not_sum_to_one(gpu_backend, copies):
     logits = random((5, 70_001)) * torch.tensor([3, 1, 0.3, 0.03, 0])[:, None]
     for total in (0.2, 0.3001, 0.5, 7):
         probs = (logits.softmax(1) * total).repeat(copies, 1)
-        assert_equal(gpu_backend.run(top_p_mask, probs, 0.3, kernel="top_p"), oracle(probs, 0.3))
+        assert_equal(gpu_backend.run(top_p_mask, probs, 0.3, kernel="top_p"), top_p_by_sort(probs, 0.3))
 
 
 def test_sums_keep_small_items(backend):

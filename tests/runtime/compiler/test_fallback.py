@@ -97,7 +97,7 @@ def test_a_nested_call_falls_back_by_itself(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:gpuprims cannot build")
 def test_a_composition_of_cuda_kernels_gives_way_to_tritons_own():
-    assert gpuprims.explain(select.topk, torch.ones(10**5), 5).kernel == "select.triton.chunks"
+    assert gpuprims.explain(select.topk, torch.ones(10**5), 5).kernel == "select.triton.radix"
     assert gpuprims.explain(bincount.histogram, X, [0, 1, 2]).kernel == "bincount.triton.counts"
 
 

@@ -11,12 +11,13 @@ import triton.language as tl
 
 from gpuprims.bincount.policy import Histograms, Windows
 from gpuprims.bincount.problem import Count, Histogram
-from gpuprims.bincount.triton import private_bins
 from gpuprims.bincount.triton.find_bins import bins_of
 from gpuprims.bincount.triton.rows import load_bins, program_slice, programs_per_row, through_rows
+from gpuprims.bincount.triton.table import Table, plan_table
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import Launch, ceil_div
 from gpuprims.runtime.symbolic import pin
+from gpuprims.runtime.triton import private_bins
 from gpuprims.runtime.triton.launch import launcher
 
 
@@ -78,9 +79,9 @@ def prepare(problem: Count, policy: Histograms, gpu: Gpu) -> Launch:
 
 
 def _prepare_rows(problem: Count, policy: Histograms, gpu: Gpu) -> Launch:
-    table, windows = private_bins.plan_table(problem, policy, words=1), pin(_count_windows(problem, policy))
+    table, windows = plan_table(problem, policy, words=1), pin(_count_windows(problem, policy))
     if isinstance(policy, Windows):
-        table = private_bins.Table(policy.window_bins, False)
+        table = Table(policy.window_bins, False)
     row_programs = programs_per_row(problem, policy, table.slots, gpu, windows)
     items = (
         policy.items

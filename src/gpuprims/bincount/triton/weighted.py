@@ -19,11 +19,12 @@ from torch import Tensor
 
 from gpuprims.bincount.policy import Sums
 from gpuprims.bincount.problem import Count
-from gpuprims.bincount.triton import private_bins
 from gpuprims.bincount.triton.rows import load_bins, program_slice, programs_per_row, through_rows
+from gpuprims.bincount.triton.table import plan_table
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div
 from gpuprims.runtime.symbolic import later, sym_min
+from gpuprims.runtime.triton import private_bins
 from gpuprims.runtime.triton.launch import launcher
 
 FRACTION_BITS, BIAS, FRACTION, MAGNITUDE = map(tl.constexpr, (52, 1023, 2**52 - 1, 2**63 - 1))
@@ -229,7 +230,7 @@ def _prepare_rows(problem: Count, policy: Sums, gpu: Gpu) -> Launch:
     bins = problem.outer * problem.bins
 
     def prepare_pass(kernel: Any, words: int) -> Launch:
-        table = private_bins.plan_table(problem, policy, words)
+        table = plan_table(problem, policy, words)
         row_programs = programs_per_row(problem, policy, table.slots, gpu)
         sizes = (problem.items, problem.bins, row_programs, policy.items)
         return launcher(kernel, problem.outer * row_programs, policy.warps, *sizes, *table)

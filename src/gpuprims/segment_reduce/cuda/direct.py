@@ -1,9 +1,6 @@
 """Launches direct.cu."""
 
-from typing import Any
-
 import torch
-from torch import Tensor
 
 from gpuprims.runtime.architecture import SECTOR_BYTES, WARP_SIZE, Gpu
 from gpuprims.runtime.compiler.spec import Parameter
@@ -22,6 +19,7 @@ from gpuprims.segment_reduce.cuda.params import (
     vector_width,
     weighting,
 )
+from gpuprims.segment_reduce.empty_segments import after_filling
 from gpuprims.segment_reduce.policy import FewIndices, ShortAxis, Small
 from gpuprims.segment_reduce.problem import Reduction, Softmax, reduction_of
 
@@ -80,26 +78,4 @@ def prepare(problem: Reduction, policy: FewIndices | Small | ShortAxis, gpu: Gpu
         kMaxSerialLength=MAX_SERIAL_LENGTH,
         kMaxLength=MAX_LENGTH,
     )
-    return _after_filling(run, problem.fills) if reads_indices else problem.by_offsets(run)
-
-
-def _after_filling(run: Launch, fills: bool) -> Launch:
-    def launch(
-        data: Tensor,
-        indices: Tensor,
-        order: None,
-        gather: Any,
-        weights: Any,
-        initial: Any,
-        empty: float,
-        *outputs: Tensor,
-    ) -> None:
-        if fills or not isinstance(initial, Tensor):
-            outputs[0].fill_(empty)
-        elif initial is not outputs[0]:
-            outputs[0].copy_(initial)
-        for aux in outputs[1:]:
-            aux.fill_(1)
-        run(data, indices, order, gather, weights, initial, empty, *outputs)
-
-    return launch
+    return after_filling(run, problem.fills) if reads_indices else problem.by_offsets(run)

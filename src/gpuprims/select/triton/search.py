@@ -22,10 +22,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gpuprims.bincount.triton import private_bins
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import TensorSpec, ceil_div
 from gpuprims.runtime.symbolic import pin, sym_max, sym_min
+from gpuprims.runtime.triton import private_bins
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.select.policy import RadixSelect
 from gpuprims.select.problem import OfRows, Selection, TopP
