@@ -18,7 +18,7 @@ def mean_by_ids(data, ids, count=2):
 
 
 def test_it_holds_nested_and_backward_calls_every_time(acceleration_backend):
-    size = acceleration_backend.size(3, 3000)  # too many to go without grouping
+    size = acceleration_backend.size(3, 40_000)  # too many to go without grouping
     data, ids = acceleration_backend.put((torch.ones(size, 2), torch.arange(size) % 2))
     for _ in range(2):
         with gpuprims.record_calls() as calls:
@@ -39,7 +39,7 @@ def test_it_holds_nested_and_backward_calls_every_time(acceleration_backend):
 
 
 def test_explain_prints_the_tree():
-    data, ids = torch.empty(9999, 2, device="meta"), torch.empty(9999, dtype=torch.int64, device="meta")
+    data, ids = torch.empty(99_999, 2, device="meta"), torch.empty(99_999, dtype=torch.int64, device="meta")
     with dry_run(describe_gpu(*MODELS["sm_90"], 132)):
         call = gpuprims.explain(mean_by_ids, data, ids, 5000)
         with gpuprims.use_backend("triton"):
@@ -47,9 +47,9 @@ def test_explain_prints_the_tree():
     assert [(each.kernel, each.depth) for each in call.walk()] == [
         ("segment_reduce.cuda.chunks", 0),
         ("sort.cuda.many_groups", 1),
-        ("sort.cuda.block_rows", 2),
+        ("sort.cuda.long_rows", 2),
     ]
-    assert "\n  nests sort:\n    backend: cuda\n    kernel:  sort.cuda.block_rows\n" in str(call)
+    assert "\n  nests sort:\n    backend: cuda\n    kernel:  sort.cuda.long_rows\n" in str(call)
     assert [each.backend for each in mixed.walk()] == ["triton", "cuda", "triton"]
 
 
