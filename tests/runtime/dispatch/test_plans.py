@@ -151,6 +151,16 @@ def test_repeated_sizes_hide_no_other_call(traces):
         after_repeats(ids, weights[:2], length=3)
 
 
+@pytest.mark.parametrize("repeats", [1, plan_cache.MIN_REPEATS + 3])
+def test_a_tensor_given_twice_hides_no_other_call(traces, repeats):
+    x = torch.arange(3.0)
+    for other in (x + 1, x, x.double(), x, x[1:2], x, x.clone().requires_grad_(), x):
+        for _ in range(repeats):
+            result = vectoradd.add(x, other)
+            torch.testing.assert_close(result, x + other)
+            assert result.requires_grad == other.requires_grad
+
+
 def test_repeated_sizes_keep_no_tensor_alive(traces):
     x = torch.ones(3)
     for _ in range(plan_cache.MIN_REPEATS + 3):
