@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from selecting import check_kth, check_topk, hard_rows
-from support import DTYPES, assert_equal, extra_memory, inf, nan, random, shapes, tensors
+from support import DTYPES, assert_equal, extra_memory, inf, nan, random, shapes, tensors, without_kernel
 
 from gpuprims.runtime.dispatch.operation import forget_plans
 from gpuprims.select import kthvalue, median, policy, quantile, topk
@@ -22,8 +22,9 @@ def test_short_rows(gpu_backend, repeats, kernel):
     for length in (1, 2, 9, 16, 64):
         x = hard_rows(length).repeat(repeats, 1)
         check_topk(gpu_backend, x, length, kernel=kernel)
-        check_kth(gpu_backend, x, (length + 1) // 2, kernel)
-        assert_equal(gpu_backend.run(median, x, 1, kernel=kernel).values, x.median(1).values)
+        with without_kernel("select.cuda.warp_rows"):
+            check_kth(gpu_backend, x, (length + 1) // 2, kernel)
+            assert_equal(gpu_backend.run(median, x, 1, kernel=kernel).values, x.median(1).values)
 
 
 def test_the_examples(backend):
@@ -53,6 +54,17 @@ def test_hard_rows(backend, largest):
     ]
     for length, k, kernel in backend.size([(67, 3, None)], cases):
         check_topk(backend, hard_rows(length), k, largest=largest, kernel=kernel)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64, torch.int32], ids=str)
+def test_the_middle_of_short_rows(gpu_backend, dtype):
+    for length in (1, 2, 9, 33, 64):
+        x = torch.cat([hard_rows(length), random((999, length)).mul(3).round()])
+        x = (x if dtype.is_floating_point else x.nan_to_num(0, 99, -99)).to(dtype)
+        check_kth(gpu_backend, x, length // 2 + 1, "warp_rows")
+        values, indices = gpu_backend.run(median, x, 1, kernel="warp_rows")
+        assert_equal(values, x.median(1).values)
+        assert_equal(indices, median(x, 1).indices)
 
 
 def test_hard_rows_have_the_right_middle(backend):

@@ -24,8 +24,9 @@ class WarpRows:
     """One warp to each row."""
 
     threads: int
-    min_length: int  # a sorting network takes shorter rows, several to a warp
+    min_length: int  # a sorting network takes the top of shorter rows, several to a warp
     max_count: int
+    max_rounds: int  # one for each rank up to the last that is wanted
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class RadixSelect:
     has_private_bins: bool = True
 
 
-WARP_ROWS = PolicyTable(WarpRows(threads=128, min_length=17, max_count=16))
+WARP_ROWS = PolicyTable(WarpRows(threads=128, min_length=17, max_count=16, max_rounds=33))
 ROWS = PolicyTable(
     Rows(
         max_threads=512, thread_items=32, min_length=65, max_short_rows=2**15, max_length=2**15, max_cached_length=2**18
@@ -107,11 +108,15 @@ def _has_whole_rows(problem: Any) -> bool:
     return _selects(problem) and problem.offsets is None
 
 
+def _has_fixed_ranks(problem: Any) -> bool:
+    return _has_whole_rows(problem) and problem.ranks is None
+
+
 def _is_topk(problem: Any) -> bool:
     return _has_whole_rows(problem) and problem.is_leading
 
 
-register("select.cuda.warp_rows", WARP_ROWS, _is_topk)
+register("select.cuda.warp_rows", WARP_ROWS, _has_fixed_ranks)
 register("select.cuda.rows", ROWS, _selects)
 register("select.cuda.pieces", ROWS, lambda problem: _selects(problem) and problem.offsets is not None)
 register("select.cuda.sampled", SAMPLED, _has_whole_rows)
@@ -119,7 +124,7 @@ register("select.cuda.leading", SAMPLED, _is_topk)
 register("select.cuda.top_p", TOP_P, _masks)
 register("select.cuda.quantiles", where=of_kind(Quantiles))
 register("select.cuda.by_sort", where=of_kind(Selection, TopP))
-register("select.triton.rows", TRITON_ROWS, lambda problem: _has_whole_rows(problem) and problem.ranks is None)
+register("select.triton.rows", TRITON_ROWS, _has_fixed_ranks)
 register("select.triton.chunks", TRITON_CHUNKS, _is_topk)
 register("select.triton.radix", TRITON_RADIX, _has_whole_rows)
 register("select.triton.top_p", TRITON_TOP_P, _masks)

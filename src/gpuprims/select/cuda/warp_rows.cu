@@ -1,4 +1,4 @@
-// The first few ranks of short rows, by a tournament in one warp. Each lane sorts its own items in registers, and in
+// A few low ranks of short rows, by a tournament in one warp. Each lane sorts its own items in registers, and in
 // each round the lane with the least entry gives it up. Each row is read once, and warps are independent.
 #include "queries.cuh"
 
@@ -7,6 +7,7 @@ using namespace gpuprims::select;
 PARAMETERS
 
 using RowQueries = Queries<Bits, kIsFloat>;
+using Entry = RowQueries::Entry;
 using Key = RowQueries::Key;
 using Item = RowQueries::Item;
 
@@ -32,11 +33,20 @@ __global__ __launch_bounds__(kThreads) void select_in_warps(const __grid_constan
   const Item* next = &lists[0][threadIdx.x];
   uint32_t own_result = 0;
 #pragma unroll 2
-  for (uint32_t rank = 0; rank < query.count; rank++) {
+  for (uint32_t rank = 0; rank <= query.last(); rank++) {
     Key least = ~max_in_warp(~head.key());
     uint32_t position = __reduce_min_sync(kAllLanes, head.key() == least ? head.place() : ~0u);
-    if (rank == lane_index()) own_result = position;
+    if (rank - query.first == lane_index()) own_result = position;
     if (position == head.place()) head = *next, next += kThreads;
+  }
+  if (kIsFloat && queries.shape.propagates_nan) {
+    uint32_t first_nan = kNoNan;
+#pragma unroll
+    for (int i = 0; i < kLaneItems; i++) {
+      if (query.row.is_nan(Entry(items[i].key()) << kPositionBits)) first_nan = min(first_nan, items[i].place());
+    }
+    first_nan = __reduce_min_sync(kAllLanes, first_nan);
+    if (first_nan != kNoNan) own_result = first_nan;
   }
   if (lane_index() < query.count) queries.write(query, lane_index(), own_result);
 }

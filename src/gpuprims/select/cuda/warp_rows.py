@@ -13,9 +13,12 @@ MAX_LENGTH = WARP_SIZE * LANE_ITEMS[-1]
 
 
 def declines(problem: Selection, policy: WarpRows, gpu: Gpu) -> str | None:
-    if policy.min_length <= problem.length <= MAX_LENGTH and problem.count <= min(policy.max_count, WARP_SIZE):
-        return None
-    return f"it selects up to {policy.max_count} of {policy.min_length} to {MAX_LENGTH} items"
+    min_length = policy.min_length if problem.is_leading else 1
+    if not min_length <= problem.length <= MAX_LENGTH:
+        return f"it takes rows of {min_length} to {MAX_LENGTH} items"
+    if problem.count > min(policy.max_count, WARP_SIZE) or problem.first + problem.count > policy.max_rounds:
+        return f"it selects up to {policy.max_count} of the first {policy.max_rounds} ranks"
+    return None
 
 
 def prepare(problem: Selection, policy: WarpRows, gpu: Gpu) -> Launch:
@@ -24,7 +27,7 @@ def prepare(problem: Selection, policy: WarpRows, gpu: Gpu) -> Launch:
         __file__,
         gpu,
         key_order(problem),
-        query_shape(problem, 0, problem.count, WARP_SIZE),
+        query_shape(problem, problem.first, problem.count, WARP_SIZE),
         variants=specialize(lambda items: {"kLaneItems": items}, (lane_items,), [(each,) for each in LANE_ITEMS]),
         **key_parameters(problem),
         kThreads=policy.threads,
