@@ -105,6 +105,16 @@ def test_a_slope_that_is_infinite_along_a_whole_line(backend, kernel):
         assert_equal(actual, serially(a, b, 1, initial=-1).float())
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("slope", [inf, nan])
+def test_the_gradient_under_a_number_that_is_not_finite(backend, slope):
+    def gradient(b, **options):
+        return torch.autograd.grad(linear_recurrence(slope, b.requires_grad_(), **options), b, torch.ones_like(b))[0]
+
+    assert_equal(backend.run(gradient, torch.ones(3)), [slope, slope, 1])
+    assert_equal(backend.run(gradient, torch.ones(4), offsets=torch.tensor([0, 2, 4])), [slope, 1, slope, 1])
+
+
 def test_a_nan_slope_at_a_head_reaches_its_own_segment(backend):
     a, offsets = torch.tensor([nan, 1, 1, 1, nan, 1]), torch.tensor([0, 2, 4, 6])
     assert_equal(backend.run(linear_recurrence, a, torch.ones(6), offsets=offsets), [nan, nan, 1, 2, nan, nan])

@@ -107,15 +107,17 @@ def _load_runs(
         if SCAN.cast is not None:
             loaded = loaded.to(SCAN.cast)
         items += (_widened(loaded, SCAN),)
+        if SCAN.adjoint:  # a head's slope belongs to no step of its line
+            inside &= step > 0
+            if head_bits is not None:
+                inside &= head_bits >> turn & 1 == 0
         if Slopes is not None:
             own = (
                 row * slope_strides[0] + column * slope_strides[2] + (position + BACK * SCAN.adjoint) * slope_strides[1]
             )
-            if SCAN.adjoint:
-                inside &= step > 0
-                if head_bits is not None:
-                    inside &= head_bits >> turn & 1 == 0
             extras += (_widened(load_items(Slopes, own, inside, STRIDES, ""), SCAN),)
+        elif SCAN.adjoint:
+            extras += (tl.where(inside, slope, 0),)
         else:
             extras += (tl.broadcast_to(step if SCAN.has_indices else slope, at.shape),)
     return items, extras
