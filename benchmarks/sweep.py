@@ -178,7 +178,7 @@ def _lexsort(draw: Draw) -> Build:
 
 def _topk(draw: Draw) -> Build:
     x = draw.tensor(NUMBERS)
-    k = draw.count(x.shape[x.dim] - draw.growth, "k {}")
+    k = draw.count(max(x.shape[x.dim] - draw.growth, 1), "k {}")
     ours, theirs = (functools.partial(module.topk, k=k, dim=x.dim) for module in (select, torch))
     return lambda: of_functions(ours, theirs, x.make())
 

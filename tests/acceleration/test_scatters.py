@@ -154,6 +154,13 @@ def test_each_kernel_reduces_in_place(deterministic, count, items, width, reduce
     assert_close(target.cpu(), expected, rtol=1e-6 * (reduce == "mean"), atol=0)
 
 
+@pytest.mark.parametrize("reduce", ["sum", "mean", "prod", "amax"])
+def test_rows_that_are_left_out_keep_their_bits(deterministic, reduce):
+    target, ids, source = deterministic.put((torch.tensor([[-0.0], [5]]), torch.tensor([[1], [1]]), torch.ones(2, 1)))
+    target.scatter_reduce_(0, ids, source, reduce, include_self=False)
+    assert_same_bits(target.cpu(), torch.tensor([[-0.0], [2 if reduce == "sum" else 1]]))
+
+
 def test_special_values_and_autograds_view_of_an_update(deterministic):
     target, ids = deterministic.put((torch.tensor([[inf], [1], [nan]]), torch.tensor([1, 1, 0])))
     assert_equal(target.index_add(0, ids, torch.ones_like(target)), [[inf], [3], [nan]])
@@ -179,7 +186,8 @@ def test_which_calls_are_taken_outside_deterministic_mode(accelerated, monkeypat
     assert not is_taken(FORMS["index_select"], 16)
     monkeypatch.setattr(scatters, "MANY_IDS", 40)
     monkeypatch.setattr(gathers, "MANY_ROWS", 40)
-    assert all(is_taken(FORMS[form], 2) for form in ("index_add", "index_select", "gather"))
+    assert all(is_taken(FORMS[form], 4) for form in ("index_add", "index_select", "gather"))
+    assert not is_taken(FORMS["index_select"], 3)
 
 
 @pytest.mark.parametrize(

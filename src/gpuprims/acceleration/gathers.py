@@ -1,15 +1,19 @@
 """torch's gathers of rows as `segment_expand`. torch gives the same bits, so only speed is at stake."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from gpuprims.acceleration.override import Override, always
 from gpuprims.acceleration.scatters import are_ids_for, ids_of
+from gpuprims.runtime.architecture import VECTOR_BYTES
 from gpuprims.runtime.checks import INDEX_DTYPES
 from gpuprims.segment_reduce import segment_expand
 
-# torch gives each gathered row a block of its own, so its time follows their number. These repay our host time.
-MANY_ROWS, MANY_REPEATS = 2**16, 2**20
+# torch gives each gathered row of whole vectors a block of its own, so its time follows their number. These repay our
+# host time.
+MANY_ROWS, MANY_REPEATS, MANY_NUMBERS = 2**16, 2**20, 2**22
 
 
 def _select(input: Tensor, dim: int, index: Tensor) -> Tensor:
@@ -23,8 +27,12 @@ def _takes_select(input: Tensor, dim: int, index: Tensor) -> bool:
     return input.is_contiguous() or len(index) >= input.shape[dim]
 
 
-def _select_is_better(input: Tensor, dim: int, index: Tensor) -> bool:
-    return index.numel() >= MANY_ROWS and -input.dim() <= dim and dim not in (-1, input.dim() - 1)
+def _is_better(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> bool:
+    """Of a list of ids, or of one that is expanded to whole rows."""
+    if index.numel() < MANY_ROWS or not -input.dim() <= dim < input.dim() - 1 or dim == -1:
+        return False
+    rows, row_size = index.shape[dim if index.dim() == input.dim() else 0], math.prod(input.shape[dim + 1 :])
+    return rows >= MANY_ROWS and (row_size * input.itemsize % VECTOR_BYTES == 0 or rows * row_size >= MANY_NUMBERS)
 
 
 def _gather(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
@@ -37,10 +45,6 @@ def _takes_gather(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = Fa
     dim %= input.dim()
     has_whole_rows = index.shape[:dim] == input.shape[:dim] and index.shape[dim + 1 :] == input.shape[dim + 1 :]
     return has_whole_rows and _takes_select(input, dim, ids_of(index, dim))
-
-
-def _gather_is_better(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> bool:
-    return _select_is_better(input, dim, index) and -index.dim() <= dim < index.dim() and index.shape[dim] >= MANY_ROWS
 
 
 def _repeat(repeats: Tensor, output_size: int | None = None) -> Tensor:
@@ -58,12 +62,12 @@ def _repeat_is_better(repeats: Tensor, output_size: int | None = None) -> bool:
     return output_size is None or max(repeats.numel(), output_size) >= MANY_REPEATS
 
 
-_SELECT = Override(_select, _takes_select, is_exact=always, is_better=_select_is_better)
+_SELECT = Override(_select, _takes_select, is_exact=always, is_better=_is_better)
 
 GATHERS = {
     "index_select": _SELECT,
     "index_select.out": _SELECT.into_out(),
     # Not its `out=` form: torch's index_select calls that, and so would be intercepted twice.
-    "gather": Override(_gather, _takes_gather, is_exact=always, is_better=_gather_is_better),
+    "gather": Override(_gather, _takes_gather, is_exact=always, is_better=_is_better),
     "repeat_interleave.Tensor": Override(_repeat, _takes_repeat, is_exact=always, is_better=_repeat_is_better),
 }

@@ -67,7 +67,9 @@ def _reduced(target: Tensor, dim: int, ids: Tensor, items: Tensor, reduce: str, 
 
 def _can_reduce_in_place(target: Tensor, items: Tensor, reduce: str, include_self: bool) -> bool:
     """The kernels widen integers, take their results to be aligned, and leave `initial` out of a mean's count."""
-    is_supported = reduce != "mean" if include_self else items.numel() <= MAX_RESET_NUMBERS
+    # Without its own values a row that no id names must keep its bits, and adding nothing turns -0.0 into 0.0.
+    can_reset = reduce not in ("sum", "mean") and items.numel() <= MAX_RESET_NUMBERS
+    is_supported = reduce != "mean" if include_self else can_reset
     return is_supported and target.dtype.is_floating_point and target.data_ptr() % VECTOR_BYTES == 0
 
 

@@ -17,10 +17,12 @@ from gpuprims.runtime.torch_internals import is_in_forward_ad
 MIN_ROW_BYTES = 256  # torch's gather is slow on narrower rows
 MAX_RESULT_BYTES = 32 * MIB  # from there our own gather repays its launches
 
+MAX_DIMS = 25  # of torch's gather on a GPU
+
 
 def takes(input: Tensor, mask: Tensor, dim: int) -> bool:
     """It takes only well-formed calls, and leaves the others to the operation's checks."""
-    if not (is_eager() and input.is_cuda and type(dim) is int and dim == 0 and input.dim() > 1):
+    if not (is_eager() and input.is_cuda and type(dim) is int and dim == 0 and 1 < input.dim() <= MAX_DIMS):
         return False
     rows = input.shape[0]
     is_wide = rows > 0 and input.nbytes >= MIN_ROW_BYTES * rows and input.dtype in KERNEL_DTYPES
