@@ -16,7 +16,7 @@ from support import (
 )
 
 from gpuprims import record_calls, use_backend
-from gpuprims.segment_reduce import segment_reduce
+from gpuprims.segment_reduce import operations, segment_reduce
 
 pytestmark = pytest.mark.usefixtures("without_owners")
 
@@ -251,6 +251,19 @@ def test_few_indices_with_a_gather_weights_and_initials(backend):
     }
     sums = run_on_few_indices(backend, torch.tensor([2.0, 4, 8]), "sum", **options, num_segments=7, unsafe=True)
     assert_equal(sums, [12, 1, 2, 3, 4, 14, 6])
+
+
+@pytest.mark.parametrize(
+    ("reduce", "first", "last"), [("sum", 5, 13), ("mean", 5, 6.5), ("prod", 4, 60), ("max", 4, 6), ("min", 1, 2)]
+)
+def test_few_indices_update_their_initials_in_place(backend, reduce, first, last):
+    """As accelerate() does. The rows that no index names keep their values."""
+    data, ids, target = backend.put((torch.tensor([2.0, 4, 5]), torch.tensor([5, 0, 5]), torch.arange(1.0, 8)))
+    options = {"reduce": reduce, "axis": 0, "unsafe": False, "num_segments": 7, "indices_are_sorted": False}
+    with record_calls() as calls:
+        operations.aggregate.call(data=data, initials=target, indices=ids, out=target, **options)
+    assert backend.name != "triton" or calls[0].kernel.endswith("occurring")
+    assert_equal(target.cpu(), [first, 2, 3, 4, 5, last, 7])
 
 
 def test_few_wide_rows_give_the_bits_of_their_offsets(backend):

@@ -15,7 +15,7 @@ from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div
 from gpuprims.runtime.symbolic import later, sym_max, sym_min
 
-MAX_PROGRAM_ITEMS = 2**27  # so that no count of a program's overflows its limb
+MAX_PROGRAM_ITEMS = 2**27  # so that no private bin overflows: a count has 32 bits, and a sum 96
 STREAMING = tl.constexpr("evict_first")
 
 
