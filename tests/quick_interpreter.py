@@ -1,24 +1,77 @@
 """Takes the most needless work out of Triton's interpreter, whose every operation costs a fraction of a millisecond."""
 
+import dataclasses
+import functools
+
 import numpy
+import triton.language as tl
+from triton.language.semantic import TritonSemantic
+from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpretedFunction, ReduceOps, ScanOps
 
 
 def _patch_once_for_each_launch():
     """It would patch its whole language again at every call of a device function."""
-    launch, first_call, called = InterpretedFunction.run, InterpretedFunction.__call__, set()
+    launch, first_call, patched = InterpretedFunction.run, InterpretedFunction.__call__, set()
+
+    @functools.cache
+    def languages(function):
+        return frozenset(value for value in function.__globals__.values() if value is tl or value is tl.core)
 
     def run(self, *args, **kwargs):
-        called.clear()  # a launch undoes the patches as it ends
+        patched.clear()  # a launch undoes the patches as it ends
+        patched.add(languages(self.fn))
         return launch(self, *args, **kwargs)
 
     def call(self, *args, **kwargs):
-        if self.fn in called:
+        if languages(self.fn) in patched:
             return self.rewrite()(*args, **kwargs)
-        called.add(self.fn)
+        patched.add(languages(self.fn))
         return first_call(self, *args, **kwargs)
 
     InterpretedFunction.run, InterpretedFunction.__call__ = run, call
+
+
+def _skip_overflow_checks():
+    """It would repeat each 32-bit operation in 64 bits, for an assertion that it drops outside debug mode."""
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
+
+
+def _remember_types():
+    """It would derive and check the same few types, shapes and numpy dtypes again at every operation."""
+    init_type, init_tensor, find_dtype = tl.block_type.__init__, tl.tensor.__init__, interpreter._get_np_dtype
+    types, tensors, shapes, dtypes = {}, {}, {}, {}
+
+    def block_type(self, element_ty, shape):
+        key = element_ty.name, *shape
+        if key not in types:
+            init_type(self, element_ty, shape)
+            types[key] = vars(self).copy()
+        vars(self).update(types[key], element_ty=element_ty)
+
+    def tensor(self, handle, type):
+        if type.name not in tensors:
+            init_tensor(self, None, type)
+            tensors[type.name] = {**vars(self), "shape": shapes.setdefault(str(self.shape), self.shape)}
+        vars(self).update(tensors[type.name], handle=handle, type=type, dtype=type.scalar)
+
+    def numpy_dtype(type):
+        if type.name not in dtypes:
+            dtypes[type.name] = find_dtype(type)
+        return dtypes[type.name]
+
+    tl.block_type.__init__, tl.tensor.__init__, interpreter._get_np_dtype = block_type, tensor, numpy_dtype
+
+
+def _broadcast_only_unequal_shapes():
+    """Equal shapes are one object, once types are remembered."""
+    broadcast = TritonSemantic.broadcast_impl_value
+
+    def if_unequal(self, lhs, rhs):
+        return (lhs, rhs) if lhs.shape is rhs.shape else broadcast(self, lhs, rhs)
+
+    TritonSemantic.broadcast_impl_value = if_unequal
 
 
 def _scan_in_steps(self, parts):
@@ -49,4 +102,7 @@ def speed_up():
         ]
 
     _patch_once_for_each_launch()
+    _skip_overflow_checks()
+    _remember_types()
+    _broadcast_only_unequal_shapes()
     ScanOps.generic_scan, ReduceOps.generic_reduce = _scan_in_steps, reduce_in_steps
