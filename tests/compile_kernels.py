@@ -87,8 +87,10 @@ def _width(reached):
 
 def _choose(kernel, exhaustive):
     """Its widest call, and if exhaustive, its narrowest and enough others to show each of its features."""
-    primitive, backend, _ = kernel.split(".")
+    primitive, backend, name = kernel.split(".")
     candidates = _reached(primitive, backend)[kernel]
+    if backend == "cuda" and not exhaustive:  # its widest call may launch only another kernel's source
+        candidates = [each for each in candidates if name in {build.unit.source.stem for build in each.call.builds}]
     assert candidates, f"no sample reaches {kernel}"
     # Of equals the first is taken: one that nests little, and is far above the sizes that smaller kernels take.
     candidates.sort(key=lambda each: (len(each.call.children), -max(spec.numel for spec in _tensors(each.call))))

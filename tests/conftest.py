@@ -1,3 +1,4 @@
+import gc
 import math
 import os
 import zlib
@@ -18,6 +19,7 @@ if not HAS_GPU:
         import quick_interpreter  # Triton reads the variable as it is imported
 
         quick_interpreter.speed_up()
+    gc.set_threshold(100_000)  # imports and the interpreter make many small objects, and few cycles
 os.environ["GPUPRIMS_BACKGROUND_JOBS"] = "0"  # each test builds just what it needs, and waits for it
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
@@ -65,6 +67,14 @@ def pytest_collection_modifyitems(config, items):
         dropped |= set(group) - set(group[zlib.crc32(name.encode()) % step :: step])  # each test starts at its own case
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the modules and the tests live to the end, and each full collection would walk them all
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # or Triton's bindings report leaks at exit
 
 
 def pytest_runtest_setup(item):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 from compile_kernels import SMALLEST_GPU, deal_picks
-from support import kernels_with_source, run_python
+from forked import run_forked
+from support import kernels_with_source
 
 import gpuprims
 from gpuprims.runtime.architecture import MODELS
@@ -17,7 +18,7 @@ from gpuprims.runtime.dispatch.registry import REGISTRY
 
 PACKAGE = Path(gpuprims.__file__).parent
 HEADERS = sorted(PACKAGE.rglob("*.cuh"))
-# Each group has a process, and lists its samples' calls, both of which are slow to start.
+# Each group lists its samples' calls, which takes seconds.
 GROUPS = {
     "triton": [kernel for primitive in sorted(REGISTRY) for kernel in kernels_with_source(primitive, "triton")],
     **{f"{primitive}.cuda": kernels_with_source(primitive, "cuda") for primitive in sorted(REGISTRY)},
@@ -30,7 +31,7 @@ def is_exhaustive(config):
 
 def compile_picks(picks_by_model, check=True):
     code = f"import torch; from compile_kernels import Pick, main; main({picks_by_model})"
-    return run_python(code, check, TRITON_INTERPRET=None)
+    return run_forked(code, check, TRITON_INTERPRET=None)
 
 
 @pytest.mark.long

@@ -1,5 +1,6 @@
 """The package as users get it: from a wheel, and with a cache filled ahead of time."""
 
+import functools
 import itertools
 import random
 import shutil
@@ -8,6 +9,7 @@ import sys
 
 import pytest
 import torch
+from forked import run_forked
 from random_shapes import draw_case
 from support import HAS_GPU, ROOT, environment, kernels_with_source, run_python
 
@@ -21,12 +23,17 @@ from gpuprims.runtime.samples import load_samples
 H100 = describe_gpu(*MODELS["sm_90"], 132)
 
 
-def run(*command, folder=None, check=True, **variables):
+def run(*command, folder=None, **variables):
     process = subprocess.run(
         [sys.executable, *command], cwd=folder, env=environment(**variables), capture_output=True, text=True
     )
-    assert not check or process.returncode == 0, process.stdout + process.stderr
+    assert process.returncode == 0, process.stdout + process.stderr
     return process
+
+
+def build_command(*arguments, check=True, **variables):
+    code = f"import runpy, sys; sys.argv += {('build', *arguments)}; runpy.run_module('gpuprims', run_name='__main__')"
+    return run_forked(code, check, CUDA_VISIBLE_DEVICES="", **variables)
 
 
 def files_in(package):
@@ -66,10 +73,14 @@ def test_build_is_small():
 def test_random_calls_find_all_their_kernels_in_a_filled_cache(model, multiprocessors, pytestconfig):
     """The cache is the set of names that `build` would fill it with, since compiling them takes a core half an hour."""
     gpu, rng = describe_gpu(*MODELS[model], multiprocessors), random.Random(model)
+
+    @functools.cache
+    def fill(function, dtype):
+        return {unit.name for unit in list_builds([describe_gpu(*MODELS[model], 100)], [function], [dtype])}
+
     for sample, dtype in itertools.product(load_samples(), (torch.int64, torch.bfloat16, torch.float32)):
         if dtype in sample.dtypes:
-            function = sample.build_name or sample.function.__name__
-            filled = {unit.name for unit in list_builds([describe_gpu(*MODELS[model], 100)], [function], [dtype])}
+            filled = fill(sample.build_name or sample.function.__name__, dtype)
             for _ in range(500 if pytestconfig.option.stress else 15):
                 with gpuprims.use_backend(AUTOMATIC):
                     calls = sample.list_calls(case := draw_case(rng, sample), dtype, gpu)
@@ -80,11 +91,10 @@ def test_random_calls_find_all_their_kernels_in_a_filled_cache(model, multiproce
 
 def test_a_cache_built_ahead_needs_no_gpu_to_fill_and_no_tools_to_use(tmp_path):
     architecture = "sm_{}{}".format(*torch.cuda.get_device_capability()) if HAS_GPU else "sm_90"
-    command = ("-m", "gpuprims", "build", "--arch", architecture, "--function", "add_n", "--dtype", "int64")
-    variables = {"GPUPRIMS_CACHE_DIR": tmp_path, "CUDA_VISIBLE_DEVICES": ""}
-    assert "4 kernels, of which 4 are" in run(*command, **variables).stdout
+    arguments = ("--arch", architecture, "--function", "add_n", "--dtype", "int64")
+    assert "4 kernels, of which 4 are" in build_command(*arguments, GPUPRIMS_CACHE_DIR=tmp_path).stdout
     assert len(list(tmp_path.glob("*.so"))) == 4
-    assert "of which 0 are" in run(*command, **variables, PATH="").stdout
+    assert "of which 0 are" in build_command(*arguments, GPUPRIMS_CACHE_DIR=tmp_path, PATH="").stdout
     if HAS_GPU:
         code = "import torch, gpuprims; assert gpuprims.vectoradd.add_n([torch.ones(99).long().cuda()] * 3)[0] == 3"
         assert not run_python(
@@ -94,6 +104,6 @@ def test_a_cache_built_ahead_needs_no_gpu_to_fill_and_no_tools_to_use(tmp_path):
 
 @pytest.mark.parametrize("arguments", [(), ("--arch", "sm_75"), ("--arch", "sm_90", "--jobs", "0")])
 def test_bad_arguments_of_build(arguments):
-    process = run("-m", "gpuprims", "build", *arguments, check=False, CUDA_VISIBLE_DEVICES="")
+    process = build_command(*arguments, check=False)
     assert process.returncode == 2
     assert "--" in process.stderr.splitlines()[-1]

@@ -1,7 +1,7 @@
 """The tables of samples, from which the other tests and the commands take their calls."""
 
 import pytest
-from support import run_python
+from forked import run_forked
 
 import gpuprims
 from gpuprims.runtime.dispatch.registry import REGISTRY
@@ -26,5 +26,5 @@ def test_names_are_unique():
 
 
 def test_importing_the_package_loads_no_samples():
-    modules = run_python("import sys, gpuprims; print(*sys.modules)").stdout.split()
+    modules = run_forked("import sys, gpuprims; print(*sys.modules)").stdout.split()
     assert [name for name in modules if name.startswith("gpuprims") and name.endswith("samples")] == []

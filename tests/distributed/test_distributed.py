@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import HAS_GPU, ROOT, environment, run_python
+from forked import run_forked
+from support import HAS_GPU, ROOT, environment
 
 
 def torchrun(ranks, *command, **variables):
@@ -50,4 +51,4 @@ def test_the_benchmark():
 
 def test_plain_tensors_load_none_of_it():
     code = "import sys, torch, gpuprims; gpuprims.scan.cumsum(torch.nn.Parameter(torch.ones(3))); print(*sys.modules)"
-    assert not {"gpuprims.distributed", "torch.distributed.tensor"} & set(run_python(code).stdout.split())
+    assert not {"gpuprims.distributed", "torch.distributed.tensor"} & set(run_forked(code).stdout.split())

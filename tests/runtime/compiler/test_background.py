@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from forked import run_forked
 from support import environment, python_command, run_python
 from toy_kernel import GPU, wrap_nvcc
 
@@ -82,7 +83,7 @@ def test_a_call_does_not_wait_for_a_starved_builder(cache):
 
 def test_a_failure_is_silent_until_a_call_needs_the_kernel(cache):
     code = program(cache) + WAIT + "import sys; print('waited', file=sys.stderr); cache.load(Build(specs[0]))"
-    stderr = run_python(code, check=False, **variables(cache, "echo 'error: no luck' >&2; exit 1")).stderr
+    stderr = run_forked(code, check=False, **variables(cache, "echo 'error: no luck' >&2; exit 1")).stderr
     assert stderr.startswith("waited\n")
     assert "cannot build its cuda kernels: error: no luck" in stderr
 

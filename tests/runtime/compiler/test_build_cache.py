@@ -4,8 +4,6 @@ import errno
 import os
 import re
 import shutil
-import signal
-import subprocess
 import tempfile
 import time
 from dataclasses import replace
@@ -14,7 +12,8 @@ from unittest import mock
 
 import pytest
 import torch
-from support import environment, python_command, run_python
+from forked import exit_code, run_forked, start_forked
+from support import run_python
 from toy_kernel import GPU, HIDE_PYPI, SOURCE, wrap_nvcc
 
 from gpuprims import use_backend
@@ -37,38 +36,37 @@ assert cache.load(Build(spec))(14) == 14 * {factor}
 
 
 def test_eight_cold_processes_build_once_through_a_wrapper_script(cache):
-    variables = environment(**wrap_nvcc(cache.parent))
-    processes = [subprocess.Popen(python_command(HIDE_PYPI + program(cache)), env=variables) for _ in range(8)]
-    assert [process.wait(300) for process in processes] == [0] * 8
+    variables = wrap_nvcc(cache.parent)
+    processes = [start_forked(HIDE_PYPI + program(cache), **variables) for _ in range(8)]
+    assert [exit_code(process) for process in processes] == [0] * 8
     assert (cache.parent / "compilations").read_text() == "\n"
 
 
 def test_a_killed_builder_blocks_nobody(cache):
-    variables = environment(**wrap_nvcc(cache.parent, prelude="sleep 30"))
-    builder = subprocess.Popen(python_command(HIDE_PYPI + program(cache)), env=variables)
+    builder = start_forked(HIDE_PYPI + program(cache), **wrap_nvcc(cache.parent, prelude="sleep 30"))
     while not (cache.parent / "compilations").exists():
-        assert builder.poll() is None
+        assert builder.is_alive()
         time.sleep(0.05)
-    builder.send_signal(signal.SIGKILL)
-    builder.wait()
-    run_python(program(cache))
+    builder.kill()
+    builder.join()
+    run_forked(program(cache))
     assert sorted(path.suffix for path in cache.iterdir()) == [".lock", ".so"]
 
 
 def test_a_damaged_entry_is_built_again(cache):
-    run_python(program(cache))
+    run_forked(program(cache))
     (library,) = cache.glob("*.so")
     whole = library.read_bytes()
     for damaged in (whole[: len(whole) // 2], whole[:5000] + bytes(5000) + whole[10000:]):
         library.write_bytes(damaged)
-        run_python(program(cache))
+        run_forked(program(cache))
         assert library.read_bytes() != damaged
 
 
 def test_a_filled_cache_needs_no_tools(cache):
-    run_python(program(cache) + program(cache, factor=5))
+    run_forked(program(cache) + program(cache, factor=5))
     unused = "import sys; assert not {'torch.utils.cpp_extension', 'triton'} & set(sys.modules)"
-    run_python(HIDE_PYPI + program(cache) + program(cache, factor=5) + unused, PATH="", CUDA_HOME=cache)
+    run_forked(HIDE_PYPI + program(cache) + program(cache, factor=5) + unused, PATH="", CUDA_HOME=cache)
 
 
 def test_a_unit_serves_each_of_its_variants_and_one_alone_serves_itself(cache, spec):
@@ -209,7 +207,7 @@ def test_a_broken_nvcc_hides_no_working_one(monkeypatch):
 
 def test_a_build_restores_the_settings_that_it_borrows(cache):
     state = "(dict(os.environ), cpp_extension.CUDA_HOME)"
-    run_python(
+    run_forked(
         f"import os; from torch.utils import cpp_extension; before = {state}{program(cache)}assert before == {state}",
         CC="",
         CXX="ccache g++",
@@ -222,7 +220,7 @@ def test_the_extra_is_found_and_needs_no_activated_environment(cache):
     tools.mkdir()
     for tool in ("c++", "g++", "gcc", "as", "ld", "sh", "which", "rm"):
         (tools / tool).symlink_to(shutil.which(tool))
-    run_python(program(cache), PATH=tools, CUDA_HOME=None, CUDA_PATH=None)
+    run_forked(program(cache), PATH=tools, CUDA_HOME=None, CUDA_PATH=None)
 
 
 def test_a_source_that_does_not_compile_gives_one_line_and_a_log(cache, spec):

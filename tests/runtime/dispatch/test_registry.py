@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 import torch
+from forked import run_forked
 from support import HAS_GPU, run_python
 
 import gpuprims
@@ -102,8 +103,8 @@ def test_asking_for_a_missing_backend_is_an_error():
 
 def test_the_backend_variable():
     code = "import torch, gpuprims; print(gpuprims.explain(gpuprims.scan.cumsum, torch.ones(5)).backend)"
-    assert run_python(code, GPUPRIMS_BACKEND="triton", TRITON_INTERPRET=1).stdout == "triton\n"
-    assert "GPUPRIMS_BACKEND" in run_python(code, check=False, GPUPRIMS_BACKEND="fast").stderr
+    assert run_forked(code, GPUPRIMS_BACKEND="triton", TRITON_INTERPRET=1).stdout == "triton\n"
+    assert "GPUPRIMS_BACKEND" in run_forked(code, check=False, GPUPRIMS_BACKEND="fast").stderr
 
 
 def test_backward_uses_the_backend_of_its_forward(backend):
@@ -128,6 +129,6 @@ assert not {"triton", "torch.utils.cpp_extension"} & set(sys.modules)
 
 
 def test_the_demo_checks_every_primitive():
-    output = run_python("import runpy; runpy.run_module('gpuprims', run_name='__main__')").stdout
+    output = run_forked("import runpy; runpy.run_module('gpuprims', run_name='__main__')").stdout
     assert output.count(" ok ") == len(REGISTRY)
     assert all(word in output for word in ("GPU:", "compiler:", "backends:"))

@@ -184,10 +184,15 @@ def test_calls_have_their_names_in_the_profiler(call):
     assert {event.name for event in profile.events()} & {op.name() for op in record(call)}
 
 
+@pytest.fixture(scope="module")
+def a_call_of_each_op():
+    torch.manual_seed(0)
+    return record(*CALLS.values(), device=DEVICE)
+
+
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_opcheck(name):
-    calls = record(*CALLS.values(), device=DEVICE)
-    ((op, args),) = [(op, args) for op, args in calls.items() if op.name() == name]
+def test_opcheck(name, a_call_of_each_op):
+    ((op, args),) = [(op, args) for op, args in a_call_of_each_op.items() if op.name() == name]
     has_gradient = OPERATIONS[name]._apply is not None and (name != "gpuprims::segment_spread" or args[3] is None)
     args = tree_map_only(
         torch.Tensor, lambda x: x.detach().requires_grad_(has_gradient and x.is_floating_point()), args
