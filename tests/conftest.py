@@ -69,14 +69,6 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in dropped]
 
 
-def pytest_collection_finish():
-    gc.freeze()  # the modules and the tests live to the end, and each full collection would walk them all
-
-
-def pytest_sessionfinish():
-    gc.unfreeze()  # or Triton's bindings report leaks at exit
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("stress") and not item.config.option.stress:
         pytest.skip("needs --stress")
