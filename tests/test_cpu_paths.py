@@ -13,6 +13,7 @@ import gpuprims
 from benchmarks import cpu
 from gpuprims import bincount, compact, scan, select, sort
 from gpuprims.runtime.dispatch import modes
+from gpuprims.scan import cpu_gradient
 from gpuprims.segment_reduce import prepare_segments, scatter, segment_expand, segment_reduce, segment_softmax
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16]
@@ -70,6 +71,10 @@ def test_sorts_and_selections(dtype):
             check(with_gradient(select.quantile), x, torch.tensor([0.3, 1]), dim, same=assert_equal)
 
 
+def test_the_median_of_long_rows_of_ties_is_the_stable_sorts():
+    check(select.median, torch.randint(3, (4, 5000)).float(), 1)
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_compactions(dtype):
     rows = hard_rows(dtype)
@@ -106,6 +111,53 @@ def test_scans(dtype):
     check(scan.cummax, rows, 1, same=assert_equal)
     for x, function in itertools.product((rows, torch.randn(2, 999).mul(0.1).exp().to(dtype)), ("cumsum", "cumprod")):
         assert_equal(getattr(scan, function)(x, 1), getattr(x.double(), function)(1).to(dtype))
+
+
+def assert_nearly_equal(actual, expected):
+    """Both paths work in float64, so they differ by one last rounding, or by a sum's cancellation."""
+    rtol = max(torch.finfo(actual.dtype).eps, 1e-10)
+    torch.testing.assert_close(actual, expected, rtol=rtol, atol=0, equal_nan=True)
+
+
+def backward_calls(function, x):
+    result = tree_leaves(function(x.requires_grad_()))[0]
+    with gpuprims.record_calls() as calls:
+        result.sum().backward()
+    return [call.name for call in calls]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("block", [7, 1000])
+def test_gradients_of_scans(dtype, block, monkeypatch):
+    monkeypatch.setattr(cpu_gradient, "BLOCK_ITEMS", block)
+    x = torch.randn(5, 9, 3).to(dtype)
+    for (items, dim), reverse in itertools.product([(x, 0), (x, 1), (x, -1), (x.flatten(), 0)], (False, True)):
+        check(with_gradient(scan.cummax), items.round(), dim, reverse=reverse)
+        check(with_gradient(scan.cumprod), items, dim, reverse=reverse, exclusive=dim == 1, same=assert_nearly_equal)
+    assert backward_calls(scan.cumprod, x) == backward_calls(scan.cummin, x) == []
+
+
+@pytest.mark.parametrize("special", [0.0, inf, nan, 1e-38, 1e38])
+def test_the_gradient_of_extreme_products_takes_no_division(special):
+    x = torch.tensor([2, *[special] * 9, 3, 1 / (special or 1)])
+    check(with_gradient(scan.cumprod), x, 0, same=assert_equal)
+    assert "linear_recurrence" in backward_calls(scan.cumprod, x)
+
+
+def test_a_tiny_upstream_value_outlasts_a_small_product():
+    x = torch.tensor([1e-100, 1], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.grad(scan.cumprod(x), x, x.new_tensor([0, 1e-250]))[0][0] == 1e-250
+
+
+def test_a_winner_sums_its_gradient_in_float64():
+    x, upstream = torch.arange(1001.0).flip(0).requires_grad_(), torch.cat([torch.tensor([2.0**24]), torch.ones(1000)])
+    assert torch.autograd.grad(scan.cummax(x).values, x, upstream)[0][0] == 2**24 + 1000
+
+
+@pytest.mark.parametrize("lengths", [[3, 0, 2], [2**30, 2**30 - 1], [2**30, 2**30], [3, -1, 2]], ids=str)
+def test_lengths_to_offsets(lengths):
+    for dtype in (torch.int32, torch.int64):
+        check(scan.operations.lengths_to_offsets.call, lengths=torch.tensor(lengths), dim=0, dtype=dtype, checks=False)
 
 
 @pytest.mark.parametrize("special", [0.0, inf, nan, 1e300])
@@ -184,7 +236,7 @@ def test_a_rank_avoids_torchs_quadratic_selection():
     """torch's kthvalue takes seconds on these, and minutes on ten times as many."""
     x = torch.arange(1e5).roll(1)
     with torch.profiler.profile() as profile:
-        assert select.median(x) == 49_999
+        assert select.kthvalue(x, 50_000).values == select.median(x) == 49_999
     assert {event.name for event in profile.events()} & {"aten::kthvalue", "aten::topk"} == {"aten::topk"}
 
 

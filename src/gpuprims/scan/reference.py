@@ -114,6 +114,10 @@ def assert_lengths(problem: Scan, offsets: Tensor) -> None:
 
 def lengths_to_offsets(problem: LengthsScan, lengths: Tensor) -> Tensor:
     dtype = problem.outputs[0].dtype
+    if lengths.dim() == 1 and lengths.dtype in INTEGERS and can_read(lengths) and lengths.numel():
+        shortest, longest = lengths.aminmax()
+        if shortest.item() >= 0 and longest.item() * lengths.numel() <= torch.iinfo(dtype).max:
+            return torch.nn.functional.pad(lengths.cumsum(0, dtype=dtype), (1, 0))
     items = _delay(problem.padded(lengths.long()), 0)
     sums = items.cumsum(1)
     is_malformed = ((items < 0) | (sums < 0) | (sums > torch.iinfo(dtype).max)).any(1, keepdim=True)

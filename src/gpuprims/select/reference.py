@@ -48,15 +48,22 @@ def _leading_places(keys: Tensor, count: int, descending: bool) -> Tensor:
     return places
 
 
-def _place_of_rank(keys: Tensor, rank: int, propagates_nan: bool) -> Tensor:
-    # torch's kthvalue takes quadratic time on some orders, such as a rotated sorted one.
-    bounds = keys.topk(rank + 1, largest=False, sorted=False).values.amax(1, keepdim=True)
-    has_nan = keys.amax(1, keepdim=True).isnan() if propagates_nan and keys.is_floating_point() else None
+def _place_of_rank(keys: Tensor, rank: int, bounds: Tensor, has_nan: Tensor | None) -> Tensor:
+    """`bounds` has each row's key of that rank. A row that `has_nan` gives its first NaN."""
     ties, starts = _find_ties(keys, bounds if has_nan is None else bounds.masked_fill(has_nan, torch.nan))
     if len(ties) == len(keys):
         return ties[:, None]
     among_ties = rank - _is_before(keys, bounds, False).sum(1, keepdim=True)
     return ties[starts + (among_ties if has_nan is None else among_ties.masked_fill(has_nan, 0))]
+
+
+def _places_from(keys: Tensor, first: int, count: int, has_nan: Tensor | None) -> list[Tensor]:
+    """One selection serves these consecutive ranks."""
+    ranks = [min(max(first + at, 0), keys.shape[1] - 1) for at in range(count)]
+    # torch's kthvalue takes quadratic time on some orders, such as a rotated sorted one.
+    smallest = keys.topk(ranks[-1] + 1, largest=False, sorted=False).values
+    bounds = smallest.amax(1, keepdim=True) if count == 1 else smallest.topk(ranks[-1] - ranks[0] + 1).values
+    return [_place_of_rank(keys, rank, bounds.narrow(1, ranks[-1] - rank, 1), has_nan) for rank in ranks]
 
 
 def _selected_places(problem: Selection, lines: Tensor, ranks: Tensor | None) -> Tensor | None:
@@ -67,10 +74,12 @@ def _selected_places(problem: Selection, lines: Tensor, ranks: Tensor | None) ->
     keys = comparable(lines).transpose(1, 2).reshape(problem.rows, problem.length)
     if problem.is_leading:
         places = _leading_places(keys, problem.count, problem.descending)
+    elif problem.propagates_nan and ranks is None and picks == 1 and problem.first == (problem.length - 1) // 2:
+        places = keys.median(1).indices  # on the CPU it breaks ties by position, and gives the first NaN
     else:
         firsts = [problem.first] if ranks is None else ranks.tolist()
-        wanted = [min(max(first + at, 0), problem.length - 1) for first in firsts for at in range(problem.count)]
-        places = torch.cat([_place_of_rank(keys, rank, problem.propagates_nan) for rank in wanted], 1)
+        has_nan = keys.amax(1, keepdim=True).isnan() if problem.propagates_nan and keys.is_floating_point() else None
+        places = torch.cat([each for first in firsts for each in _places_from(keys, first, problem.count, has_nan)], 1)
     return places.view(problem.outer, problem.inner, picks).transpose(1, 2)
 
 
