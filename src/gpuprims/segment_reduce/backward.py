@@ -70,9 +70,8 @@ def spread_over(
             unsafe=True,
         )
     has_segment = spread_over(segments, scale=torch.ones_like(centre, dtype=torch.bool))
-    of_segments = {"scale": scale, "centre": centre, "divisor": divisor}
-    copies = {name: spread_over(segments, scale=values) for name, values in of_segments.items() if values is not None}
-    return formulas.evaluate(formula, has_segment, **copies, items=items, upstream=upstream)
+    operands = {"scale": scale, "centre": centre, "divisor": divisor, "items": items, "upstream": upstream}
+    return formulas.evaluate(formula, has_segment, lambda values: spread_over(segments, scale=values), **operands)
 
 
 def _aux_of(segments: Boundaries[Tensor], forward: Forward) -> Tensor:

@@ -88,9 +88,14 @@ FORMULAS = {
 }
 
 
+def _nonzero(divisor: Tensor) -> Tensor:
+    return divisor.masked_fill(divisor == 0, 1)
+
+
 def evaluate(
     formula: Formula,
-    has_segment: Tensor,
+    has_segment: Tensor | None,
+    spread: Callable[[Tensor], Tensor] = lambda values: values,
     *,
     scale: Any = None,
     centre: Any = None,
@@ -98,11 +103,16 @@ def evaluate(
     items: Any = None,
     upstream: Any = None,
 ) -> Tensor:
-    """In torch's ops, from operands that have an entry for each item. Items in no segment stay out of derivatives."""
+    """In torch's ops. `spread` gives each item its entry of the scale, centre and divisor.
+
+    Items in no segment stay out of derivatives. If there are none, `has_segment` may be None, which saves the masks.
+    """
     dtype = (scale if items is None else items).dtype
+    wide = at_least_float32(dtype)
     if items is not None:
-        items = torch.where(has_segment, items, 0).to(at_least_float32(dtype))
+        items = (items if has_segment is None else torch.where(has_segment, items, 0)).to(wide)
+    scale, centre = (None if each is None else spread(each) for each in (scale, centre))
     value = formula.torch(scale, items, centre, upstream)
     if divisor is not None:  # a count would overflow float16
-        value = value.to(at_least_float32(dtype)) / torch.where(divisor == 0, 1, divisor)
-    return value.masked_fill(~has_segment, 0).to(dtype)
+        value = value.to(wide) / (spread(_nonzero(divisor)) if has_segment is None else _nonzero(spread(divisor)))
+    return (value if has_segment is None else value.masked_fill(~has_segment, 0)).to(dtype)

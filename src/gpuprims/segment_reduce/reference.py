@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gpuprims.runtime.dispatch.modes import can_read
-from gpuprims.runtime.problem import at_least_float32
 from gpuprims.segment_reduce import formulas
 from gpuprims.segment_reduce.boundaries import Boundaries, without_lengths
 from gpuprims.segment_reduce.problem import Reduction, Softmax
@@ -34,31 +32,11 @@ def reduce(
     return as_outputs(problem, results)
 
 
-def _evaluate(
-    formula: formulas.Formula,
-    scatter: Scatter,
-    scale: Any = None,
-    centre: Any = None,
-    divisor: Any = None,
-    items: Any = None,
-    upstream: Any = None,
-) -> Tensor:
-    """`formulas.evaluate`, with the first three operands given for each segment."""
-    if items is None and can_read(scale):  # each segment's value is computed once, and then copied
-        if divisor is not None:
-            scale = formulas.evaluate(formula, scale.new_ones((), dtype=torch.bool), scale=scale, divisor=divisor)
-        return scatter.spread(scale)
-    scale, centre = (None if each is None else scatter.spread(each) for each in (scale, centre))
-    if scatter.is_complete and items is not None:  # the masks would take most of the time
-        wide = at_least_float32(items.dtype)
-        value = formula.torch(scale, items.to(wide), centre, upstream)
-        if divisor is not None:
-            value = value.to(wide) / scatter.spread(divisor.masked_fill(divisor == 0, 1))
-        return value.to(items.dtype)
-    divisor = None if divisor is None else scatter.spread(divisor)
-    return formulas.evaluate(
-        formula, scatter.has_segment(), scale=scale, centre=centre, divisor=divisor, items=items, upstream=upstream
-    )
+def _evaluate(formula: formulas.Formula, scatter: Scatter, **operands: Any) -> Tensor:
+    if operands["items"] is None and can_read(operands["scale"]):  # each segment's value is computed once
+        return scatter.spread(formulas.evaluate(formula, None, **operands))
+    has_segment = None if scatter.is_complete else scatter.has_segment()
+    return formulas.evaluate(formula, has_segment, scatter.spread, **operands)
 
 
 def softmax(problem: Softmax, data: Tensor, lengths: Any, offsets: Any, indices: Any, order: Any) -> Tensor:
@@ -88,4 +66,5 @@ def spread(
     scale, centre, divisor = (laid_out(each, scatter.count) for each in (scale, centre, divisor))
     items, upstream = (laid_out(each, problem.length) for each in (items, upstream))
     divisor = scatter.lengths() if formula.divides_by_length else divisor
-    return _evaluate(formula, scatter, scale, centre, divisor, items, upstream).reshape(problem.outputs[0].shape)
+    result = _evaluate(formula, scatter, scale=scale, centre=centre, divisor=divisor, items=items, upstream=upstream)
+    return result.reshape(problem.outputs[0].shape)
