@@ -10,8 +10,7 @@ from gpuprims.bincount.reference import are_known_inside
 from gpuprims.compact.problem import Compress, Nonzero, Runs
 from gpuprims.runtime.dispatch.modes import can_read
 from gpuprims.runtime.dispatch.plan import as_tuple
-from gpuprims.runtime.problem import FLOATS, INTEGERS, KERNEL_DTYPES
-from gpuprims.sort.reference import SIGNED_TWINS
+from gpuprims.runtime.problem import FLOATS, INTEGERS, KERNEL_DTYPES, SIGNED_TWINS
 
 
 def _fitted(found: Tensor, size: int, fill_value: Any) -> Tensor:

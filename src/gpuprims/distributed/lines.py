@@ -10,7 +10,7 @@ from gpuprims.distributed.layout import Arguments, Function, Layout, layout_of, 
 from gpuprims.distributed.ranks import Ranks
 from gpuprims.runtime.checks import wrap_dim
 from gpuprims.runtime.containers import map_tensors, tensors_in
-from gpuprims.sort.reference import SIGNED_TWINS
+from gpuprims.runtime.problem import SIGNED_TWINS
 
 
 def replicated(function: Function, arguments: Arguments) -> Any:

@@ -20,6 +20,8 @@ FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 COMPLEX = (torch.complex64, torch.complex128)
 KERNEL_DTYPES = frozenset((torch.bool, *INTEGERS, *FLOATS))
+# torch has few ops for these unsigned types.
+SIGNED_TWINS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 def strides_in_order(shape: Sequence[int], fastest_first: Sequence[int]) -> tuple[int, ...]:

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from gpuprims.runtime.checks import assert_on_device
 from gpuprims.runtime.operators import highest, lowest
+from gpuprims.runtime.problem import SIGNED_TWINS
 from gpuprims.select.problem import MALFORMED_PROBS, Selection, TopP
-from gpuprims.sort.reference import SIGNED_TWINS
 
 
 def padding_of(problem: Selection, pads_with_nan: bool) -> Tensor:

@@ -9,9 +9,8 @@ from gpuprims.runtime.checks import as_integer
 from gpuprims.runtime.dispatch.dtensors import takes_dtensors
 from gpuprims.runtime.dispatch.jit_trace import untraced
 from gpuprims.runtime.dispatch.modes import may_need_gradient
-from gpuprims.runtime.problem import is_integral
+from gpuprims.runtime.problem import SIGNED_TWINS, is_integral
 from gpuprims.sort import operations, problem
-from gpuprims.sort.reference import SIGNED_TWINS
 from gpuprims.vectoradd.copying import gather_bits
 
 __all__ = ["argsort", "group_by", "lexsort", "sort", "sort_by_key", "sort_values"]

@@ -5,11 +5,9 @@ from torch import Tensor
 
 from gpuprims.runtime.dispatch.modes import can_read, is_eager
 from gpuprims.runtime.offsets import assert_offsets, boundaries_passed
+from gpuprims.runtime.problem import SIGNED_TWINS
 from gpuprims.sort.problem import GroupBy, Sort
-from gpuprims.vectoradd.copying import as_integers
-
-# torch has few ops for these.
-SIGNED_TWINS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+from gpuprims.vectoradd.copying import gather_bits
 
 
 def comparable(input: Tensor) -> Tensor:
@@ -25,10 +23,10 @@ def comparable(input: Tensor) -> Tensor:
 
 
 def items_at(lines: Tensor, places: Tensor) -> Tensor:
-    """`lines.gather(1, places)` of [outer, length, inner]. On the CPU, gather would rewrite 16-bit NaNs' payloads."""
-    if can_read(lines, places) and lines.itemsize <= 8:
+    """`lines.gather(1, places)` of [outer, length, inner]. Items keep their bits."""
+    if can_read(lines, places):
         # A last dimension of size 1 would make it three times as slow.
-        return as_integers(lines).squeeze(2).gather(1, places.squeeze(2)).view(lines.dtype).reshape(places.shape)
+        return gather_bits(lines.squeeze(2), 1, places.squeeze(2)).reshape(places.shape)
     if twin := SIGNED_TWINS.get(lines.dtype):
         return items_at(lines.view(twin), places).view(lines.dtype)
     rows, columns = (torch.arange(places.shape[dim], device=places.device) for dim in (0, 2))
