@@ -20,8 +20,6 @@ from gpuprims.runtime.backend import AUTOMATIC
 from gpuprims.runtime.dispatch.registry import REGISTRY
 from gpuprims.runtime.samples import load_samples
 
-H100 = describe_gpu(*MODELS["sm_90"], 132)
-
 
 def run(*command, folder=None, **variables):
     process = subprocess.run(
@@ -61,26 +59,30 @@ def test_build_reaches_every_cuda_kernel():
     assert {".".join(spec.source.with_suffix("").parts[-3:]) for spec in specs} == kernels
 
 
+@functools.cache
+def builds_of(model, function, dtype):
+    return {spec.name: spec for spec in list_builds([describe_gpu(*MODELS[model], 100)], [function], [dtype])}
+
+
 def test_build_is_small():
-    dtypes, others = [torch.float32, torch.int64], [*load_samples("select"), *load_samples("compact")]
+    def builds(functions):
+        pairs = itertools.product(functions, (torch.float32, torch.int64))
+        return {name: spec for pair in pairs for name, spec in builds_of("sm_90", *pair).items()}.values()
+
+    others = [*load_samples("select"), *load_samples("compact")]
     left_out = {"segment_graphs", "segment_expand", "histogram", *[sample.function.__name__ for sample in others]}
-    core = list_builds([H100], [name for name in function_names() if name not in left_out], dtypes)
+    core = builds(name for name in function_names() if name not in left_out)
     assert len([spec for spec in core if spec.source.stem != "slope_gradient"]) <= 300
-    assert len(list_builds([H100], function_names(), dtypes)) <= 380
+    assert len(builds(function_names())) <= 380
 
 
 @pytest.mark.parametrize(("model", "multiprocessors"), [("sm_90", 132), ("sm_89", 24)])
 def test_random_calls_find_all_their_kernels_in_a_filled_cache(model, multiprocessors, pytestconfig):
     """The cache is the set of names that `build` would fill it with, since compiling them takes a core half an hour."""
     gpu, rng = describe_gpu(*MODELS[model], multiprocessors), random.Random(model)
-
-    @functools.cache
-    def fill(function, dtype):
-        return {unit.name for unit in list_builds([describe_gpu(*MODELS[model], 100)], [function], [dtype])}
-
     for sample, dtype in itertools.product(load_samples(), (torch.int64, torch.bfloat16, torch.float32)):
         if dtype in sample.dtypes:
-            filled = fill(sample.build_name or sample.function.__name__, dtype)
+            filled = builds_of(model, sample.build_name or sample.function.__name__, dtype)
             for _ in range(500 if pytestconfig.option.stress else 15):
                 with gpuprims.use_backend(AUTOMATIC):
                     calls = sample.list_calls(case := draw_case(rng, sample), dtype, gpu)

@@ -33,7 +33,8 @@ def meshes():
         torch.cuda.set_device(0)
     if DEVICE == "cuda" and TRANSPORT == "gloo":
         send_through_host()
-    dist.init_process_group(TRANSPORT, timeout=datetime.timedelta(minutes=10))
+    store, rank = os.environ.get("TEST_STORE"), int(os.environ["RANK"])
+    dist.init_process_group(TRANSPORT, store, datetime.timedelta(minutes=10), WORLD, rank)
     yield {str(ranks): DeviceMesh(DEVICE, ranks) for ranks in [*LINES, GRID]}
     dist.barrier()
     dist.destroy_process_group()

@@ -23,21 +23,32 @@ def torchrun(ranks, *command, **variables):
     return process.stdout
 
 
+# Meshes of 2 and 3 ranks are made of the first of 4.
+ON_EVERY_RANK = ["-x", "-q", "--tb=short", "-p", "no:cacheprovider", str(Path(__file__).with_name("on_every_rank.py"))]
+
+
+@pytest.mark.long
+def test_every_rank_on_the_cpu(tmp_path):
+    """The ranks are forks of one process, so that they share its slow imports."""
+    code = f"""
+import os, sys, pytest, torch, torch._dynamo, torch.distributed.tensor
+def run_rank(rank):
+    os.environ["RANK"] = str(rank)
+    torch.set_num_threads(1)
+    sys.exit(pytest.main({ON_EVERY_RANK}))
+torch.multiprocessing.start_processes(run_rank, nprocs=4, start_method="fork")
+"""
+    variables = {"TEST_DEVICE": "cpu", "TEST_TRANSPORT": "gloo", "TEST_STORE": (tmp_path / "store").as_uri()}
+    process = run_forked(code, WORLD_SIZE=4, GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="", **variables)
+    assert process.stdout.count(" passed") == 4
+
+
+@pytest.mark.gpu
 @pytest.mark.long
 @pytest.mark.all_cases
-@pytest.mark.parametrize(
-    ("device", "transport", "ranks"),
-    [
-        ("cpu", "gloo", 4),
-        pytest.param("cuda", "gloo", 4, marks=pytest.mark.gpu),
-        pytest.param("cuda", "nccl", 1, marks=pytest.mark.gpu),
-    ],
-)
-def test_every_rank(device, transport, ranks):
-    """Meshes of 2 and 3 ranks are made of the first of the 4."""
-    tests = Path(__file__).with_name("on_every_rank.py")
-    options = ["-x", "-q", "--tb=short", "-p", "no:cacheprovider"]
-    assert " passed" in torchrun(ranks, "-m", "pytest", *options, tests, TEST_DEVICE=device, TEST_TRANSPORT=transport)
+@pytest.mark.parametrize(("transport", "ranks"), [("gloo", 4), ("nccl", 1)])
+def test_every_rank_on_a_gpu(transport, ranks):
+    assert " passed" in torchrun(ranks, "-m", "pytest", *ON_EVERY_RANK, TEST_DEVICE="cuda", TEST_TRANSPORT=transport)
 
 
 def test_the_example():
