@@ -1,3 +1,4 @@
+import gc
 import math
 import os
 import zlib
@@ -18,6 +19,7 @@ if not HAS_GPU:
         import quick_interpreter  # Triton reads the variable as it is imported
 
         quick_interpreter.speed_up()
+    gc.set_threshold(100_000)  # imports and the interpreter make many small objects, and few cycles
 os.environ["GPUPRIMS_BACKGROUND_JOBS"] = "0"  # each test builds just what it needs, and waits for it
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)

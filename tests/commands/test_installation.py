@@ -1,5 +1,6 @@
 """The package as users get it: from a wheel, and with a cache filled ahead of time."""
 
+import functools
 import itertools
 import random
 import shutil
@@ -8,6 +9,7 @@ import sys
 
 import pytest
 import torch
+from forked import run_forked
 from random_shapes import draw_case
 from support import HAS_GPU, ROOT, environment, kernels_with_source, run_python
 
@@ -18,15 +20,18 @@ from gpuprims.runtime.backend import AUTOMATIC
 from gpuprims.runtime.dispatch.registry import REGISTRY
 from gpuprims.runtime.samples import load_samples
 
-H100 = describe_gpu(*MODELS["sm_90"], 132)
 
-
-def run(*command, folder=None, check=True, **variables):
+def run(*command, folder=None, **variables):
     process = subprocess.run(
         [sys.executable, *command], cwd=folder, env=environment(**variables), capture_output=True, text=True
     )
-    assert not check or process.returncode == 0, process.stdout + process.stderr
+    assert process.returncode == 0, process.stdout + process.stderr
     return process
+
+
+def build_command(*arguments, check=True, **variables):
+    code = f"import runpy, sys; sys.argv += {('build', *arguments)}; runpy.run_module('gpuprims', run_name='__main__')"
+    return run_forked(code, check, CUDA_VISIBLE_DEVICES="", **variables)
 
 
 def files_in(package):
@@ -54,12 +59,21 @@ def test_build_reaches_every_cuda_kernel():
     assert {".".join(spec.source.with_suffix("").parts[-3:]) for spec in specs} == kernels
 
 
+@functools.cache
+def builds_of(model, function, dtype):
+    return {spec.name: spec for spec in list_builds([describe_gpu(*MODELS[model], 100)], [function], [dtype])}
+
+
 def test_build_is_small():
-    dtypes, others = [torch.float32, torch.int64], [*load_samples("select"), *load_samples("compact")]
+    def builds(functions):
+        pairs = itertools.product(functions, (torch.float32, torch.int64))
+        return {name: spec for pair in pairs for name, spec in builds_of("sm_90", *pair).items()}.values()
+
+    others = [*load_samples("select"), *load_samples("compact")]
     left_out = {"segment_graphs", "segment_expand", "histogram", *[sample.function.__name__ for sample in others]}
-    core = list_builds([H100], [name for name in function_names() if name not in left_out], dtypes)
+    core = builds(name for name in function_names() if name not in left_out)
     assert len([spec for spec in core if spec.source.stem != "slope_gradient"]) <= 300
-    assert len(list_builds([H100], function_names(), dtypes)) <= 380
+    assert len(builds(function_names())) <= 380
 
 
 @pytest.mark.parametrize(("model", "multiprocessors"), [("sm_90", 132), ("sm_89", 24)])
@@ -68,8 +82,7 @@ def test_random_calls_find_all_their_kernels_in_a_filled_cache(model, multiproce
     gpu, rng = describe_gpu(*MODELS[model], multiprocessors), random.Random(model)
     for sample, dtype in itertools.product(load_samples(), (torch.int64, torch.bfloat16, torch.float32)):
         if dtype in sample.dtypes:
-            function = sample.build_name or sample.function.__name__
-            filled = {unit.name for unit in list_builds([describe_gpu(*MODELS[model], 100)], [function], [dtype])}
+            filled = builds_of(model, sample.build_name or sample.function.__name__, dtype)
             for _ in range(500 if pytestconfig.option.stress else 15):
                 with gpuprims.use_backend(AUTOMATIC):
                     calls = sample.list_calls(case := draw_case(rng, sample), dtype, gpu)
@@ -80,11 +93,10 @@ def test_random_calls_find_all_their_kernels_in_a_filled_cache(model, multiproce
 
 def test_a_cache_built_ahead_needs_no_gpu_to_fill_and_no_tools_to_use(tmp_path):
     architecture = "sm_{}{}".format(*torch.cuda.get_device_capability()) if HAS_GPU else "sm_90"
-    command = ("-m", "gpuprims", "build", "--arch", architecture, "--function", "add_n", "--dtype", "int64")
-    variables = {"GPUPRIMS_CACHE_DIR": tmp_path, "CUDA_VISIBLE_DEVICES": ""}
-    assert "4 kernels, of which 4 are" in run(*command, **variables).stdout
+    arguments = ("--arch", architecture, "--function", "add_n", "--dtype", "int64")
+    assert "4 kernels, of which 4 are" in build_command(*arguments, GPUPRIMS_CACHE_DIR=tmp_path).stdout
     assert len(list(tmp_path.glob("*.so"))) == 4
-    assert "of which 0 are" in run(*command, **variables, PATH="").stdout
+    assert "of which 0 are" in build_command(*arguments, GPUPRIMS_CACHE_DIR=tmp_path, PATH="").stdout
     if HAS_GPU:
         code = "import torch, gpuprims; assert gpuprims.vectoradd.add_n([torch.ones(99).long().cuda()] * 3)[0] == 3"
         assert not run_python(
@@ -94,6 +106,6 @@ def test_a_cache_built_ahead_needs_no_gpu_to_fill_and_no_tools_to_use(tmp_path):
 
 @pytest.mark.parametrize("arguments", [(), ("--arch", "sm_75"), ("--arch", "sm_90", "--jobs", "0")])
 def test_bad_arguments_of_build(arguments):
-    process = run("-m", "gpuprims", "build", *arguments, check=False, CUDA_VISIBLE_DEVICES="")
+    process = build_command(*arguments, check=False)
     assert process.returncode == 2
     assert "--" in process.stderr.splitlines()[-1]
