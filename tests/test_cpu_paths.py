@@ -15,6 +15,7 @@ from gpuprims import bincount, compact, scan, select, sort
 from gpuprims.runtime.dispatch import modes
 from gpuprims.scan import cpu_gradient
 from gpuprims.segment_reduce import prepare_segments, scatter, segment_expand, segment_reduce, segment_softmax
+from gpuprims.vectoradd.copying import gather_bits
 
 FLOATS = [torch.float32, torch.bfloat16, torch.float16]
 DTYPES = [*FLOATS, torch.int64, torch.uint16, torch.bool]
@@ -188,6 +189,26 @@ def test_segments(dtype, width, monkeypatch):
         check(segment_reduce, x, "min", **way, initial=0.5, same=assert_equal)
         check(with_gradient(segment_softmax), x, **way, same=assert_equal)
         check(with_gradient(segment_expand), x[:5], **way, same=assert_equal)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_expanded_numbers_keep_their_bits(dtype):
+    values = hard_rows(dtype).flatten()
+    lengths = torch.randint(3, values.shape)
+    places = torch.repeat_interleave(lengths)
+    assert_same_bits(segment_expand(values, lengths=lengths), gather_bits(values, 0, places))
+
+
+@pytest.mark.parametrize("special", [-2.0, inf])
+def test_the_gradient_of_a_max_counts_its_own_ties(special):
+    def gradient(x, upstream, **way):
+        leaf = x.detach().requires_grad_()
+        return torch.autograd.grad(segment_reduce(leaf, "max", axis=1, initial=0, **way), leaf, upstream)
+
+    x, upstream = torch.randint(-2, 3, (2, 12, 3)).float(), torch.randn(2, 5, 3).index_fill(1, torch.tensor(1), special)
+    for way in ways(12):
+        check(gradient, x, upstream, **way, **({"num_segments": 5} if "indices" in way else {}))
+    assert backward_calls(partial(segment_reduce, reduce="max", offsets=torch.tensor([0, 2])), x) == []
 
 
 def test_long_sums_stay_wide():

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from gpuprims import scan
-from gpuprims.runtime.backend import preference
 from gpuprims.runtime.dispatch.gradient import Gradient
-from gpuprims.runtime.dispatch.modes import can_read
+from gpuprims.runtime.dispatch.modes import is_served_on_cpu
 from gpuprims.runtime.offsets import segment_heads
 from gpuprims.runtime.problem import at_least_float32, is_integral, widest_float
 from gpuprims.scan import cpu_gradient, pointwise
@@ -76,12 +75,6 @@ def _for_input(gradient: Tensor, dtype: torch.dtype) -> Tensor:
     return gradient.real if gradient.dtype.is_complex and not dtype.is_complex else gradient
 
 
-def is_last_derivative_on_cpu(upstream: Tensor, *others: Tensor | None) -> bool:
-    """Whether the torch backend serves a backward pass that builds no graph, and may branch on these values."""
-    is_torchs = upstream.is_cpu and preference.backend != "triton"  # whose interpreter takes CPU tensors
-    return is_torchs and not torch.is_grad_enabled() and can_read(upstream, *others)
-
-
 def _make_save(saves_input: bool, result_part: int | None) -> Any:
     def save(ctx: Any, result: Any, arguments: Any) -> None:
         kept = None if result_part is None else result[result_part] if isinstance(result, tuple) else result
@@ -123,7 +116,7 @@ def _from_inclusive(rule: Callable[..., Tensor], identity: float) -> Callable[..
 
 def _cumprod_rule(direction: Direction, items: Tensor, _: None, upstream: Tensor) -> Tensor:
     """The product before each item, times what follows it. There is no division, so zeros are no trouble."""
-    if direction.offsets is None and is_last_derivative_on_cpu(upstream, items):
+    if direction.offsets is None and is_served_on_cpu(upstream, items) and not torch.is_grad_enabled():
         gradient = cpu_gradient.of_cumprod(items, upstream, direction.dim, direction.reverse)
         if gradient is not None:
             return gradient
@@ -163,7 +156,7 @@ def _extreme_backward(ctx: Any, upstream: Tensor, _: Tensor) -> dict[str, Tensor
     indices = ctx.saved_tensors[2]
     if indices.numel() <= 1:
         return {"input": upstream}
-    if is_last_derivative_on_cpu(upstream, indices):
+    if is_served_on_cpu(upstream, indices) and not torch.is_grad_enabled():
         return {"input": cpu_gradient.of_extreme(indices, upstream, ctx.dim)}
     direction = Direction(ctx.dim, ctx.reverse)
     is_beaten = indices != direction.align(torch.arange(indices.shape[ctx.dim], device=indices.device), indices)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gpuprims.runtime.checks import as_integer, as_number, is_widened_by_autocast, wrap_dim
 from gpuprims.runtime.dispatch.dtensors import takes_dtensors
-from gpuprims.runtime.dispatch.modes import needs_gradient
+from gpuprims.runtime.dispatch.modes import is_served_on_cpu, needs_gradient
 from gpuprims.segment_reduce import arguments, expansion, operations
 from gpuprims.segment_reduce.aggregation import check_initials, describe_weights
 from gpuprims.segment_reduce.arguments import has_id_for_each_element, resolve, rows_of_elements, size_along
@@ -55,6 +55,8 @@ def segment_reduce(
     is_plain = gather is None and weights is None and initials is None and fill_value is None
     if is_plain and segments is None and ignore_index is None and not has_id_for_each_element(indices):
         gives_aux = needs_gradient((data,)) and _wants_aux(data, reduce)
+        if gives_aux and is_served_on_cpu(data):  # the gradient of a max then counts the ties as it finds them
+            gives_aux = not find_operator(reduce).compares_items
         result = (operations.reduce_with_aux if gives_aux else operations.reduce).call(
             data=data,
             initial=initial,

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from gpuprims import scan, segment_reduce, sort
-from gpuprims.runtime.dispatch.modes import needs_gradient
+from gpuprims.runtime.checks import split_at
+from gpuprims.runtime.dispatch.modes import is_served_on_cpu, needs_gradient
 from gpuprims.runtime.problem import widest_float
-from gpuprims.segment_reduce import formulas, products
+from gpuprims.segment_reduce import formulas, products, scatter
 from gpuprims.segment_reduce.boundaries import Boundaries, end_to_end
 
 
@@ -90,7 +91,13 @@ def of_mean(segments: Boundaries[Tensor], upstream: Tensor, forward: Forward) ->
 
 
 def of_extreme(segments: Boundaries[Tensor], upstream: Tensor, forward: Forward) -> Tensor:
-    ties, extremes, items = _aux_of(segments, forward), forward.result, forward.data
+    extremes, items = forward.result, forward.data
+    if forward.aux is None and is_served_on_cpu(upstream, items, segments.given) and not torch.is_grad_enabled():
+        outer, length, inner = split_at(items.shape, segments.axis)
+        of_segments = (each.reshape(outer, segments.count, inner) for each in (extremes, upstream))
+        lines = items.reshape(outer, length, inner)
+        return scatter.share_among_ties(scatter.Scatter(segments, outer), lines, *of_segments).reshape(items.shape)
+    ties = _aux_of(segments, forward)
     if torch.is_grad_enabled():  # which items win has no derivative
         extremes, items = extremes.detach(), items.detach()
     return spread_over(segments, formulas.EXTREME_GRADIENT, scale=upstream, centre=extremes, divisor=ties, items=items)

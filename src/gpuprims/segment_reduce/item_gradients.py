@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from gpuprims.runtime.checks import split_at
+from gpuprims.runtime.dispatch.modes import can_read
 from gpuprims.runtime.problem import Launch, TensorSpec, at_least_float32
 from gpuprims.segment_reduce import formulas
 from gpuprims.segment_reduce.aggregation import column_slices, describe_weights, weights_of_columns
@@ -20,7 +21,7 @@ from gpuprims.segment_reduce.boundaries import Boundaries, describe_segments
 from gpuprims.segment_reduce.formulas import FORMULAS, Formula
 from gpuprims.segment_reduce.operators import SUM
 from gpuprims.segment_reduce.problem import Reduction
-from gpuprims.segment_reduce.scatter import Scatter
+from gpuprims.segment_reduce.scatter import Scatter, select_rows
 from gpuprims.segment_reduce.spread import contiguous_spec
 from gpuprims.vectoradd.copying import FastCopyProblem
 
@@ -129,24 +130,28 @@ def _slices(
     """For some columns at a time: the items' gradients, their rows and their weights. Values are 3-D, as in kernels."""
     (outer, count, inner), items = scale.shape, indices.shape[0]
     scatter = Scatter(Boundaries(None, None, indices, 1, items, count), outer)
-    has_segment, wide = scatter.has_segment(), at_least_float32(data.dtype)
+    has_segment, wide = None if scatter.is_complete else scatter.has_segment(), at_least_float32(data.dtype)
+    gather = None if gather is None else gather.long().clamp(0, data.shape[1] - 1)
     for columns in column_slices(inner, outer * items):
-        rows = (
-            data[..., columns] if gather is None else data[..., columns][:, gather.long().clamp(0, data.shape[1] - 1)]
-        )
-        factors = 1 if weights is None else weights_of_columns(weights, columns, inner)
+        rows = data[..., columns]
+        if gather is not None:
+            rows = select_rows(rows, gather) if can_read(rows, gather) else rows[:, gather]
+        factors = None if weights is None else weights_of_columns(weights, columns, inner)
         gradients = formulas.evaluate(
             formula,
             has_segment,
-            scale=scatter.spread(scale[..., columns]),
-            centre=None if centre is None else scatter.spread(centre[..., columns]),
-            items=(rows * factors).to(data.dtype).to(wide),
+            scatter.spread,
+            scale=scale[..., columns],
+            centre=None if centre is None else centre[..., columns],
+            items=(rows if factors is None else (rows * factors).to(data.dtype)).to(wide),
         )
-        yield columns, gradients, torch.where(has_segment, rows, 0).to(wide), factors
+        yield columns, gradients, (rows if has_segment is None else torch.where(has_segment, rows, 0)).to(wide), factors
 
 
-def _times(gradients: Tensor, factors: Any, formula: Formula) -> Tensor:
+def _times(gradients: Tensor, factors: Tensor | None, formula: Formula) -> Tensor:
     """An item that loses a max gives 0, even with an infinite factor."""
+    if factors is None:
+        return gradients
     products = gradients * factors
     return products if formula is formulas.COPY else products.masked_fill(gradients == 0, 0)
 
@@ -158,7 +163,7 @@ def rows_in_torch(problem: RowGradients, scale: Tensor, centre: Tensor, data: Te
     values = [each.reshape(outer, each.shape[problem.segments.axis], inner) for each in (scale, centre, data)]
     slices = _slices(problem.formula, values[0], values[1], values[2], weights, indices, gather)
     parts = [by_row.sum(_times(gradients, factors, problem.formula)) for _, gradients, _, factors in slices]
-    return torch.cat(parts, 2).to(data.dtype).reshape(data.shape)
+    return (torch.cat(parts, 2) if len(parts) > 1 else parts[0]).to(data.dtype).reshape(data.shape)
 
 
 def weights_in_torch(problem: WeightGradients, scale: Tensor, centre: Any, data: Tensor, *others: Any) -> Tensor:
@@ -169,5 +174,9 @@ def weights_in_torch(problem: WeightGradients, scale: Tensor, centre: Any, data:
     heads = torch.arange(inner, device=data.device) // max(problem.head_columns, 1)
     data = data.reshape(problem.outer, problem.rows, inner)
     for columns, gradients, rows, _ in _slices(problem.formula, *values, data, *others):
-        sums = sums.index_add(1, heads[columns], _times(gradients, rows, problem.formula).sum(0))
+        products = _times(gradients, rows, problem.formula)
+        if problem.heads == 1:
+            sums = sums + products.sum((0, 2))[:, None]
+        else:
+            sums = sums.index_add(1, heads[columns], products.sum(0))
     return sums.reshape(result.shape)

@@ -4,6 +4,7 @@ Each takes a `Scatter`, the items as [outer, length, inner], the value that ever
 an empty segment. It gives a tuple: the result, and then the aux result if the operator has one.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from functools import cached_property
@@ -19,13 +20,14 @@ from gpuprims.runtime.operators import highest, lowest
 from gpuprims.runtime.problem import KERNEL_DTYPES, at_least_float32, is_integral, widest_float
 from gpuprims.segment_reduce import products
 from gpuprims.segment_reduce.boundaries import Boundaries, assert_contents
+from gpuprims.vectoradd.copying import as_integers
 
 Results = tuple[Tensor, ...]
 
 # For the CPU; measured on an AMD EPYC.
 MIN_SCATTERED_WIDTH = 16  # torch.segment_reduce is quicker on narrower rows
 CACHED_ITEMS = 2**17  # are widened for each scatter
-MAX_WIDENED_ITEMS = 2**20  # for each torch.segment_reduce, on average
+MAX_WIDENED_ITEMS = 2**18  # for each torch.segment_reduce, on average
 
 _TOP_BIT = torch.iinfo(torch.int64).min  # int64 orders uint64 rightly once this is flipped
 
@@ -60,13 +62,22 @@ def _known_span(offsets: Tensor | None, length: int) -> slice | None:
 
 def _by_segment_reduce(rows: Tensor, offsets: Tensor, dtype: torch.dtype, reduce: str, start: float) -> Tensor:
     """Widens some segments at a time, since a large copy takes fresh pages from the system."""
-    count, parts = len(offsets) - 1, []
-    step = max(count * MAX_WIDENED_ITEMS // max(rows.numel(), 1), 1)
-    for first in range(0, count, step):
-        edges = offsets[first : first + step + 1]
-        items = rows[int(edges[0]) : int(edges[-1])].to(dtype)
-        parts.append(torch.segment_reduce(items, reduce, offsets=edges - edges[0], unsafe=True, initial=start))
-    return torch.cat(parts) if len(parts) > 1 else parts[0]
+    if rows.dtype == dtype or rows.numel() <= MAX_WIDENED_ITEMS:
+        return torch.segment_reduce(rows.to(dtype), reduce, offsets=offsets, unsafe=True, initial=start)
+    step = max((len(offsets) - 1) * MAX_WIDENED_ITEMS // rows.numel(), 1)
+    edges, lengths = [*offsets[:-1:step].tolist(), int(offsets[-1])], offsets.diff().split(step)
+    parts = [
+        torch.segment_reduce(rows[first:end].to(dtype), reduce, lengths=own, unsafe=True, initial=start)
+        for (first, end), own in zip(itertools.pairwise(edges), lengths, strict=True)
+    ]
+    return torch.cat(parts)
+
+
+def _repeat_by_cumsum(values: Tensor, offsets: Tensor, length: int) -> Tensor:
+    """`repeat_interleave` of numbers in half its time: a sum of the differences of their bits, which wraps around."""
+    bits = as_integers(values)
+    steps = bits.new_zeros(length + 1).index_add_(0, offsets[:-1], bits.diff(prepend=bits.new_zeros(1)))
+    return steps[:-1].cumsum_(0).view(values.dtype)
 
 
 class Scatter:
@@ -92,15 +103,23 @@ class Scatter:
             assert_contents(segments)
 
     @cached_property
+    def _complete_ids(self) -> Tensor:
+        """1-D, if every item has a segment."""
+        if self._offsets is None:
+            return self.segments.indices  # type: ignore[return-value]
+        return torch.repeat_interleave(self._offsets.diff().long(), output_size=self.segments.length)
+
+    @cached_property
     def ids(self) -> Tensor:
         """As [outer, items, 1]."""
         count, offsets, ids = self.count, self.segments.offsets, self.segments.indices
-        if self._offsets is not None and self.is_complete:
-            ids = torch.repeat_interleave(self._offsets.diff().long(), output_size=self.segments.length)
+        if self.is_complete:
+            ids = self._complete_ids
         elif ids is None:
             assert offsets is not None
             ids = boundaries_passed(offsets.reshape(-1, count + 1), self.segments.length) - 1
-        ids = torch.atleast_2d(ids.long() if self.is_complete else slots_of(ids, count))
+        ids = ids.long() if self.is_complete else slots_of(ids, count)
+        ids = ids if ids.dim() > 1 else ids[None]
         if self.has_initials:
             ids = torch.cat([ids, torch.arange(count, device=ids.device).expand(ids.shape[0], -1)], 1)
         return ids[:, :, None].expand(self.outer, -1, -1)
@@ -123,10 +142,11 @@ class Scatter:
         if self._offsets is not None and is_float and 0 < width < MIN_SCATTERED_WIDTH and not self.has_initials:
             return _by_segment_reduce(rows, self._offsets, dtype, name.removeprefix("a"), start)
         totals = rows.new_full((self.count + 1, width), start, dtype=dtype)
-        step = max(CACHED_ITEMS // max(width, 1), self.count)  # a call on wide rows takes time for each segment
-        for ids, block in zip(self.ids[0].split(step or 1), rows.split(step or 1), strict=True):
-            wide = block.to(dtype).squeeze(1)
-            totals.squeeze(1).scatter_reduce_(0, ids.expand(block.shape).squeeze(1), wide, name)
+        step = max(CACHED_ITEMS // max(width, 1), self.count, 1)  # a call on wide rows takes time for each segment
+        target, ids, rows = totals.squeeze(1), self.ids[0].expand(rows.shape).squeeze(1), rows.squeeze(1)
+        is_whole = rows.dtype == dtype or len(rows) <= step
+        for places, block in [(ids, rows)] if is_whole else zip(ids.split(step), rows.split(step), strict=True):
+            target.scatter_reduce_(0, places, block.to(dtype), name)
         return totals[:-1]
 
     def sum(self, items: Tensor, start: float = 0) -> Tensor:
@@ -144,7 +164,9 @@ class Scatter:
 
     def lengths(self) -> Tensor:
         if self._offsets is not None:
-            return self._offsets.diff().long()[None, :, None].expand(self.outer, -1, -1)
+            return self._offsets.diff().long().view(-1, 1).expand(self.outer, -1, -1)
+        if self.is_complete:
+            return self._complete_ids.bincount(minlength=self.count).view(-1, 1).expand(self.outer, -1, -1)
         return self.sum(self.ids.new_ones(()).expand(self.ids.shape), -int(self.has_initials))
 
     def has_segment(self) -> Tensor:
@@ -152,6 +174,10 @@ class Scatter:
 
     def spread(self, values: Tensor) -> Tensor:
         """Each item's row of `values`, or zeros."""
+        if self.is_complete and not self.has_initials and self.outer and can_read(values):
+            if self._offsets is not None and values.numel() == self.count and values.dtype in KERNEL_DTYPES:
+                return _repeat_by_cumsum(values.flatten(), self._offsets, self.segments.length).view(1, -1, 1)
+            return select_rows(values, self._complete_ids)
         padded = values if self.is_complete else torch.nn.functional.pad(values, (0, 0, 0, 1))
         if self._is_readable and can_read(values) and self.outer and self.segments.given.dim() == 1:
             return select_rows(padded, self.ids[0, :, 0])
@@ -169,6 +195,8 @@ def total(scatter: Scatter, items: Tensor, start: float, empty: float) -> Result
 
 def mean(scatter: Scatter, items: Tensor, start: float, empty: float) -> Results:
     sums, lengths = scatter.sum(items, start), scatter.lengths()
+    if can_read(sums) and start == 0 and empty != empty and not (scatter.has_initials or sums.is_complex()):
+        return (sums.div_(lengths),)  # an empty segment's 0 / 0 is NaN
     means = sums / lengths.clamp(min=1)
     return (means if scatter.has_initials else torch.where(lengths > 0, means, empty),)
 
@@ -197,6 +225,23 @@ def _is_winner(scatter: Scatter, items: Tensor, extremes: Tensor) -> Tensor:
     return wins if can_read(extremes) and not extremes.isnan().any() else wins | (items != items)
 
 
+def _ones_at_winners(scatter: Scatter, items: Tensor, extremes: Tensor) -> Tensor:
+    """As floats. The CPU vectorises a comparison only into its operands' dtype, and sums floats the quickest."""
+    if can_read(items, extremes) and not extremes.isnan().any():
+        return scatter.spread(extremes.to(items.dtype)).eq_(items)
+    return _is_winner(scatter, items, extremes).to(items.dtype)
+
+
+def share_among_ties(scatter: Scatter, items: Tensor, extremes: Tensor, upstream: Tensor) -> Tensor:
+    """The gradient of a max or a min on the CPU, where one comparison both counts the ties and picks them."""
+    wins = _ones_at_winners(scatter, items, extremes)
+    ties = scatter.sum(wins).clamp(min=1).to(at_least_float32(items.dtype))
+    shares = (upstream / ties).to(items.dtype)
+    if not shares.sum(dtype=ties.dtype).isfinite():
+        return scatter.spread(shares).masked_fill_(wins == 0, 0)
+    return wins.mul_(scatter.spread(shares)).add_(0)  # which turns -0 into 0
+
+
 def extreme(which: Extreme, scatter: Scatter, items: Tensor, start: float, empty: float) -> Results:
     if not _may_be_differentiated(items):
         return (scatter.extreme(items, which, start),)
@@ -209,7 +254,7 @@ def extreme(which: Extreme, scatter: Scatter, items: Tensor, start: float, empty
 
 def extreme_with_ties(which: Extreme, scatter: Scatter, items: Tensor, start: float, empty: float) -> Results:
     (extremes,) = extreme(which, scatter, items, start, empty)
-    return extremes, scatter.sum(_is_winner(scatter, items, extremes))
+    return extremes, scatter.sum(_ones_at_winners(scatter, items, extremes))
 
 
 def position_of_extreme(which: Extreme, scatter: Scatter, items: Tensor, start: float, empty: float) -> Results:

@@ -9,6 +9,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
 from gpuprims.runtime import torch_internals
+from gpuprims.runtime.backend import preference
 from gpuprims.runtime.torch_internals import are_transforms_active, is_in_a_mode, is_in_forward_ad
 
 
@@ -39,6 +40,11 @@ def is_eager() -> bool:
 def can_read(*operands: Tensor | None) -> bool:
     """Whether the torch backend may branch on their values: that neither waits for a device nor breaks a transform."""
     return is_eager() and all(each is None or (each.is_cpu and is_plain(each)) for each in operands)
+
+
+def is_served_on_cpu(first: Tensor, *others: Tensor | None) -> bool:
+    """`can_read`, for code outside the torch backend. Triton's interpreter takes CPU tensors too."""
+    return first.is_cpu and can_read(first, *others) and preference.backend != "triton"
 
 
 def needs_gradient(values: tuple[Any, ...]) -> bool:
