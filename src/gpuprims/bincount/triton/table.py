@@ -6,7 +6,7 @@ from gpuprims.bincount.policy import TABLE_WORDS, Histograms
 from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import WARP_SIZE
 from gpuprims.runtime.problem import next_power_of_two
-from gpuprims.runtime.symbolic import pin, sym_max, sym_min
+from gpuprims.runtime.symbolic import pin, sym_max
 
 
 class Table(NamedTuple):
@@ -21,4 +21,4 @@ def plan_table(problem: Count, policy: Histograms, words: int) -> Table:
     bins, max_slots = problem.possible_bins, TABLE_WORDS // next_power_of_two(words)
     if bins > max_slots:
         return Table(TABLE_WORDS // next_power_of_two(words + 1), True)
-    return Table(pin(sym_min(next_power_of_two(sym_max(bins, WARP_SIZE * policy.warps)), max_slots)), False)
+    return Table(pin(next_power_of_two(sym_max(bins, WARP_SIZE * policy.warps))), False)
