@@ -42,8 +42,9 @@ def test_results_that_are_not_asked_for_are_empty(deterministic):
 @pytest.mark.gpu
 def test_only_large_calls_are_taken():
     with gpuprims.accelerate():
-        for size, is_taken in [(100, False), (10**6, True)]:
+        for size, is_taken in [(10**6, False), (2**24, True)]:
             x = torch.randint(19, (size,), device="cuda")
             assert with_ours(FORMS["counts"], x)[1] == is_taken
             assert with_ours(FORMS["runs"], x)[1] == is_taken
             assert not with_ours(torch.unique_consecutive, x)[1]
+            assert not with_ours(FORMS["counts"], x.float())[1]

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from gpuprims import compact
-from gpuprims.acceleration.override import Override, has_cuda_backend, holds_integers, repays_host_time
+from gpuprims.acceleration.override import MANY_ITEMS, Override, has_cuda_backend, holds_integers
 
+MANY_VALUES = 2**21  # measured on an H200
+MANY_SLICED_ITEMS = 2**15  # derived; torch's forms with a dim are far slower
 MAX_SLICE_ITEMS = 8  # ours sorts every column, where torch's comparisons stop at the first difference
 
 
@@ -31,14 +33,20 @@ def _runs(input: Tensor, inverse: bool = False, counts: bool = False, dim: int |
     return _all_three(compact.unique_consecutive, input, dim, inverse, counts)
 
 
-def _repays_a_sort(input: Tensor, *args: Any) -> bool:
-    """Triton leaves long sorts to torch."""
-    return has_cuda_backend() and repays_host_time(input)
+def _repays_a_sort(input: Tensor, sorted: bool = True, inverse: bool = False, counts: bool = False) -> bool:
+    """Triton leaves long sorts to torch. Floats need our sort's indices, which torch makes only for an inverse."""
+    return input.numel() >= MANY_VALUES and (inverse or not input.is_floating_point()) and has_cuda_backend()
+
+
+def _repays_sorting_slices(input: Tensor, *args: Any) -> bool:
+    return input.numel() >= MANY_SLICED_ITEMS and has_cuda_backend()
 
 
 def _repays_runs(input: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None) -> bool:
     """For the values alone, torch measures faster."""
-    return (inverse or counts or dim is not None) and repays_host_time(input)
+    if dim is not None and has_cuda_backend():
+        return input.numel() >= MANY_SLICED_ITEMS
+    return (inverse or counts or dim is not None) and input.numel() >= MANY_ITEMS
 
 
 def _has_short_slices(input: Tensor, dim: int, *args: Any) -> bool:
@@ -48,6 +56,6 @@ def _has_short_slices(input: Tensor, dim: int, *args: Any) -> bool:
 
 COMPACTIONS = {
     "_unique2": Override(_unique, is_exact=holds_integers, is_better=_repays_a_sort),
-    "unique_dim": Override(_unique_along, _has_short_slices, is_exact=holds_integers, is_better=_repays_a_sort),
+    "unique_dim": Override(_unique_along, _has_short_slices, is_exact=holds_integers, is_better=_repays_sorting_slices),
     "unique_consecutive": Override(_runs, is_exact=holds_integers, is_better=_repays_runs),
 }

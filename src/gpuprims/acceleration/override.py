@@ -13,7 +13,7 @@ from gpuprims.runtime.problem import INTEGERS
 
 # A Triton launch takes 15 us more host time than torch's, which an H100 wins back on about this many items.
 MANY_ITEMS = 2**24
-MANY_ITEMS_FOR_CUDA = 2**15  # which repay the host time of a selection or a compaction on the CUDA backend
+MANY_ITEMS_FOR_CUDA = 2**13  # the fewest that were timed; a selection of these is no slower than passing it on
 
 
 def never(*args: Any, **kwargs: Any) -> bool:

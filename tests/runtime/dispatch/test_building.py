@@ -60,10 +60,10 @@ def mean_by_indices(rows, width):
 
 
 def test_nested_kernels_are_built_side_by_side_under_one_message(builds, monkeypatch, caplog):
-    both = threading.Barrier(2, timeout=60)
-    monkeypatch.setattr(cache, "load", lambda build: (builds.waited.append(build), both.wait()))
-    mean_by_indices(3000, 16)
-    assert len(builds.waited) == 2
+    everyone = threading.Barrier(3, timeout=60)
+    monkeypatch.setattr(cache, "load", lambda build: (builds.waited.append(build), everyone.wait()))
+    mean_by_indices(40_000, 16)
+    assert len(builds.waited) == 3
     (message,) = caplog.messages
     assert message.startswith("gpuprims: building segment_reduce for float32. ")
 
@@ -99,8 +99,8 @@ def test_calls_that_share_a_small_kernel_each_get_their_large_ones(builds):
 
 def test_a_call_builds_after_the_main_thread_has_ended(builds, monkeypatch):
     monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
-    assert gpuprims.explain(mean_by_indices, 3000, 16).backend == "cuda"
-    assert len(builds.waited) == 2
+    assert gpuprims.explain(mean_by_indices, 40_000, 16).backend == "cuda"
+    assert len(builds.waited) == 3
 
 
 @pytest.mark.parametrize(
