@@ -1,6 +1,7 @@
 """The torch backend's paths for plain CPU tensors give the results of its general ones."""
 
 import itertools
+from contextlib import nullcontext
 from functools import partial
 from unittest import mock
 
@@ -8,6 +9,8 @@ import pytest
 import torch
 from support import assert_equal, assert_same_bits, assert_within, inf, nan
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import gpuprims
 from benchmarks import cpu
@@ -74,6 +77,11 @@ def test_sorts_and_selections(dtype):
 
 def test_the_median_of_long_rows_of_ties_is_the_stable_sorts():
     check(select.median, torch.randint(3, (4, 5000)).float(), 1)
+
+
+def test_the_median_of_an_expanded_row_reads_only_its_own_item():
+    storage = torch.tensor([5, 4, 3, 2, nan])
+    assert select.median(storage[:1].expand(5), 0).indices == 2
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -209,6 +217,19 @@ def test_the_gradient_of_a_max_counts_its_own_ties(special):
     for way in ways(12):
         check(gradient, x, upstream, **way, **({"num_segments": 5} if "indices" in way else {}))
     assert backward_calls(partial(segment_reduce, reduce="max", offsets=torch.tensor([0, 2])), x) == []
+
+
+@pytest.mark.parametrize("watched", ["forward", "backward"])
+def test_a_checkpointed_max_with_a_mode_in_only_one_pass(watched):
+    def mode(step):
+        return FlopCounterMode(display=False) if step == watched else nullcontext()
+
+    x, offsets = torch.tensor([1.0, 1, 2, 3, 3], requires_grad=True), torch.tensor([0, 2, 5])
+    with mode("forward"):
+        squares = checkpoint(lambda x: segment_reduce(x, "max", offsets=offsets).square(), x, use_reentrant=False)
+    with mode("backward"):
+        squares.sum().backward()
+    assert x.grad.tolist() == [1, 1, 0, 3, 3]
 
 
 def test_long_sums_stay_wide():

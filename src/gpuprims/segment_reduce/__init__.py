@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
+from gpuprims.runtime.backend import preference
 from gpuprims.runtime.checks import as_integer, as_number, is_widened_by_autocast, wrap_dim
 from gpuprims.runtime.dispatch.dtensors import takes_dtensors
-from gpuprims.runtime.dispatch.modes import is_served_on_cpu, needs_gradient
+from gpuprims.runtime.dispatch.modes import needs_gradient
 from gpuprims.segment_reduce import arguments, expansion, operations
 from gpuprims.segment_reduce.aggregation import check_initials, describe_weights
 from gpuprims.segment_reduce.arguments import has_id_for_each_element, resolve, rows_of_elements, size_along
@@ -54,9 +56,7 @@ def segment_reduce(
         initial = as_number(initial, "initial")
     is_plain = gather is None and weights is None and initials is None and fill_value is None
     if is_plain and segments is None and ignore_index is None and not has_id_for_each_element(indices):
-        gives_aux = needs_gradient((data,)) and _wants_aux(data, reduce)
-        if gives_aux and is_served_on_cpu(data):  # the gradient of a max then counts the ties as it finds them
-            gives_aux = not find_operator(reduce).compares_items
+        gives_aux = needs_gradient((data,)) and _wants_aux(data, reduce) and not _counts_ties_later(data, reduce)
         result = (operations.reduce_with_aux if gives_aux else operations.reduce).call(
             data=data,
             initial=initial,
@@ -87,6 +87,16 @@ def segment_reduce(
 def _wants_aux(data: Tensor, reduce: str) -> bool:
     """torch.jit.trace compares its graph with one that it takes without gradients."""
     return find_operator(reduce).has_aux(data) and not torch.jit.is_tracing()
+
+
+def _counts_ties_later(data: Tensor, reduce: str) -> bool:
+    """On the CPU, the gradient of a max counts the ties as it finds them.
+
+    This ignores torch's modes: a checkpoint repeats the call under other ones, and needs the same saved tensors.
+    """
+    if not data.is_cpu or is_dynamo_compiling() or preference.backend == "triton":
+        return False
+    return find_operator(reduce).compares_items
 
 
 def _aggregate(data: Tensor, reduce: str, initials: Any, weights: Any, axis: int, operands: dict[str, Any]) -> Tensor:

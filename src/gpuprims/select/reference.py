@@ -75,7 +75,8 @@ def _selected_places(problem: Selection, lines: Tensor, ranks: Tensor | None) ->
     if problem.is_leading:
         places = _leading_places(keys, problem.count, problem.descending)
     elif problem.propagates_nan and ranks is None and picks == 1 and problem.first == (problem.length - 1) // 2:
-        places = keys.median(1).indices  # on the CPU it breaks ties by position, and gives the first NaN
+        # On the CPU it breaks ties by position, and gives the first NaN. It would read past the end of an expanded row.
+        places = keys.contiguous().median(1).indices
     else:
         firsts = [problem.first] if ranks is None else ranks.tolist()
         has_nan = keys.amax(1, keepdim=True).isnan() if problem.propagates_nan and keys.is_floating_point() else None
