@@ -6,17 +6,9 @@ program reduces its boxes, gets its prefix from lookback.py, and reads the boxes
 So each item moves from and to memory once. A program that has a single box keeps it in registers instead, and scans it
 while its total travels.
 
-tl.associative_scan shuffles between lanes for every few items, which only a cheap operator can afford. So a box is cut
-into runs of consecutive steps, with a tensor for each step of the runs. A thread reduces its run serially, only the
-runs' totals are scanned, and the thread then scans its run from the total before it.
-
 A program waits only for programs with a lower index, which start first. The order of combination depends on the shape
 alone, so every run gives the same bits.
 """
-
-import hashlib
-from dataclasses import dataclass
-from typing import Any
 
 import torch
 import triton
@@ -27,7 +19,7 @@ from gpuprims.runtime.architecture import INTERPRETER, Gpu
 from gpuprims.runtime.problem import Launch, ceil_div, next_power_of_two
 from gpuprims.runtime.symbolic import later, pin, sym_max, sym_min
 from gpuprims.runtime.triton import LINE_BYTES, count_tiles, number_bits, number_from_bits, prefetch, triton_dtype
-from gpuprims.runtime.triton.forms import TritonForm, gather_state, identity, pick_state, reduce, scan, select
+from gpuprims.runtime.triton.forms import TritonForm, identity, reduce, scan
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.scan.associative import TupleScan
 from gpuprims.scan.combine.triton import is_long, needs_libdevice
@@ -35,167 +27,9 @@ from gpuprims.scan.policy import Boxes
 from gpuprims.scan.problem import Recurrence, Scan
 from gpuprims.scan.reference import assert_lengths
 from gpuprims.scan.triton import lookback
-from gpuprims.scan.triton.arrays import interleave_steps, load_items, pointers_of, store_items, strides_of
-from gpuprims.scan.triton.heads import load_head_bits, mark_heads, prepare_head_bits, with_head_flags
-
-
-@dataclass(frozen=True)
-class ScanTraits:
-    """A scan's options, as one constexpr argument."""
-
-    identity: float
-    commutes: bool
-    cast: Any  # the type that items take before they are widened, if any
-    has_indices: bool
-    overflow_result: int | None
-    accumulator: Any
-    step: Any  # a type that holds any step
-    strides: tuple[int, ...] | None  # of items of several numbers, as arrays.py describes
-    exclusive: bool
-    reverse: bool
-    is_recurrence: bool
-    adjoint: bool
-
-    def __repr__(self) -> str:
-        """Triton puts it into the names of functions."""
-        return f"scan_{hashlib.sha256(repr(vars(self)).encode()).hexdigest()[:24]}"
-
-
-@triton.jit
-def _widened(items: tl.tensor, SCAN: tl.constexpr) -> tl.tensor:
-    """An operator over several numbers widens them itself."""
-    if SCAN.strides is None:
-        items = items.to(SCAN.accumulator)
-    return items
-
-
-@triton.jit
-def _locate(row: tl.tensor, step: tl.tensor, column: tl.tensor, sizes: tl.tuple, SCAN: tl.constexpr) -> tl.tuple:
-    """The items' places in memory, whether they exist, and their positions along the line."""
-    outer, length, inner = sizes
-    position = (length - 1 - step if SCAN.reverse else step).to(tl.int64)
-    return (row * length + position) * inner + column, (row < outer) & (column < inner) & (step < length), position
-
-
-@triton.jit
-def _load_runs(
-    X: tl.tensor,
-    Slopes: tl.tensor,
-    slope: tl.tensor,
-    slope_strides: tl.tuple,
-    row: tl.tensor,
-    first_step: tl.tensor,
-    column: tl.tensor,
-    sizes: tl.tuple,
-    head_bits: tl.tensor,
-    SCAN: tl.constexpr,
-    RUN: tl.constexpr,
-    EVICTION: tl.constexpr,
-) -> tl.tuple:
-    """Items and extras for each step. An exclusive scan reads each item a step late, and an adjoint each slope."""
-    STRIDES: tl.constexpr = SCAN.strides
-    BACK: tl.constexpr = 1 if SCAN.reverse else -1
-    items: tl.tuple = ()
-    extras: tl.tuple = ()
-    for turn in tl.static_range(RUN):
-        step = first_step + turn
-        at, inside, position = _locate(row, step, column, sizes, SCAN)
-        if SCAN.exclusive:
-            loaded = load_items(X, at + BACK * sizes[2], inside & (step > 0), STRIDES, EVICTION)
-        else:
-            loaded = load_items(X, at, inside, STRIDES, EVICTION)
-        if SCAN.cast is not None:
-            loaded = loaded.to(SCAN.cast)
-        items += (_widened(loaded, SCAN),)
-        if SCAN.adjoint:  # a head's slope belongs to no step of its line
-            inside &= step > 0
-            if head_bits is not None:
-                inside &= head_bits >> turn & 1 == 0
-        if Slopes is not None:
-            own = (
-                row * slope_strides[0] + column * slope_strides[2] + (position + BACK * SCAN.adjoint) * slope_strides[1]
-            )
-            extras += (_widened(load_items(Slopes, own, inside, STRIDES, ""), SCAN),)
-        elif SCAN.adjoint:
-            extras += (tl.where(inside, slope, 0),)
-        else:
-            extras += (tl.broadcast_to(step if SCAN.has_indices else slope, at.shape),)
-    return items, extras
-
-
-@triton.jit
-def _lift_runs(
-    items: tl.tuple,
-    extras: tl.tuple,
-    first_step: tl.tensor,
-    head_bits: tl.tensor,
-    start: tl.tuple,  # the state before each head of a recurrence
-    OPERATOR: tl.constexpr,
-    SCAN: tl.constexpr,
-) -> tl.tuple:
-    states: tl.tuple = ()
-    for turn in tl.static_range(len(items)):
-        state = OPERATOR.lift(items[turn], extras[turn])
-        is_head = head_bits >> turn & 1 != 0 if head_bits is not None else first_step + turn == 0
-        if SCAN.exclusive:
-            state = select(is_head, identity(state, SCAN.identity, OPERATOR), state)
-        if head_bits is not None:
-            if start is not None:
-                state = select(is_head, OPERATOR.combine(start, state), state)
-            state = mark_heads(state, is_head)
-        states += (state,)
-    return states
-
-
-@triton.jit
-def _scan_runs(
-    states: tl.tuple, carry: tl.tuple, OPERATOR: tl.constexpr, STORES: tl.constexpr, COMMUTES: tl.constexpr
-) -> tl.tuple:
-    """The inclusive state of each step if they are to be stored, and the next carry."""
-    total = states[0]
-    scanned: tl.tuple = ()
-    for turn in tl.static_range(1, len(states)):
-        total = OPERATOR.combine(total, states[turn])
-    RUNS: tl.constexpr = total[0].shape[1]
-    if COMMUTES and not STORES:
-        last = OPERATOR.combine(carry, reduce(total, 1, OPERATOR))
-    else:
-        run, through = tl.arange(0, RUNS)[None, :, None], OPERATOR.combine(carry, scan(total, 1, OPERATOR))
-        last = pick_state(through, run == RUNS - 1, 1)
-        if STORES and len(states) > 1:
-            state = carry
-            if RUNS > 1:
-                state = select(run == 0, carry, gather_state(through, tl.maximum(run - 1, 0), 1))
-            for turn in tl.static_range(len(states) - 1):
-                state = OPERATOR.combine(state, states[turn])
-                scanned += (state,)
-        scanned += (through,)
-    return scanned, last
-
-
-@triton.jit
-def _store_runs(
-    Y: tl.tensor,
-    Indices: tl.tensor,
-    states: tl.tuple,
-    place: tl.tuple,
-    length: tl.tensor,
-    OPERATOR: tl.constexpr,
-    SCAN: tl.constexpr,
-) -> None:
-    STRIDES: tl.constexpr = SCAN.strides
-    values: tl.tuple = ()
-    winners: tl.tuple = ()
-    for turn in tl.static_range(len(states)):
-        value = OPERATOR.result(states[turn])
-        if SCAN.overflow_result is not None:
-            value = tl.where(value == value.to(Y.dtype.element_ty), value, SCAN.overflow_result)
-        values += (value.to(Y.dtype.element_ty) if SCAN.strides is None else value,)
-        if Indices is not None:
-            winners += (length - 1 - states[turn][1] if SCAN.reverse else states[turn][1],)
-    store_items(Y, place[0], interleave_steps(values, STRIDES), place[1], STRIDES)
-    if Indices is not None:
-        tl.store(Indices + place[0], interleave_steps(winners, None), place[1])
+from gpuprims.scan.triton.arrays import load_items, pointers_of, strides_of
+from gpuprims.scan.triton.heads import load_head_bits, prepare_head_bits, with_head_flags
+from gpuprims.scan.triton.runs import ScanTraits, lift_runs, load_runs, locate, scan_runs, store_runs, widened
 
 
 @triton.jit
@@ -265,7 +99,7 @@ def scan_boxes(
     carry, start = identity(carry, SCAN.identity, OPERATOR), None
     if Initial is not None:
         start = load_items(Initial, row * inner + column, (row < outer) & (column < inner), STRIDES, "")
-        start = OPERATOR.lift(_widened(start, SCAN), one)
+        start = OPERATOR.lift(widened(start, SCAN), one)
     elif SCAN.is_recurrence and Heads is not None:  # a head's slope meets a state of zero, and so a NaN shows
         start = carry
     if Nodes is not None:
@@ -289,29 +123,29 @@ def scan_boxes(
             first_step = box.to(SCAN.step) * STEPS + OWN_RUN * tl.arange(0, STEPS // OWN_RUN)[None, :, None]
             head_bits = load_head_bits(Heads, first_step, length) if Heads is not None else None
             EVICTION: tl.constexpr = "evict_first" if STORES and (RUN == 1 or COLUMNS > 1) else ""
-            items, extras = _load_runs(
+            items, extras = load_runs(
                 X, Slopes, slope, slope_strides, row, first_step, column, sizes, head_bits, SCAN, OWN_RUN, EVICTION
             )
-            place = _locate(row, box.to(SCAN.step) * STEPS + tl.arange(0, STEPS)[None, :, None], column, sizes, SCAN)
+            place = locate(row, box.to(SCAN.step) * STEPS + tl.arange(0, STEPS)[None, :, None], column, sizes, SCAN)
             if HOLDS_BOX:
-                state = _lift_runs(items, extras, first_step, head_bits, start, OPERATOR, SCAN)[0]
+                state = lift_runs(items, extras, first_step, head_bits, start, OPERATOR, SCAN)[0]
                 total = reduce(state, 1, OPERATOR)
                 lookback.publish(Own, place_in_chain, total, OPERATOR, WORDS)
                 state = scan(state, 1, OPERATOR)
                 before = lookback.exclusive_prefix(
                     Own, place_in_chain, programs, total, OPERATOR, SCAN.identity, COMMUTES, RADIX, WORDS
                 )
-                _store_runs(Y, Indices, (OPERATOR.combine(_as_scalars(before), state),), place, length, OPERATOR, SCAN)
+                store_runs(Y, Indices, (OPERATOR.combine(_as_scalars(before), state),), place, length, OPERATOR, SCAN)
             elif FAST_PATH is None or OPERATOR.leaves_fast_path(extras, carry):
-                states = _lift_runs(items, extras, first_step, head_bits, start, OPERATOR, SCAN)
-                states, carry = _scan_runs(states, carry, OPERATOR, STORES, COMMUTES)
+                states = lift_runs(items, extras, first_step, head_bits, start, OPERATOR, SCAN)
+                states, carry = scan_runs(states, carry, OPERATOR, STORES, COMMUTES)
                 if STORES:
-                    _store_runs(Y, Indices, states, place, length, OPERATOR, SCAN)
+                    store_runs(Y, Indices, states, place, length, OPERATOR, SCAN)
             else:
-                states = _lift_runs(items, extras, first_step, head_bits, start, FAST_PATH, SCAN)
-                states, carry = _scan_runs(states, carry, FAST_PATH, STORES, COMMUTES)
+                states = lift_runs(items, extras, first_step, head_bits, start, FAST_PATH, SCAN)
+                states, carry = scan_runs(states, carry, FAST_PATH, STORES, COMMUTES)
                 if STORES:
-                    _store_runs(Y, Indices, states, place, length, FAST_PATH, SCAN)
+                    store_runs(Y, Indices, states, place, length, FAST_PATH, SCAN)
             box += 1
 
 
