@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 import torch
 from support import assert_equal, assert_same_bits, assert_within, inf, nan
+from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
@@ -280,6 +281,17 @@ def test_a_rank_avoids_torchs_quadratic_selection():
     with torch.profiler.profile() as profile:
         assert select.kthvalue(x, 50_000).values == select.median(x) == 49_999
     assert {event.name for event in profile.events()} & {"aten::kthvalue", "aten::topk"} == {"aten::topk"}
+
+
+def test_a_weighted_max_keeps_the_tangent_of_an_upstream_zero():
+    data, graph = (
+        torch.tensor([1.0, 2], requires_grad=True),
+        {"offsets": torch.tensor([0, 2]), "gather": torch.arange(2)},
+    )
+    result = segment_reduce(data, "max", weights=torch.tensor([1.0, 3]), **graph)
+    with forward_ad.dual_level():
+        (gradient,) = torch.autograd.grad(result, data, forward_ad.make_dual(torch.zeros(1), torch.ones(1)))
+        assert_equal(forward_ad.unpack_dual(gradient).tangent, [0, 3])
 
 
 def test_narrow_gathered_rows_are_summed_in_float64():

@@ -153,7 +153,7 @@ def _times(gradients: Tensor, factors: Tensor | None, formula: Formula) -> Tenso
     if factors is None:
         return gradients
     products = gradients * factors
-    return products if formula is formulas.COPY else products.masked_fill(gradients == 0, 0)
+    return products if formula is formulas.COPY else products.masked_fill((gradients == 0) & products.isnan(), 0)
 
 
 def rows_in_torch(problem: RowGradients, scale: Tensor, centre: Tensor, data: Tensor, *others: Any) -> Tensor:
