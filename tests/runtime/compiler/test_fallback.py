@@ -38,6 +38,8 @@ def triton_run(monkeypatch, tmp_path):
 
     run = mock.Mock(side_effect=RuntimeError("Failed to find C compiler."))
     monkeypatch.setattr(type(scan_boxes), "run", run)
+    monkeypatch.setattr("gpuprims.runtime.triton.launch.raw_stream_getter", mock.Mock())
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(build, "build", mock.Mock(side_effect=RuntimeError(NVCC_OUTPUT)))
     monkeypatch.setattr(registry, "find_target", lambda device, preferred: describe_gpu(*MODELS["sm_90"], 7))
     monkeypatch.setattr(cache, "_loaded", {})
@@ -113,7 +115,7 @@ def test_a_later_kernel_that_fails_leaves_an_in_place_input_intact(triton_run):
 def test_a_launch_that_fails_is_no_failure_to_build(triton_run):
     triton_run.side_effect = None
     triton_run.return_value = compiled = mock.MagicMock()
-    compiled[0].side_effect = RuntimeError("device-side assert triggered")
+    compiled.run.side_effect = RuntimeError("device-side assert triggered")
     with pytest.raises(RuntimeError, match=r"^device-side assert"):
         scan.cumsum(X)
     assert triton_run.call_args.kwargs["enable_fp_fusion"] is True
@@ -130,7 +132,6 @@ def test_a_programs_compile_hook_is_no_failure_to_build(hook, triton_run, monkey
         return mock.MagicMock()
 
     triton_run.side_effect = compile_unless_hooked
-    monkeypatch.setattr("gpuprims.runtime.triton.launch._launches_of", mock.Mock())
     monkeypatch.setattr(runtime, hook, print)
     assert gpuprims.explain(scan.cumsum, X).backend == "triton"
     with gpuprims.record_calls() as calls:
