@@ -116,10 +116,11 @@ def sample_sort_entry_point(
         }
 
     widths = items.Widths.of(problem.keys.numel, problem.length)
-    classes = [(policy, each) for each in items.ALL_WIDTHS]
-    if policy.max_items < 2**31:  # the policies for small sorts share a unit
-        policies = policies_of(f"sort.cuda.{Path(module_file).stem}", problem, gpu)
-        classes = [(each, items.NARROW) for each in policies if each.max_items < 2**31]
+    # Only sizes choose among the policies, so they share a unit.
+    policies = [policy] if narrows else policies_of(f"sort.cuda.{Path(module_file).stem}", problem, gpu)
+    classes = [
+        (each, own) for each in policies for own in ((items.NARROW,) if each.max_items < 2**31 else items.ALL_WIDTHS)
+    ]
     shape, large = fit_partition(problem, policy, gpu, widths), _max_leaf_threads(problem, policy, gpu, widths)
     blocks = sym_min(gpu.multiprocessors * shape.blocks_per_sm, ceil_div(problem.keys.numel, MIN_BLOCK_ITEMS))
     leaf_items, small_leaves, large_leaves = _plan_leaves(problem, policy, shape.threads, large, blocks, gpu)
