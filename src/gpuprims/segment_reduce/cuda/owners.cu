@@ -6,7 +6,7 @@
 //
 // Each item is read once, and no block waits for another. The order of combination is that of chunking.cuh, so a sum
 // has the same bits here as in a larger input.
-#include <gpuprims/block/scan.cuh>
+#include <gpuprims/block/reduce.cuh>
 #include <gpuprims/warp/search.cuh>
 
 #include "chunking.cuh"
@@ -46,7 +46,7 @@ struct Tree {
 
 struct Storage {
   int begins[kMaxOwned], ends[kMaxOwned], first_chunks[kMaxOwned + 1];
-  Flagged<Sum<int>> warp_totals[2][kWarps];
+  int warp_totals[2][kWarps];
   union {
     int cursors[kWarps][kMaxOwned];  // into the list, for each warp's items of each segment
     State partials[kThreads];
@@ -54,11 +54,6 @@ struct Storage {
   Tree carried[2][kMaxLanes];  // from an even and an odd round to the next
 };
 static_assert(sizeof(Storage) + kMaxLength * sizeof(uint16_t) <= kSharedLimit);
-
-// Calls __syncthreads() once, so all threads must call it.
-__device__ inline int sum_before(int own, Flagged<Sum<int>>* warp_totals) {
-  return scan_block<kThreads>(Flagged<Sum<int>>{own, false}, warp_totals).before.state;
-}
 
 // Each warp goes in order through its share of the indices. Its lanes call `visit(position, segment)` together, with
 // the segment counted from `first`, or with -1 if the block does not own it.
@@ -96,7 +91,7 @@ __device__ inline Members list_items(const Params& params, int64_t first, int ow
   if (threadIdx.x < owned) {
     for (int warp = 0; warp < kWarps; warp++) length += storage.cursors[warp][threadIdx.x];
   }
-  int begin = sum_before(length, storage.warp_totals[0]);
+  int begin = exclusive_sum_in_block(length, storage.warp_totals[0]);
   if (threadIdx.x < owned) {
     for (int warp = 0, next = begin; warp < kWarps; warp++) {
       int count = storage.cursors[warp][threadIdx.x];
@@ -154,7 +149,8 @@ __global__ __launch_bounds__(kThreads, kBlocksPerSm) void reduce_owned(const __g
     params.check_indices();
     own = between_offsets(params.offsets, first + threadIdx.x, shape.checks_offsets);
   }
-  int chunks_before = sum_before(max(ceil_div(own.end - own.begin, kChunkItems), 1), storage.warp_totals[1]);
+  int chunks_before =
+      exclusive_sum_in_block(max(ceil_div(own.end - own.begin, kChunkItems), 1), storage.warp_totals[1]);
   if (threadIdx.x < owned) storage.begins[threadIdx.x] = own.begin, storage.ends[threadIdx.x] = own.end;
   if (threadIdx.x <= owned) storage.first_chunks[threadIdx.x] = chunks_before;
   __syncthreads();
