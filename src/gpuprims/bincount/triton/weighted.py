@@ -24,7 +24,7 @@ from gpuprims.bincount.triton.table import plan_table
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import Launch, TensorSpec, ceil_div
 from gpuprims.runtime.symbolic import later, sym_min
-from gpuprims.runtime.triton import private_bins
+from gpuprims.runtime.triton import power_of_two, private_bins
 from gpuprims.runtime.triton.launch import launcher
 
 FRACTION_BITS, BIAS, FRACTION, MAGNITUDE = map(tl.constexpr, (52, 1023, 2**52 - 1, 2**63 - 1))
@@ -180,11 +180,6 @@ def add_weights(
         _add_to_sums(Lows + bin, Highs + bin, low, words[2] + (low < 0), bin >= 0)
 
 
-@triton.jit
-def _power_of_two(exponent: tl.tensor) -> tl.tensor:
-    return ((exponent.to(tl.int64) + BIAS) << FRACTION_BITS).to(tl.float64, bitcast=True)
-
-
 @triton.jit(do_not_specialize=["bins"])
 def round_sums(
     Span: tl.tensor,
@@ -205,7 +200,7 @@ def round_sums(
     # Both parts are exact in float64, so their sum rounds once. One power of two could not span the scale's range.
     fixed = ((high << 16) + (low >> 48)).to(tl.float64) * 2**48 + (low & 2**48 - 1).to(tl.float64)
     unit = tl.where(common_scale > 0, common_scale, largest + HEADROOM) - (BIAS + TOP_BIT)
-    total = fixed * _power_of_two(unit >> 1) * _power_of_two(unit - (unit >> 1))
+    total = fixed * power_of_two(unit >> 1) * power_of_two(unit - (unit >> 1))
     tl.store(Out + bin, tl.where(largest < PLUS_INFINITY, total, special.to(tl.float64)), mask)
 
 

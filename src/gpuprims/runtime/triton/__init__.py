@@ -47,6 +47,12 @@ def number_from_bits(bits: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def power_of_two(exponent: tl.tensor) -> tl.tensor:
+    """As float64, from its bits. The exponent must lie in [-1022, 1023]."""
+    return ((exponent.to(tl.int64) + 1023) << 52).to(tl.float64, bitcast=True)
+
+
+@triton.jit
 def pick(x: tl.tensor, chosen: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
     """The one item along `AXIS` where `chosen` holds, bit for bit; the axis stays, with size 1."""
     return from_bits(tl.sum(tl.where(chosen, to_bits(x), 0), AXIS, keep_dims=True), x.dtype)

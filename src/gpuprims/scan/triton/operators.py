@@ -24,9 +24,10 @@ NONFINITE = tl.constexpr(2)  # an item is inf or NaN, as opposed to a partial pr
 
 @triton.jit
 def _lift_factor(items: tl.tensor, extra: tl.tensor) -> tl.tuple:
-    return items, tl.where(tl.abs(items) < float("inf"), 0, NONFINITE) if items.dtype.is_floating() else tl.zeros(
-        items.shape, tl.int32
-    )
+    flags = tl.zeros(items.shape, tl.int32)
+    if items.dtype.is_floating():
+        flags = tl.where(tl.abs(items) < float("inf"), 0, NONFINITE)
+    return items, flags
 
 
 @triton.jit

@@ -7,6 +7,7 @@ overflows.
 import triton
 import triton.language as tl
 
+from gpuprims.runtime.triton import power_of_two
 from gpuprims.segment_reduce import products
 
 ZERO, INFINITE, NAN = map(tl.constexpr, products.KINDS)
@@ -22,9 +23,8 @@ def _sign(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _power_of_two(exponent: tl.tensor) -> tl.tensor:
-    exponent = tl.minimum(tl.maximum(exponent, 1 - BIAS), BIAS).to(tl.int64)
-    return ((exponent + BIAS) << FRACTION_BITS).to(tl.float64, bitcast=True)
+def _clamped_power_of_two(exponent: tl.tensor) -> tl.tensor:
+    return power_of_two(tl.minimum(tl.maximum(exponent, 1 - BIAS), BIAS))
 
 
 @triton.jit
@@ -52,7 +52,7 @@ def _with_kinds(ordinary: tl.tensor, kinds: tl.tensor) -> tl.tensor:
 def lift(items: tl.tensor, extra: tl.tensor) -> tl.tuple:
     ordinary, kinds = _split(items)
     boost = tl.where(tl.abs(items) < 1, FRACTION_BITS, 0)  # which makes a subnormal normal
-    fraction, rest = _normalised(ordinary * _power_of_two(boost), kinds - (boost << COUNT_BITS))
+    fraction, rest = _normalised(ordinary * _clamped_power_of_two(boost), kinds - (boost << COUNT_BITS))
     return fraction, rest.to(tl.int64)
 
 
@@ -69,7 +69,7 @@ def combine(one: tl.tuple, other: tl.tuple) -> tl.tuple:
 @triton.jit
 def _of_ordinary_items(state: tl.tuple) -> tl.tensor:
     exponent = state[1] >> COUNT_BITS
-    return state[0] * _power_of_two(exponent >> 1) * _power_of_two(exponent - (exponent >> 1))
+    return state[0] * _clamped_power_of_two(exponent >> 1) * _clamped_power_of_two(exponent - (exponent >> 1))
 
 
 @triton.jit

@@ -25,7 +25,7 @@ from torch import Tensor
 from gpuprims.runtime.architecture import Gpu
 from gpuprims.runtime.problem import TensorSpec, ceil_div
 from gpuprims.runtime.symbolic import pin, sym_max, sym_min
-from gpuprims.runtime.triton import private_bins
+from gpuprims.runtime.triton import power_of_two, private_bins
 from gpuprims.runtime.triton.launch import launcher
 from gpuprims.select.policy import RadixSelect
 from gpuprims.select.problem import OfRows, Selection, TopP
@@ -88,8 +88,7 @@ def load_tile(Row: tl.tensor, first: tl.tensor, end: tl.tensor, ITEMS: tl.conste
 def to_mass(x: tl.tensor, p: tl.tensor) -> tl.tensor:
     """In units that put p in [2^62, 2^63). An item of p or more ends the set whatever its size."""
     exponent = 62 + 1023 - (p.to(tl.int64, bitcast=True) >> 52 & 0x7FF)  # for a tiny p it is beyond one float64
-    half = ((1023 + (exponent >> 1)) << 52).to(tl.float64, bitcast=True)
-    rest = ((1023 + exponent - (exponent >> 1)) << 52).to(tl.float64, bitcast=True)
+    half, rest = power_of_two(exponent >> 1), power_of_two(exponent - (exponent >> 1))
     return (tl.minimum(x.to(tl.float64), p) * half * rest).to(tl.int64)
 
 
