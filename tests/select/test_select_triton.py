@@ -103,3 +103,15 @@ def test_malformed_probs(backend, last, p):
     assert_takes(backend, "top_p", top_p_mask, probs, p)
     with pytest.raises(RuntimeError, match="must not be negative or NaN"):
         top_p_mask(probs, p)
+
+
+def test_a_search_with_other_digits_is_cached_apart(backend, monkeypatch):
+    from gpuprims.select.triton import search
+
+    def key():
+        return search.Search(32, 2**31, 0, False, 64, False).cache_key
+
+    before = key()
+    assert key() == before
+    monkeypatch.setattr(search, "MAX_DIGIT_BITS", 8)
+    assert key() != before

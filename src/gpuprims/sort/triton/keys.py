@@ -1,5 +1,7 @@
 """Maps items to unsigned keys that are in the sort's order. A kernel takes that order as one constexpr argument."""
 
+import functools
+import inspect
 from dataclasses import dataclass
 
 import triton
@@ -31,6 +33,12 @@ class KeyOrder:
     def nan(self) -> int:
         """The key of every NaN, in ascending order."""
         return self.sign + self.infinity + 1
+
+    @functools.cached_property
+    def cache_key(self) -> str:
+        """Triton's disk cache keys a constexpr by this. It holds the properties, whose code may change in a release."""
+        properties = inspect.getmembers(type(self), lambda member: isinstance(member, property))
+        return repr([self, *((name, getattr(self, name)) for name, _ in properties)])
 
 
 @triton.jit
