@@ -56,6 +56,7 @@ def test_weights_that_are_no_probabilities(backend):
     assert backend.run(top_p_mask, probs[3:], 100).sum() == 15
     probs[5] = inf
     assert_equal(backend.run(top_p_mask, probs, 1e35), probs == inf)
+    assert backend.run(top_p_mask, probs, inf).all()
 
 
 def test_any_dim(backend):
