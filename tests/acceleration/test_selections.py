@@ -6,7 +6,7 @@ from support import assert_equal, random
 from torch.testing import assert_close
 
 import gpuprims
-from gpuprims.acceleration import override
+from gpuprims.acceleration import override, selections
 
 
 def pair(x):
@@ -33,7 +33,7 @@ FORMS = {
 
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form(accelerated, monkeypatch, name):
-    monkeypatch.setattr(override, "MANY_ITEMS_FOR_CUDA", 0)
+    monkeypatch.setattr(selections, "MANY_ITEMS_FOR_CUDA", 0)
     x = random((4, 5))
     with gpuprims.use_backend("torch"):
         expected = FORMS[name](x)
@@ -57,7 +57,7 @@ def test_small_calls_go_to_torch(accelerated, monkeypatch):
 
 
 def test_a_quantile_under_inference_mode_transforms_and_compilation(accelerated, monkeypatch):
-    monkeypatch.setattr(override, "MANY_ITEMS_FOR_CUDA", 0)
+    monkeypatch.setattr(selections, "MANY_ITEMS_FOR_CUDA", 0)
     x = accelerated.put(torch.tensor([[1.0, 2, 4], [0, 8, 16]]))
 
     def middle(x):

@@ -13,7 +13,6 @@ from gpuprims.runtime.problem import INTEGERS
 
 # A Triton launch takes 15 us more host time than torch's, which an H100 wins back on about this many items.
 MANY_ITEMS = 2**24
-MANY_ITEMS_FOR_CUDA = 2**13  # the fewest that were timed; a selection of these is no slower than passing it on
 
 
 def never(*args: Any, **kwargs: Any) -> bool:
@@ -41,16 +40,12 @@ def overlaps(written: Tensor, operands: tuple[Any, ...]) -> bool:
     return False
 
 
-def _is_large(input: Tensor) -> bool:
+def is_large(input: Tensor) -> bool:
     return input.numel() >= MANY_ITEMS
 
 
 def has_cuda_backend() -> bool:
     return preference.backend != "triton" and is_available("cuda")
-
-
-def repays_host_time(input: Tensor, *args: Any, **kwargs: Any) -> bool:
-    return input.numel() >= (MANY_ITEMS_FOR_CUDA if has_cuda_backend() else MANY_ITEMS)
 
 
 def holds_integers(input: Tensor, *args: Any, **kwargs: Any) -> bool:
@@ -65,7 +60,7 @@ class Override(NamedTuple):
     # Whether torch gives our very bits, once it is given `exact_options`. Then only speed is at stake.
     is_exact: Callable[..., bool] = never
     exact_options: Mapping[str, Any] = {}
-    repays_triton: Callable[[Tensor], bool] = _is_large
+    repays_triton: Callable[[Tensor], bool] = is_large
     # Whether ours is faster or more right. It is asked first, of any arguments, and not in torch's deterministic mode.
     is_better: Callable[..., bool] | None = None
     # torch builds the op from others and has no derivative of it, so it is taken only where none is needed.

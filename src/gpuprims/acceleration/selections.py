@@ -6,9 +6,14 @@ import torch
 from torch import Tensor
 
 from gpuprims import select
-from gpuprims.acceleration.override import Override, overlaps, repays_host_time
+from gpuprims.acceleration.override import Override, has_cuda_backend, is_large, overlaps
 
 MAX_TORCH_QUANTILE = 2**24
+MANY_ITEMS_FOR_CUDA = 2**13  # the fewest that were timed; a selection of these is no slower than passing it on
+
+
+def _repays_host_time(input: Tensor, *args: Any, **kwargs: Any) -> bool:
+    return input.numel() >= MANY_ITEMS_FOR_CUDA if has_cuda_backend() else is_large(input)
 
 
 def _has_order(input: Tensor, *args: Any, values: Any = None, indices: Any = None, **kwargs: Any) -> bool:
@@ -20,7 +25,7 @@ def _with_pair(function: Any) -> Override:
     def run(*args: Any, values: Any = None, indices: Any = None) -> tuple[Tensor, ...]:
         return tuple(function(*args, out=None if values is None else (values, indices)))
 
-    return Override(run, _has_order, is_better=repays_host_time)
+    return Override(run, _has_order, is_better=_repays_host_time)
 
 
 def _takes_quantile(input: Tensor, q: Any, *args: Any, interpolation: str = "linear") -> bool:
@@ -30,14 +35,14 @@ def _takes_quantile(input: Tensor, q: Any, *args: Any, interpolation: str = "lin
     return is_alike and agrees and input.dtype in (torch.float32, torch.float64)
 
 
-_QUANTILE = Override(select.quantile, _takes_quantile, is_better=repays_host_time, is_composite=True)
+_QUANTILE = Override(select.quantile, _takes_quantile, is_better=_repays_host_time, is_composite=True)
 
 SELECTIONS = {
     "topk": _with_pair(select.topk),
     "topk.values": _with_pair(select.topk),
     "kthvalue": _with_pair(select.kthvalue),
     "kthvalue.values": _with_pair(select.kthvalue),
-    "median": Override(select.median, _has_order, is_better=repays_host_time),
+    "median": Override(select.median, _has_order, is_better=_repays_host_time),
     "median.dim": _with_pair(select.median),
     "median.dim_values": _with_pair(select.median),
     "quantile": _QUANTILE,
