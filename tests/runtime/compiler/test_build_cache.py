@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shutil
+import sysconfig
 import tempfile
 import time
 from dataclasses import replace
@@ -40,6 +41,11 @@ def test_eight_cold_processes_build_once_through_a_wrapper_script(cache):
     processes = [start_forked(HIDE_PYPI + program(cache), **variables) for _ in range(8)]
     assert [exit_code(process) for process in processes] == [0] * 8
     assert (cache.parent / "compilations").read_text() == "\n"
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs a free-threaded Python")
+def test_loading_a_kernel_leaves_the_gil_off(cache):
+    assert run_python(f"{program(cache)}import sys; print(sys._is_gil_enabled())", PYTHON_GIL=None).stdout == "False\n"
 
 
 def test_a_killed_builder_blocks_nobody(cache):
