@@ -19,12 +19,18 @@ def _along(x: Tensor, indexer: Indexer, **options: Any) -> dict[str, Any]:
 
 
 def _share(
-    x: Tensor, indexer: Indexer, one_in: int, ragged: bool = False, copies: int = 1, **options: Any
+    x: Tensor,
+    indexer: Indexer,
+    one_in: int,
+    ragged: bool = False,
+    few_segments: bool = False,
+    copies: int = 1,
+    **options: Any,
 ) -> dict[str, Any]:
     """k is about that share of the row."""
     x = x if copies == 1 else x.expand(copies, -1)
     keywords = _along(x, indexer, k=x.shape[main_dim(x)] // one_in + 1, **options)
-    return {**keywords, "k": 3, "offsets": indexer.offsets(x)} if ragged else keywords
+    return {**keywords, "k": 3, "offsets": (Indexer() if few_segments else indexer).offsets(x)} if ragged else keywords
 
 
 def _quantiles(x: Tensor, indexer: Indexer, interpolation: str = "linear") -> dict[str, Any]:
@@ -45,16 +51,31 @@ SAMPLES = [
         random_cases=[
             RandomCase(),
             RandomCase((-1, 40), options={"one_in": 10}),
+            RandomCase((-1, 255), options={"one_in": 17}),  # a lane then holds 8 items
+            RandomCase((-1, 500), torch.float64, options={"one_in": 33}),  # and 16
             RandomCase(options={"one_in": 20, "largest": False}, storage_offset=1),
             RandomCase(options={"one_in": 10**5, "copies": 13}),  # enough items for Triton's chunks
             RandomCase((2, -1), options={"ragged": True}),
+            RandomCase(options={"ragged": True, "few_segments": True}),
         ],
     ),
     Sample("kthvalue", select.kthvalue, _share, {"one_in": 3, "keepdim": True}, cases=_CASES),
     Sample("median", select.median, _along, {"keepdim": True}, cases=_CASES, random_cases=[RandomCase((3, -1, 2))]),
     Sample("median_of_all", select.median, lambda x, indexer: {"input": x}, tolerance=1e-6, saves_result=True),
     Sample("quantile", select.quantile, _quantiles, dtypes=FLOATS, cases=_CASES, tolerance=1e-6),
-    Sample("top_p_mask", select.top_p_mask, _nucleus, dtypes=FLOATS, cases=_CASES, random_cases=[RandomCase((3, -1))]),
+    Sample(
+        "top_p_mask",
+        select.top_p_mask,
+        _nucleus,
+        dtypes=FLOATS,
+        cases=_CASES,
+        random_cases=[
+            RandomCase((3, -1)),
+            RandomCase((2, -1), torch.float64, torch.rand),
+            RandomCase((70, -1), torch.bfloat16, torch.rand),  # a block to each row
+            RandomCase((30, -1), torch.float64, torch.ones),
+        ],
+    ),
 ]
 
 
