@@ -27,6 +27,7 @@ class Variants(NamedTuple):
 
     chosen: Parameters = ()
     all: tuple[Parameters, ...] = ((),)
+    are_slow: bool = False  # to compile
 
 
 _ONE_VARIANT = Variants()
@@ -63,7 +64,8 @@ def entry_point(
     """
     if is_symbolic(tuple(parameters.values())):
         raise TypeError("a parameter that depends on a size must be part of a variant")
-    unit = BuildSpec(Path(module_file).with_suffix(".cu"), tuple(parameters.items()), gpu, variants=variants.all)
+    source = Path(module_file).with_suffix(".cu")
+    unit = BuildSpec(source, tuple(parameters.items()), gpu, variants=variants.all, has_slow_variants=variants.are_slow)
     layouts = tuple((at, value.layout) for at, value in enumerate(arguments, 1) if isinstance(value, Struct))
     build = Build(unit, variants.chosen, layouts)
     current_preparation.get().builds.append(build)

@@ -86,6 +86,16 @@ def test_only_the_first_shape_waits(builds, call):
     assert builds.waited == first != []
 
 
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_the_background_builds_a_long_sort_by_variants_unless_its_unit_is_cached(builds, monkeypatch, is_cached):
+    monkeypatch.setattr(cache, "is_built", lambda spec: is_cached)
+    sort.sort(torch.empty(100_000, device="meta"))
+    (unit,) = [build.unit for build in builds.waited]
+    expected = [unit.variants] if is_cached else [(variant,) for variant in unit.variants]
+    assert len(unit.variants) > 1
+    assert [spec.variants for spec in builds.requested if spec.source == unit.source] == expected
+
+
 def test_calls_that_share_a_small_kernel_each_get_their_large_ones(builds):
     builds.is_background_done = True
     offsets = torch.empty(9, dtype=torch.int64, device="meta")

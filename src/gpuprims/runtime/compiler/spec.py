@@ -1,8 +1,8 @@
 """A CUDA build described as data: one source file, with the types and constants that specialise it.
 
 A unit's parameters follow from dtypes and options alone. Those that follow from sizes make its variants, each of which
-is the same source again, in a namespace of its own. Parsing the headers takes three times as long as compiling a
-variant, so a unit builds them all together.
+is the same source again, in a namespace of its own. Parsing the headers takes three times as long as compiling most
+variants, so a unit builds them all together.
 """
 
 import functools
@@ -87,6 +87,7 @@ class BuildSpec:
     extra_flags: tuple[str, ...] = ()
     variants: tuple[Parameters, ...] = ((),)
     struct_layouts: StructLayouts = field(default=(), compare=False)  # of the first variant, to be checked
+    has_slow_variants: bool = field(default=False, compare=False)  # each takes longer to compile than the headers
 
     @property
     def flags(self) -> list[str]:

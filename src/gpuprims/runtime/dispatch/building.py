@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from gpuprims.runtime.backend import preference
 from gpuprims.runtime.compiler import background, cache
 from gpuprims.runtime.compiler.fallback import BuildError, fall_back
-from gpuprims.runtime.compiler.spec import Build
+from gpuprims.runtime.compiler.spec import Build, BuildSpec
 from gpuprims.runtime.dispatch.plan import Plan
 from gpuprims.runtime.dispatch.preparation import dry_run_gpu
 from gpuprims.runtime.dispatch.recording import Call
@@ -81,4 +81,11 @@ def _request_other_sizes(call: Call, kind: Hashable, builds: list[Build]) -> Non
     key = (call.name, kind, *(build.unit for build in builds))
     if background.max_jobs() and key not in _requested:
         _requested.add(key)
-        background.request(possible_builds([call], builds[0].unit.gpu))
+        background.request([part for unit in possible_builds([call], builds[0].unit.gpu) for part in _parts_of(unit)])
+
+
+def _parts_of(unit: BuildSpec) -> list[BuildSpec]:
+    """Slow variants are ready sooner one by one, on several cores."""
+    if unit.has_slow_variants and not cache.is_built(unit):
+        return [Build(unit, variant).alone for variant in unit.variants]
+    return [unit]

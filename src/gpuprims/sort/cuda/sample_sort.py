@@ -140,7 +140,7 @@ def sample_sort_entry_point(
         items.key_order(problem),
         sizes,
         *arguments,
-        variants=specialize(variant, (policy, widths), classes),
+        variants=specialize(variant, (policy, widths), classes)._replace(are_slow=True),
         **items.item_parameters(problem),
         kNarrows=narrows,
         kDigits=DIGITS,
