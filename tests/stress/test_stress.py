@@ -82,12 +82,13 @@ def test_memory_may_run_out_at_any_allocation(gpu_backend, call):
 
 
 def test_many_calls_of_varying_shape_leak_nothing(gpu_backend):
+    """The length 4,096 is left out: it has Triton kernels of its own, which only the second round might compile."""
     x, sizes = torch.randn(4096, device="cuda"), random.Random(0)
 
     def footprint_after(count):
         for _ in range(count // len(CALLS)):
             for call in CALLS.values():
-                call(x[: sizes.randrange(2049, 4097)])
+                call(x[: sizes.randrange(2049, 4096)])
         assert all(len(each._plans) <= plan_cache.MAX_KEYS for each in operation.OPERATIONS.values())
         operation.forget_plans()
         gc.collect()
