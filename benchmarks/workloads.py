@@ -353,6 +353,7 @@ WORKLOADS = [
         distinct, "unique_consecutive", 2**26, i64, in_order(zipf(10**6))),
     row("compact/histogram f32 2^27 normal, 256 bins", OfFloor(1 / 1.15, launch=10),
         histogram, 2**27, f32, 256, (-4, 4)),
+    row("compact/histogram f32 1e6 normal, 1e5 bins", None, histogram, 10**6, f32, 10**5, (-4, 4)),
 
     row("program/PyG sage, accelerated", TimesTorch(1 / 1.6), pyg, "sage", "accelerated"),
     row("program/PyG sage, deterministic", TimesTorch(1 / 7), pyg, "sage", "deterministic"),

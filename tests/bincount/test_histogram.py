@@ -85,11 +85,29 @@ def test_the_range_is_that_of_the_finite_items(backend, values, counts, edges):
     assert [each.tolist() for each in actual] == [counts, edges]
 
 
-@pytest.mark.parametrize(("bins", "kernel"), [(30_000, "on_chip"), (100_000, "on_chip"), (400_000, "by_bins")])
-def test_many_bins(gpu_backend, bins, kernel):
-    x = random(500_009)
+@pytest.mark.all_cases
+@pytest.mark.parametrize(
+    ("items", "bins", "kernel"),
+    [
+        (500_009, 30_000, "on_chip"),
+        (2_200_001, 100_000, "on_chip"),
+        (500_009, 400_000, "in_memory"),
+        (2_200_001, 400_000, "by_bins"),
+    ],
+)
+def test_many_bins(gpu_backend, items, bins, kernel):
+    x = random(items)
     counts, edges = run(gpu_backend, x, bins, kernel=kernel)
     assert_equal(counts, counts_by(edges, x))
+
+
+@pytest.mark.all_cases
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_rows_of_few_items_in_many_uneven_bins(gpu_backend, dtype):
+    edges = random(20_000, dtype).mul(3000).round().div(3000).sort().values  # many are equal
+    x = torch.cat([edges, edges.nextafter(edges - 1), torch.tensor([nan, inf, -inf, 99], dtype=dtype)]).view(2, -1)
+    counts, _ = run(gpu_backend, x, edges, dim=1, kernel="in_memory")
+    assert_equal(counts, torch.stack([counts_by(edges, row) for row in x]))
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.float32, torch.float64], ids=str)

@@ -136,9 +136,7 @@ def _has_sparse_bins(problem: Count) -> bool:
 
 
 # These come first where the bins are too many, or too sparsely filled, to be worth privatising.
-register(
-    "bincount.cuda.in_memory", IN_MEMORY, _counts_ids, lambda problem: problem.bins > max(8192, problem.items // 16)
-)
+register("bincount.cuda.in_memory", IN_MEMORY, _counts, lambda problem: problem.bins > max(8192, problem.items // 16))
 register(
     "bincount.cuda.runs",
     LARGE_RUNS,
@@ -148,7 +146,7 @@ register(
 register("bincount.cuda.runs", RUNS, _sums_by_ids, _has_sparse_bins)
 register("bincount.cuda.on_chip", ON_CHIP_COUNTS, _counts)
 register("bincount.cuda.on_chip", ON_CHIP_SUMS, _sums)
-register("bincount.cuda.in_memory", IN_MEMORY, _counts_ids)
+register("bincount.cuda.in_memory", IN_MEMORY, _counts)
 register("bincount.cuda.bands", BANDS, _of_ids)
 register("bincount.cuda.by_bins", where=of_kind(Histogram))
 register("bincount.cuda.find_bins", FIND_BINS, of_kind(Binning))

@@ -64,7 +64,11 @@ SAMPLES = [
         bincount.histogram,
         _histogram,
         cases=_HISTOGRAM_CASES,
-        random_cases=[RandomCase(storage_offset=1), RandomCase((2, -1, 2), options={"bins": 99})],
+        random_cases=[
+            RandomCase(storage_offset=1),
+            RandomCase((2, -1, 2), options={"bins": 99}),
+            RandomCase(options={"bins": 100_000}),
+        ],
     ),
     Sample("histogram_weights", bincount.histogram, _weighted_histogram, dtypes=FLOATS, cases=_HISTOGRAM_CASES),
 ]

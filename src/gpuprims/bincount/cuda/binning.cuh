@@ -15,6 +15,7 @@ constexpr uint32_t kNoBin = ~0u;
 // The last bin whose lower edge is at or below `item`, which lies between the first edge and the last.
 template <class Edge>
 __device__ __noinline__ uint32_t search_edges(const Edge* edges, uint32_t bins, uint32_t guess, Edge item) {
+  if ((edges[guess] <= item) & (item < edges[guess + 1])) return guess;  // both loads are in flight together
   uint32_t first = max(guess, 1u) - 1, end = min(guess + 2, bins);
   if (item < edges[first] || (end < bins && edges[end] <= item)) first = 0, end = bins;
   return partition_point(first + 1, end, [&](uint32_t i) { return edges[i] <= item; }) - 1;

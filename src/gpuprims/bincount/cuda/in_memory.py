@@ -1,6 +1,6 @@
 """Launches in_memory.cu."""
 
-from gpuprims.bincount.cuda.rows import blocks_per_row, row_shape
+from gpuprims.bincount.cuda.rows import blocks_per_row, edge_type, row_shape, with_edges
 from gpuprims.bincount.policy import InMemory
 from gpuprims.bincount.problem import Count
 from gpuprims.runtime.architecture import Gpu
@@ -19,4 +19,13 @@ def declines(problem: Count, policy: InMemory, gpu: Gpu) -> str | None:
 def prepare(problem: Count, policy: InMemory, gpu: Gpu) -> Launch:
     row_blocks = blocks_per_row(problem, gpu.multiprocessors * policy.blocks_per_sm, policy.min_block_bytes)
     shape = row_shape(problem, row_blocks)
-    return entry_point(__file__, gpu, shape, Value=problem.dtype, kThreads=policy.threads, kVectors=policy.vectors)
+    run = entry_point(
+        __file__,
+        gpu,
+        shape,
+        Value=problem.dtype,
+        Edge=edge_type(problem),
+        kThreads=policy.threads,
+        kVectors=policy.vectors,
+    )
+    return with_edges(problem, run)

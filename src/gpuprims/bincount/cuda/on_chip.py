@@ -18,7 +18,7 @@ from gpuprims.bincount.cuda.histogram import (
     possible_accumulators,
     scratch_budget,
 )
-from gpuprims.bincount.cuda.rows import blocks_per_row, row_shape
+from gpuprims.bincount.cuda.rows import blocks_per_row, edge_type, row_shape, with_edges
 from gpuprims.bincount.length import BYTE_VALUES
 from gpuprims.bincount.policy import OnChip
 from gpuprims.bincount.problem import Count, Histogram
@@ -60,17 +60,14 @@ def prepare(problem: Count, policy: OnChip, gpu: Gpu) -> Launch:
     run = _prepare_sums(problem, policy, gpu, accumulator)
     if accumulator is SCALED and problem.bins <= EXACT.max_bins(gpu) and problem.count >= policy.min_one_pass_items:
         run = after_exact_sums(problem, _prepare_sums(problem, policy, gpu, EXACT), run)
-    if isinstance(problem, Histogram):
-        return lambda input, weights, edges, out: run(None, edges, input, weights, out)
-    return functools.partial(run, None, None)
+    return with_edges(problem, functools.partial(run, None))
 
 
 def _prepare_sums(problem: Count, policy: OnChip, gpu: Gpu, accumulator: Accumulator) -> Launch:
     """The launch takes the flag `needs_scales` and the edges, each of which may be None, and then a Count's tensors."""
-    edge_type = problem.edge_dtype if isinstance(problem, Histogram) else "void"
     window = even_window(problem.bins, accumulator.max_bins(gpu, _reserved_bytes(problem)))
     # A bin for every value of a byte saves the range check, whose cost shows at 16 items to a load.
-    counts_bytes = problem.dtype == torch.uint8 and problem.weight_dtype is None and edge_type == "void"
+    counts_bytes = problem.dtype == torch.uint8 and problem.weight_dtype is None and not isinstance(problem, Histogram)
     covers_every_value = counts_bytes and window == problem.bins
     classes = itertools.product(possible_accumulators(problem), BOTH if counts_bytes else [False])
     window = sym_max(window, BYTE_VALUES) if covers_every_value else window
@@ -94,7 +91,7 @@ def _prepare_sums(problem: Count, policy: OnChip, gpu: Gpu, accumulator: Accumul
         histogram_shape(accumulator, window, sym_min(block_bytes, policy.max_replica_bytes, slice_bytes // 4)),
         variants=specialize(_variant, (accumulator, covers_every_value), classes),
         **histogram_parameters(problem),
-        Edge=edge_type,
+        Edge=edge_type(problem),
         kThreads=policy.threads,
         kBlocksPerSm=policy.blocks_per_sm,
         kVectors=policy.vectors,
