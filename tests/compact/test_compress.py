@@ -70,9 +70,10 @@ def test_rows_at_every_alignment(backend, dtype, width):
         assert_same_bits(kept, padded(x[mask], length, 5))
 
 
-@pytest.mark.parametrize("dtype", [torch.bool, torch.float16], ids=str)
-def test_few_wide_rows_are_gathered_by_torch(gpu_backend, monkeypatch, dtype):
-    x = random((1001, 600), dtype)[:, ::2]
+@pytest.mark.parametrize(("dtype", "width"), [(torch.bool, 300), (torch.float16, 17)], ids=str)
+def test_few_wide_rows_are_gathered_by_torch(gpu_backend, monkeypatch, dtype, width):
+    x = random((1001, 2 * width), dtype)[:, ::2]
+    monkeypatch.setattr(wide_rows, "MAX_SLOW_ROWS", 250)
     monkeypatch.setattr(wide_rows, "MAX_RESULT_BYTES", x.nbytes // 4)
     for share, names in [(0, ["nonzero"]), (0.1, ["nonzero"]), (0.5, ["nonzero", "compress"])]:
         mask = torch.rand(len(x)) < share

@@ -7,15 +7,16 @@ import torch
 from torch import Tensor
 
 from gpuprims.compact import operations
+from gpuprims.compact.policy import Tiles
 from gpuprims.compact.sizes import read_count
 from gpuprims.runtime.architecture import MIB
 from gpuprims.runtime.dispatch.modes import is_eager, is_plain, needs_gradient
 from gpuprims.runtime.problem import KERNEL_DTYPES
 from gpuprims.runtime.torch_internals import is_in_forward_ad
 
-# These are derived, and have not been tuned.
-MIN_ROW_BYTES = 256  # torch's gather is slow on narrower rows
-MAX_RESULT_BYTES = 32 * MIB  # from there our own gather repays its launches
+MIN_ROW_BYTES = Tiles.max_row_bytes + 1  # one kernel copies narrower rows
+FAST_ROW_BYTES, MAX_SLOW_ROWS = 256, 2**15  # torch's gather can be slow on narrower rows, so it gets only so many
+MAX_RESULT_BYTES = 32 * MIB  # from there our own gather repays its launches; this is derived, not tuned
 
 MAX_DIMS = 25  # of torch's gather on a GPU
 
@@ -32,7 +33,8 @@ def takes(input: Tensor, mask: Tensor, dim: int) -> bool:
 
 def compress(input: Tensor, mask: Tensor) -> Tensor:
     rows = input.shape[0]
-    room = min(rows, MAX_RESULT_BYTES * rows // input.nbytes)
+    row_bytes = input.nbytes // rows
+    room = min(rows, MAX_RESULT_BYTES // row_bytes if row_bytes >= FAST_ROW_BYTES else MAX_SLOW_ROWS)
     positions, total = operations.nonzero.call(input=mask, fill_value=0, size=room)
     if (count := read_count(total)) <= room:
         return input.index_select(0, positions.resize_(count))
