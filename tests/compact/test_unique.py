@@ -93,10 +93,15 @@ def test_every_true_byte_is_one_value(backend, function):
     assert (values.tolist(), counts.tolist()) == ([False, True], [1, 3])
 
 
+@pytest.fixture
+def tables_of_any_size(monkeypatch):
+    for name in ("GPU_TABLE", "CPU_TABLE"):
+        monkeypatch.setattr(distinct, name, getattr(distinct, name)._replace(min_items=1))
+
+
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
 @pytest.mark.parametrize("end", ["low", "zero", "high"])
-def test_a_small_range_is_counted_and_not_sorted(backend, monkeypatch, dtype, end):
-    monkeypatch.setattr(distinct, "MIN_TABLE_ITEMS", 1)
+def test_a_small_range_is_counted_and_not_sorted(backend, tables_of_any_size, dtype, end):
     limits = torch.iinfo(dtype)
     low = {"low": limits.min, "zero": 0, "high": limits.max - 120}[end]
     x = (torch.randint(41, (2, backend.size(40, 10_000))) * 3 + low).to(dtype)
@@ -117,8 +122,7 @@ def test_a_long_inverse_is_sorted_into_place_or_scattered_as_int32(gpu_backend):
     assert [call.kernel for call in calls if call.name == "encode_runs"] == [kernel] * 2
 
 
-def test_a_wide_range_is_sorted(backend, monkeypatch):
-    monkeypatch.setattr(distinct, "MIN_TABLE_ITEMS", 1)
+def test_a_wide_range_is_sorted(backend, tables_of_any_size):
     assert_equal(run(backend, unique, torch.tensor([2**63 - 1, -(2**63), 2**63 - 1])), [-(2**63), 2**63 - 1])
 
 

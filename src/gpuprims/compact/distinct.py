@@ -21,9 +21,16 @@ from gpuprims.segment_reduce.expansion import rows_or_zeros
 from gpuprims.sort import operations as sorts
 from gpuprims.sort.problem import quickest_index_dtype
 
-# These are derived, and have not been tuned.
-MIN_TABLE_ITEMS = 2**19  # fewer are sorted in the time of the synchronisation that finds their range
-MAX_BINS_PER_ITEM = 2
+
+class TableLimits(NamedTuple):
+    """Where counting in a table is faster than a sort."""
+
+    min_items: int
+    max_bins_per_item: int
+
+
+GPU_TABLE = TableLimits(2**21, 1)  # measured on an H100; fewer items are sorted in the time of the synchronisations
+CPU_TABLE = TableLimits(2**19, 2)
 FEW_BINS = 2**13  # which are counted as fast as any smaller number
 
 MAX_SLICES = math.isqrt(2**63 - 1)  # two ranks must fit one int64
@@ -103,10 +110,11 @@ def _sorted(items: Tensor, wanted: Wanted) -> tuple[Tensor, Tensor | None]:
 
 def _by_table(items: Tensor, wanted: Wanted) -> Found | None:
     """Counts integers of a small range instead of sorting them."""
-    if not (items.dtype in INTEGERS and is_eager() and is_plain(items) and len(items) >= MIN_TABLE_ITEMS):
+    limits = GPU_TABLE if items.is_cuda else CPU_TABLE
+    if not (items.dtype in INTEGERS and is_eager() and is_plain(items) and len(items) >= limits.min_items):
         return None
     low, high = extremes(items)
-    if high - low >= min(MAX_BINS_PER_ITEM * len(items), 2**31 - 1):
+    if high - low >= min(limits.max_bins_per_item * len(items), 2**31 - 1):
         return None
     # Moving the range to zero costs a pass over the items, so up to half the table may stay empty.
     shift = low if low < 0 or high >= max(FEW_BINS, 2 * (high - low)) else 0
