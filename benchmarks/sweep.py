@@ -63,7 +63,7 @@ class Draw:
         return is_set
 
     def count(self, most: int, label: str) -> int:
-        return self.pick([_log_uniform(self.source, 2, most)], label)
+        return self.pick([min(_log_uniform(self.source, 2, most), most)], label)
 
     def tensor(self, dtypes: Sequence[torch.dtype], rank: int | None = None) -> "Input":
         dtype, rank = self.pick(dtypes), rank or self.source.choice((1, 2, 2, 3))
