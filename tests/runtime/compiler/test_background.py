@@ -2,8 +2,10 @@
 
 import os
 import subprocess
+import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -94,3 +96,15 @@ def test_it_can_be_turned_off(spec, monkeypatch):
     monkeypatch.setenv("GPUPRIMS_BACKGROUND_JOBS", "many")
     with pytest.raises(ValueError, match="GPUPRIMS_BACKGROUND_JOBS must be a number"):
         background.request([spec])
+
+
+def test_slow_variants_go_first_but_for_an_urgent_build(spec, monkeypatch):
+    monkeypatch.setenv("GPUPRIMS_BACKGROUND_JOBS", "1")
+    short, long, slow = (replace(spec, parameters=(("kFactor", k),)) for k in range(3))
+    long, slow = replace(long, variants=((), (("kOther", 1),))), replace(slow, has_slow_variants=True)
+    builder = background._Builder()
+    builder._thread = threading.current_thread()  # so that none is started
+    builder.request([short, long, slow])
+    assert builder._queue == [slow, long, short]
+    builder.request([short], is_urgent=True)
+    assert builder._queue == [short, slow, long]

@@ -12,7 +12,6 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -36,7 +35,7 @@ def max_jobs() -> int:
 class _Builder:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._queue: deque[BuildSpec] = deque()
+        self._queue: list[BuildSpec] = []
         self._is_done: dict[BuildSpec, bool] = {}  # of all that were ever requested; a failure is done too
         self._thread: threading.Thread | None = None
         self._helper: subprocess.Popen[bytes] | None = None
@@ -48,7 +47,9 @@ class _Builder:
         with self._lock:
             new = longest_first(spec for spec in specs if spec not in self._is_done)
             self._is_done.update(dict.fromkeys(new, False))
-            self._queue.extendleft(new) if is_urgent else self._queue.extend(new)
+            self._queue += new
+            if is_urgent:
+                self._queue.sort(key=lambda spec: spec not in specs)
             if new and self._thread is None:
                 self._thread = threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True)
                 atexit.unregister(self._stop)
@@ -63,7 +64,8 @@ class _Builder:
         try:
             while self._has_work():
                 if spec := self._next_missing():
-                    self._queue.appendleft(spec)
+                    with self._lock:
+                        self._queue.insert(0, spec)
                     cache.require_buildable()
                     with cache.locked("background"):
                         self._run_helper()
@@ -81,9 +83,13 @@ class _Builder:
                 self._thread = None
             return bool(self._queue)
 
+    def _pop(self) -> BuildSpec | None:
+        with self._lock:
+            return self._queue.pop(0) if self._queue else None
+
     def _next_missing(self) -> BuildSpec | None:
-        while self._queue:
-            if not cache.is_built(spec := self._queue.popleft()):
+        while spec := self._pop():
+            if not cache.is_built(spec):
                 return spec
             self._is_done[spec] = True
         return None

@@ -158,9 +158,9 @@ class Build(NamedTuple):
 
 
 def longest_first(specs: Iterable[BuildSpec]) -> list[BuildSpec]:
-    """The order in which several cores finish soonest. A build's time follows its amount of code."""
+    """The order in which several cores finish soonest. A build's time mostly follows its amount of code."""
 
     def code_size(spec: BuildSpec) -> int:
         return len(spec.variants) * sum(len(_read(path)) for path in (spec.source, *included_headers(spec.source)))
 
-    return sorted(specs, key=code_size, reverse=True)
+    return sorted(specs, key=lambda spec: (spec.has_slow_variants, code_size(spec)), reverse=True)
