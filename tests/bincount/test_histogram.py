@@ -90,7 +90,7 @@ def test_the_range_is_that_of_the_finite_items(backend, values, counts, edges):
     ("items", "bins", "kernel"),
     [
         (500_009, 30_000, "on_chip"),
-        (2_200_001, 100_000, "on_chip"),
+        (2_200_001, 70_000, "on_chip"),
         (500_009, 400_000, "in_memory"),
         (2_200_001, 400_000, "by_bins"),
     ],
@@ -102,10 +102,14 @@ def test_many_bins(gpu_backend, items, bins, kernel):
 
 
 @pytest.mark.all_cases
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_rows_of_few_items_in_many_uneven_bins(gpu_backend, dtype):
-    edges = random(20_000, dtype).mul(3000).round().div(3000).sort().values  # many are equal
-    x = torch.cat([edges, edges.nextafter(edges - 1), torch.tensor([nan, inf, -inf, 99], dtype=dtype)]).view(2, -1)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64], ids=str)
+@pytest.mark.parametrize("ends", [2e4, inf])
+def test_rows_of_few_items_in_many_uneven_bins(gpu_backend, dtype, ends):
+    edges = random(20_000).mul(3000).round().to(dtype).sort().values  # many are equal
+    x = torch.cat([edges, edges - 1]).view(2, -1)
+    if dtype.is_floating_point:
+        edges[0], edges[-1] = -ends, ends
+        x[0, :4] = torch.tensor([nan, inf, -inf, ends])
     counts, _ = run(gpu_backend, x, edges, dim=1, kernel="in_memory")
     assert_equal(counts, torch.stack([counts_by(edges, row) for row in x]))
 

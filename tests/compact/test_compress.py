@@ -70,11 +70,14 @@ def test_rows_at_every_alignment(backend, dtype, width):
         assert_same_bits(kept, padded(x[mask], length, 5))
 
 
-@pytest.mark.parametrize(("dtype", "width"), [(torch.bool, 300), (torch.float16, 17)], ids=str)
-def test_few_wide_rows_are_gathered_by_torch(gpu_backend, monkeypatch, dtype, width):
+@pytest.mark.parametrize(
+    ("dtype", "width", "limit", "value"),
+    [(torch.bool, 300, "MAX_RESULT_BYTES", 250 * 300), (torch.float16, 17, "MAX_SLOW_ROWS", 250)],
+    ids=str,
+)
+def test_few_wide_rows_are_gathered_by_torch(gpu_backend, monkeypatch, dtype, width, limit, value):
     x = random((1001, 2 * width), dtype)[:, ::2]
-    monkeypatch.setattr(wide_rows, "MAX_SLOW_ROWS", 250)
-    monkeypatch.setattr(wide_rows, "MAX_RESULT_BYTES", x.nbytes // 4)
+    monkeypatch.setattr(wide_rows, limit, value)
     for share, names in [(0, ["nonzero"]), (0.1, ["nonzero"]), (0.5, ["nonzero", "compress"])]:
         mask = torch.rand(len(x)) < share
         with gpuprims.record_calls() as calls:
