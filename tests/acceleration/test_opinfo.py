@@ -1,6 +1,7 @@
 """torch's own OpInfo samples: through our functions, and through every override of accelerate()."""
 
 import random
+from unittest import mock
 
 import pytest
 import torch
@@ -49,7 +50,9 @@ REACHED = {
 
 def samples(name, backend, dtypes=(torch.float32, torch.int64), max_interpreted=50):
     """Each of torch's samples on the CPU, as its OpInfo and its arguments."""
-    from torch.testing._internal.common_methods_invocations import op_db  # slow to import
+    # Importing PyG replaces torch.index_select with a function that refuses 0-d tensors, and the table would keep that.
+    with mock.patch.object(torch, "index_select", torch._C._VariableFunctions.index_select):
+        from torch.testing._internal.common_methods_invocations import op_db  # slow to import
 
     for info in (info for info in op_db if info.name.lstrip("_") == name):
         supported = set(info.supported_dtypes("cpu")) & set(info.supported_dtypes(backend.device.type))
